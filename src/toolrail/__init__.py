@@ -1,0 +1,1 @@
+"""A runtime for Claude tool use that you can trust with money."""

@@ -1,0 +1,48 @@
+"""Every exception that toolrail raises or listens for, named by whose fault it is."""
+
+
+class ToolError(Exception):
+    """Raised by a tool or a guard: nothing happened, and Claude may read this text."""
+
+
+class TransientError(ToolError):
+    """Raised by a tool: nothing happened, and the same call may work in a moment."""
+
+
+class ToolrailError(Exception):
+    """A fault of set-up, storage or the API. The conversation can go on once it is mended."""
+
+
+class SetupError(ToolrailError):
+    """An agent, a tool or an argument cannot work as it was given."""
+
+
+class ModelError(ToolrailError):
+    """The API failed or refused a request."""
+
+
+class NonComplianceError(ModelError):
+    """Claude kept ignoring `tool_choice`, or kept answering outside the `output` type."""
+
+
+class JournalError(ToolrailError):
+    """The journal cannot be opened, read or written. No side effect starts while that lasts."""
+
+
+class NotFoundError(ToolrailError):
+    """No conversation, approval or call has that id."""
+
+
+class AccessError(ToolrailError):
+    """The conversation belongs to another user or agent, or has been erased."""
+
+
+class ConflictError(ToolrailError):
+    """Someone has already decided otherwise."""
+
+
+def missing_extra(extra: str, feature: str) -> SetupError:
+    return SetupError(
+        f"{feature} needs the '{extra}' extra. Install toolrail again with it, "
+        f"for example from a clone: pip install '.[{extra}]'"
+    )
