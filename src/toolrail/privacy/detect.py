@@ -1,0 +1,164 @@
+"""The built-in rules for emails, IBANs, cards and phone numbers.
+
+Every rule reads a bounded stretch around the place where a value starts, and no match depends on an
+earlier one. That keeps the time linear, and lets a stream be cut wherever `undecided_from` allows.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from toolrail.privacy import phones
+from toolrail.privacy.context import Label, label_before
+from toolrail.privacy.spans import DASH, LETTER, SPACE, WORD, Span
+
+_LOCAL = rf"[{WORD}.%+'’-]"
+_LOCAL_BACKWARDS = re.compile(rf"{_LOCAL}{{0,63}}[{WORD}]")
+_DOMAIN = re.compile(
+    rf"@(?:[{LETTER}0-9][{LETTER}0-9-]{{0,62}}+\.){{1,5}}"
+    rf"(?!(?:png|jpe?g|gif|svg|webp)\b)(?:xn--[a-z0-9-]{{2,20}}|[{LETTER}]{{2,24}})"
+)
+
+# Patterns open with a character class and look behind afterwards, since `re` then skips ahead in C.
+_IBAN = re.compile(
+    rf"[0-9](?<=[A-Za-z]{{2}}.)(?<![{LETTER}0-9]...)(?=([0-9](?:[{SPACE}{DASH}]{{0,2}}[A-Za-z0-9]){{11,31}}))"
+)
+_GAP = rf"(?:[{SPACE}]?[{DASH}/][{SPACE}]?|\)[{SPACE}{DASH}]?|[{SPACE}]?\(|[{SPACE}]{{1,2}}|\.)"
+NUMBER = re.compile(
+    rf"[0-9+(](?<![{WORD}+].)(?<![0-9][{DASH}./].)(?=((?:(?<=\()\+)?(?:{_GAP}?[0-9]){{5,24}}+))"
+)
+_STOP = re.compile(rf"(?<=[0-9])(?:(?=[{SPACE}])|\Z)")
+_GOES_ON = re.compile(rf"[{LETTER}0-9@]|[{DASH}_:][0-9]|,[0-9]{{2}}(?![0-9])|[{SPACE}]?[%€]")
+_EXTENSION = re.compile(rf" ?(?:x|ext\.? ?)[0-9]{{1,6}}(?![{WORD}])")
+_LABEL_AFTER = re.compile(
+    rf"(?i)[ {DASH}(]{{1,3}}(?:mobile?|cell|fax|office|home|work|handy|festnetz|anrufen|erreichbar)(?![{WORD}])"
+)
+_PART_OF_ID = re.compile(rf"(?<=[{WORD}][{DASH}/])|(?<=[#$€£])")
+_BLOCK_BEFORE = re.compile(rf"(?<=[0-9A-Z]{{4}}[{SPACE}])(?<=[0-9].)")
+_BLOCK_AFTER = re.compile(rf"[{SPACE}][0-9]{{4}}")
+
+_CARD_GROUPS = re.compile(
+    rf"\d{{4}}([{SPACE}{DASH}.]{{1,3}})(?:\d{{4}}\1\d{{4}}(?:\1\d{{1,4}}(?:\1\d{{1,3}})?)?|\d{{6}}\1\d{{4,5}})"
+)
+_CARD_ISSUED = re.compile(
+    r"(?:4\d|5\d|6\d|2[2-7]|35)\d{14}|(?:4\d|6\d|35)\d{17}|3[47]\d{13}|3[0689]\d{12}"  # first digits and length
+)
+
+# An end of text that more text could turn into a match, or into a different one.
+_REACH = 450
+_UNDECIDED = re.compile(
+    rf"(?:{_LOCAL}{{1,64}}+(?:@[{WORD}.-]{{0,350}}+)?"
+    rf"|\[[A-Za-z0-9_]{{0,41}}+"
+    rf"|(?<![{LETTER}0-9])[A-Za-z]{{2}}[0-9]{{2}}[A-Za-z0-9{SPACE}{DASH}]{{0,94}}+"
+    rf"|[0-9+(][0-9+()./{SPACE}{DASH}]{{0,104}}+"
+    rf"|[0-9+(]\+?(?:{_GAP}?[0-9]){{5,24}}+(?:[,:_][0-9]{{0,2}}|[ {DASH}(]{{0,3}}[{LETTER}]{{1,10}}\.? ?[0-9]{{0,6}})"
+    rf")\Z"
+)
+# Most JSON strings fail this test, and need no other.
+MAY_MATCH = re.compile(rf"[@\\%]|[0-9](?:[^{LETTER}0-9]{{0,3}}[0-9]){{5}}|[0-9](?<=[A-Za-z]{{2}}.)[0-9]")
+
+
+def find(text: str, start: int, outer: Label, regions: tuple[str, ...]) -> list[Span]:
+    """Every match from `start` on. They may overlap."""
+    spans = list(_emails(text, start)) if "@" in text else []
+    for match in _IBAN.finditer(text, start + 2):
+        if span := _iban(text, match, outer):
+            spans.append(span)
+    for match in NUMBER.finditer(text, start):
+        if span := _number(text, match.start(), match.end(1), outer, regions):
+            spans.append(span)
+    return spans
+
+
+def undecided_from(text: str, start: int) -> int:
+    """Whatever follows `text`, the matches that begin before this offset stay the same."""
+    match = _UNDECIDED.search(text, max(start, len(text) - _REACH))
+    return match.start() if match else len(text)
+
+
+def _emails(text: str, start: int) -> Iterator[Span]:
+    for domain in _DOMAIN.finditer(text, start):
+        at = domain.start()
+        if local := _LOCAL_BACKWARDS.match(text[max(at - 64, start) : at][::-1]):
+            yield Span("email", at - local.end(), domain.end())
+
+
+@cache
+def _iban_length(country: str) -> int:
+    from stdnum import numdb
+
+    structure = numdb.get("iban").info(country)[0][1].get("bban")
+    return 4 + sum(map(int, re.findall(r"\d+", structure))) if structure else 0
+
+
+def _iban(text: str, match: re.Match[str], outer: Label) -> Span | None:
+    from stdnum.iso7064 import mod_97_10
+
+    start = match.start() - 2
+    length = _iban_length(text[start : start + 2].upper())
+    places = [index for index in range(start, match.end(1)) if text[index].isalnum()][:length]
+    if not length or len(places) < length or text[(end := places[-1] + 1) : end + 1].isalnum():
+        return None
+    iban = "".join(text[index] for index in places).upper()
+    # A mistyped IBAN gives away as much as a right one.
+    if mod_97_10.is_valid(iban[4:] + iban[:4]) or label_before(text, start, outer) == "iban":
+        return Span("iban", start, end)
+    return None
+
+
+def _number(text: str, start: int, limit: int, outer: Label, regions: tuple[str, ...]) -> Span | None:
+    """The card or phone number that the digit groups in `text[start:limit]` begin with."""
+    label = label_before(text, start, outer)
+    if label == "other" and text[start:limit].isdigit():
+        return None
+    if text[start] == "(" and ")" not in text[start:limit]:
+        return None  # the bracket is around the number, which gets its own turn
+    if label is None and _PART_OF_ID.match(text, start):
+        label = "other"
+    ends = _ends(text, start, limit)
+    in_blocks = _BLOCK_BEFORE.match(text, start)
+    for end in ends:
+        # Part of a longer row of blocks, such as a tracking number, passes a checksum one time in ten.
+        inside = (in_blocks or _BLOCK_AFTER.match(text, end)) and not text[start:end].isdigit()
+        if (label == "card" or not inside) and _is_card(text[start:end], label):
+            return Span("card", start, end)
+    if in_blocks and re.match(rf"[0-9]{{4}}[{SPACE}][0-9]{{4}}(?![0-9])", text[start:limit]):
+        return None
+    return _phone(text, start, ends, label, regions)
+
+
+def _ends(text: str, start: int, limit: int) -> list[int]:
+    """Where a number could stop, longest first: another may follow it after a space."""
+    ends = [stop.start() for stop in _STOP.finditer(text, start, limit)]
+    if _GOES_ON.match(text, limit) and not _EXTENSION.match(text, limit):
+        ends.pop()
+    return ends[::-1]
+
+
+def _is_card(text: str, label: Label) -> bool:
+    digits = phones.digits_of(text)
+    grouped = _CARD_GROUPS.fullmatch(text) is not None
+    if not 12 <= len(digits) <= 19:
+        return False
+    from stdnum import luhn
+
+    if label == "card" and text[0].isdigit():
+        return luhn.is_valid(digits) or (grouped and len(digits) == 16)  # mistyped, but a card all the same
+    return (grouped or digits == text) and bool(_CARD_ISSUED.fullmatch(digits)) and luhn.is_valid(digits)
+
+
+def _phone(text: str, start: int, ends: list[int], label: Label, regions: tuple[str, ...]) -> Span | None:
+    # A lone digit after a space is a quantity far more often than the end of the number.
+    ends = [end for end in ends if not (text[end - 2].isspace() and text[end - 1] != "0")]
+    if label != "phone" and text[start].isdigit() and ends and _CARD_GROUPS.match(text, start, ends[0]):
+        return None
+    certain = (end for end in ends if phones.is_certain(text[start:end], label, regions))
+    plausible = (
+        end
+        for end in ends
+        if phones.is_plausible(text[start:end], label or ("phone" if _LABEL_AFTER.match(text, end) else None))
+    )
+    if (end := next(certain, None) or next(plausible, None)) is None:
+        return None
+    extension = _EXTENSION.match(text, end)
+    return Span("phone", start, extension.end() if extension else end)

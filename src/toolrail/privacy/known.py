@@ -1,0 +1,88 @@
+"""Finds the values that a conversation has already met, also where no rule would."""
+
+import re
+from dataclasses import dataclass, field
+
+from toolrail.privacy.detect import NUMBER
+from toolrail.privacy.spans import WORD, Span
+
+_WHOLE_TOKEN = rf"(?<![{WORD}])[{WORD}]{{1,64}}+(?![{WORD}])|[^\s{WORD}]"
+_TOKEN = re.compile(_WHOLE_TOKEN)
+_NEXT_TOKEN = re.compile(rf"\s{{0,8}}+({_WHOLE_TOKEN})")
+_OPEN_END = re.compile(rf"\s{{0,8}}+[{WORD}]{{0,64}}+\Z")
+_GROUP = re.compile(rf"[0-9]++(?![{WORD}])")
+_MAX_TOKENS = 32  # bounds the work at each place in a text; a longer value is only masked in its field
+
+
+@dataclass(slots=True)
+class _Node:
+    """A trie of lower-case words and punctuation marks."""
+
+    next: dict[str, "_Node"] = field(default_factory=dict)
+    placeholder: str | None = None
+    needs_capital: bool = False
+
+
+def is_distinctive(value: str) -> bool:
+    """Unlike a state's "CA" or a house number, it would hardly turn up in unrelated text."""
+    if sum(map(str.isdigit, value)) >= 6:
+        return True
+    letters = sum(map(str.isalpha, value))
+    return letters >= 3 or (letters == 2 and max(value) >= "\u2e80")  # a Chinese name may have two
+
+
+class Known:
+    """The spans that it finds carry the value's placeholder as their kind."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, str] = {}
+        self._root = _Node()
+
+    def add_number(self, digits: str, placeholder: str) -> None:
+        self._numbers.setdefault(digits, placeholder)
+
+    def add_words(self, value: str, placeholder: str) -> None:
+        tokens = _TOKEN.findall(value)
+        if (
+            not is_distinctive(value)
+            or len(tokens) > _MAX_TOKENS
+            or "".join(tokens) != "".join(value.split())
+        ):
+            return
+        node = self._root
+        for token in tokens:
+            node = node.next.setdefault(token.lower(), _Node())
+        if node.placeholder is None:
+            node.placeholder = placeholder
+            node.needs_capital = value.isalpha() and not value.islower()  # Mr Brown is not the colour
+
+    def may_match(self, text: str) -> bool:
+        words = self._root.next
+        return bool(words) and not words.keys().isdisjoint(map(str.lower, _TOKEN.findall(text)))
+
+    def find(self, text: str, start: int) -> tuple[list[Span], int]:
+        """The matches from `start` on, and the offset from which more text could change them."""
+        spans, undecided = self._find_numbers(text, start) if self._numbers else [], len(text)
+        for first in _TOKEN.finditer(text, start) if self._root.next else ():
+            node, end = self._root.next.get(first[0].lower()), first.end()
+            while node:
+                if node.placeholder and not (node.needs_capital and first[0].islower()):
+                    spans.append(Span(node.placeholder, first.start(), end))
+                if (node.next or end == len(text)) and _OPEN_END.match(text, end):
+                    undecided = min(undecided, first.start())
+                if not (token := _NEXT_TOKEN.match(text, end)):
+                    break
+                node, end = node.next.get(token[1].lower()), token.end()
+        return spans, undecided
+
+    def _find_numbers(self, text: str, start: int) -> list[Span]:
+        spans = []
+        for number in NUMBER.finditer(text, start):
+            digits, limit = "", number.end(1)
+            for group in _GROUP.finditer(text, number.start(), limit + 1):
+                digits += group[0]
+                if group.end() <= limit and (placeholder := self._numbers.get(digits)):
+                    written = text[number.start() : group.end()]
+                    if written.count("(") == written.count(")"):
+                        spans.append(Span(placeholder, number.start(), group.end()))
+        return spans

@@ -1,0 +1,50 @@
+"""Rewrites the strings, numbers and keys of a JSON value."""
+
+from collections.abc import Callable
+from typing import Any
+
+from toolrail.privacy.context import Label, key_label
+
+Rewrite = Callable[[str, str | None, Label], str]
+"""Takes a leaf's text, the key that it is under (None for a key itself), and that key's label."""
+
+
+def rewrite(value: Any, change: Rewrite) -> Any:
+    """A changed copy. A number keeps its type unless its text changes. Loops, so that any depth works."""
+    root: list[Any] = [value]
+    todo: list[tuple[Any, str, Label]] = [(root, "", None)]
+    while todo:
+        copy, outer_key, outer = todo.pop()
+        key, label, named = outer_key, outer, isinstance(copy, dict)
+        for place, item in copy.items() if named else enumerate(copy):
+            if named:
+                key = str(place)
+                label = key_label(key, outer)
+            if isinstance(item, str):
+                copy[place] = change(item, key, label)
+            elif isinstance(item, dict):
+                copy[place] = _with_new_keys(item, change)
+                todo.append((copy[place], key, label))
+            elif isinstance(item, list | tuple):
+                copy[place] = list(item)
+                todo.append((copy[place], key, label))
+            elif (text := number_text(item)) and (new := change(text, key, label)) != text:
+                copy[place] = new
+    return root[0]
+
+
+def number_text(item: object) -> str | None:
+    if isinstance(item, bool) or not isinstance(item, int | float):
+        return None
+    return str(item).removesuffix(".0")
+
+
+def _with_new_keys(mapping: dict[Any, Any], change: Rewrite) -> dict[Any, Any]:
+    copy: dict[Any, Any] = {}
+    for key, item in mapping.items():
+        text = str(key)
+        new = change(text, None, None)
+        if new in copy:  # two spellings of one address must not cost a value
+            new = f"{new} ({len(copy) + 1})"
+        copy[key if new == text else new] = item
+    return copy

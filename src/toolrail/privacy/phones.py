@@ -1,0 +1,121 @@
+"""Whether some digits are a phone number, and which one."""
+
+import re
+from typing import TYPE_CHECKING
+
+from toolrail.errors import SetupError
+from toolrail.privacy.context import Label
+from toolrail.privacy.spans import DASH, SPACE
+
+if TYPE_CHECKING:
+    from phonenumbers import PhoneNumber
+
+DEFAULT_REGIONS = ("US", "DE", "GB")
+
+_NOT_DIGIT = re.compile(r"[^0-9]+")
+_NORTH_AMERICAN = re.compile(
+    rf"(?:(?:00)?1[{SPACE}{DASH}.]?)?"
+    rf"(?:\(\d{{3}}\)[{SPACE}{DASH}]?\d{{3}}[{SPACE}{DASH}.]?|\d{{3}}([{DASH}.])\d{{3}}\1)\d{{4}}"
+)
+_GERMAN_MOBILE = re.compile(r"01(?:5\d{9}|6[023]\d{7,8}|7\d{8,9})")
+_DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d"
+_SOMETHING_ELSE = re.compile(
+    rf"(?:{_YEAR}([./-]){_DAY}\1{_DAY}|{_DAY}([./-]) ?{_DAY}\2 ?(?:{_YEAR}|\d\d(?!\2)))(?!\d).*"  # a date
+    rf"|(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d\.?) ?[{DASH}] ?(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d)"
+    r"|\d{1,3}(?:\.\d{1,3}){3}"  # an IP address
+    r"|\+?(?:\d+\.\d{1,2}|\d{1,3}\.\d{3}\.\d{3}|\d\d?\.\d{5,6})"  # an amount or a coordinate
+    r"|\d{5}-\d{4}"  # a ZIP+4 code
+)
+
+
+def check_region(region: str) -> str:
+    import phonenumbers
+
+    if str(region).upper() not in phonenumbers.SUPPORTED_REGIONS:
+        raise SetupError(f"{region!r} is not a phone region. Use a two-letter country code, such as 'DE'.")
+    return region.upper()
+
+
+def digits_of(text: str) -> str:
+    return _NOT_DIGIT.sub("", text)
+
+
+def is_certain(text: str, label: Label, regions: tuple[str, ...]) -> bool:
+    """The form itself shows a phone number."""
+    digits = digits_of(text)
+    if not 7 <= len(digits) <= 17 or (label != "phone" and _SOMETHING_ELSE.fullmatch(text)):
+        return False
+    if "+" in text:
+        return parse(text, regions) is not None
+    if label == "other":
+        return False
+    if digits == text:
+        return _GERMAN_MOBILE.fullmatch(text) is not None
+    return bool(_NORTH_AMERICAN.fullmatch(text)) or (
+        not _SOMETHING_ELSE.fullmatch(text) and bool(_readings(text, regions))
+    )
+
+
+def is_plausible(text: str, label: Label) -> bool:
+    """No numbering plan has it, but it is called a phone number or written like nothing else."""
+    count = len(digits_of(text))
+    if label == "phone":
+        return 6 <= count <= 15 and not _SOMETHING_ELSE.fullmatch(text)
+    marked = text[0] == "+" or (label != "other" and re.match(r"\(0?\d\d+\)", text) is not None)
+    return marked and 9 <= count <= 15 and not _SOMETHING_ELSE.fullmatch(text)
+
+
+def parse(text: str, regions: tuple[str, ...]) -> "PhoneNumber | None":
+    """None also where the number is valid in two of the regions: a guess could ring a stranger."""
+    readings = _readings(text, regions)
+    return readings[0] if readings and all(other == readings[0] for other in readings) else None
+
+
+def _readings(text: str, regions: tuple[str, ...]) -> "list[PhoneNumber]":
+    import phonenumbers
+
+    text = "+" + text[2:] if text.startswith("00") else text
+    readings = []
+    for region in (None,) if "+" in text else regions:
+        try:
+            number = phonenumbers.parse(text, region)
+        except phonenumbers.NumberParseException:
+            continue
+        if region is None:
+            fits = (
+                phonenumbers.is_possible_number_with_reason(number)
+                == phonenumbers.ValidationResult.IS_POSSIBLE
+            )
+        else:
+            # The library forgives a missing leading 0, and then almost any digits are a German number.
+            fits = phonenumbers.is_valid_number(number) and digits_of(text).startswith(
+                (national := _national(number), f"1{national}")
+            )
+        if fits:
+            readings.append(number)
+    return readings
+
+
+def _national(number: "PhoneNumber") -> str:
+    import phonenumbers
+
+    return digits_of(phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL))
+
+
+def canonical(text: str, regions: tuple[str, ...]) -> str:
+    """E.164 and any extension; the bare digits where the country cannot be told."""
+    number = parse(text, regions)
+    if number is None:
+        return ("+" if "+" in text else "") + digits_of(text)
+    zeros = "0" * (number.number_of_leading_zeros or 1) if number.italian_leading_zero else ""
+    extension = f"x{number.extension}" if number.extension else ""
+    return f"+{number.country_code}{zeros}{number.national_number}{extension}"
+
+
+def spellings(text: str, regions: tuple[str, ...]) -> set[str]:
+    """The digits of each way to dial it."""
+    found = {digits_of(text)}
+    if (number := parse(text, regions)) and not number.extension:
+        international = digits_of(canonical(text, regions))
+        found |= {international, f"00{international}", _national(number)}
+    return found

@@ -1,0 +1,56 @@
+"""One pass over a conversation's text with every rule: built in, the application's, and known values."""
+
+from bisect import bisect_right
+
+from toolrail.privacy import detect, placeholders
+from toolrail.privacy.context import Label
+from toolrail.privacy.escapes import Unescaped
+from toolrail.privacy.known import Known
+from toolrail.privacy.redactor import Redactor
+from toolrail.privacy.spans import Span
+from toolrail.privacy.stream import OWN_REACH
+
+WRITTEN = "["
+"""The kind of a span that is a placeholder already. A known value's kind is its placeholder."""
+
+
+class Scanner:
+    def __init__(self, redactor: Redactor) -> None:
+        self.known = Known()
+        self._redactor = redactor
+        self._has_own_rules = bool(redactor._patterns or redactor._detectors)
+
+    def may_match(self, text: str) -> bool:
+        """False for most strings, and far cheaper than `scan`. It does not look for placeholders."""
+        return self._has_own_rules or bool(detect.MAY_MATCH.search(text)) or self.known.may_match(text)
+
+    def scan(
+        self, text: str, start: int = 0, growing: bool = False, label: Label = None
+    ) -> tuple[list[Span], int]:
+        """The matches from `start` on, which may overlap, and how far they are final if the text is `growing`."""
+        view = Unescaped(text, growing=growing)
+        begin = view.from_raw(start)
+        known, final = self.known.find(view.text, begin)
+        found = detect.find(view.text, begin, label, self._redactor._regions)
+        own = self._redactor._own_spans(text, start) if self._has_own_rules else []
+        spans = view.raw_spans(known) + own + view.raw_spans(found)
+        if growing:
+            final = min(final, detect.undecided_from(view.text, begin))
+            if self._has_own_rules:
+                final = min(final, max(len(view.text) - OWN_REACH, begin))
+        if "[" in text:
+            spans += [Span(WRITTEN, *match.span()) for match in placeholders.EXACT.finditer(text, start)]
+        return spans, view.to_raw(final)
+
+
+def outside_placeholders(spans: list[Span]) -> list[Span]:
+    """Placeholders stay whole: a match that overlaps one is dropped."""
+    written = [span for span in spans if span.kind == WRITTEN]
+    if not written:
+        return spans
+    kept = list(written)
+    for span in spans:
+        index = bisect_right(written, span.start, key=lambda placeholder: placeholder.end)
+        if index == len(written) or span.end <= written[index].start:
+            kept.append(span)
+    return kept
