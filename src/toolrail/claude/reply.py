@@ -1,0 +1,50 @@
+"""A complete response, and the part of it that may be sent back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolrail.claude.caching import Block
+from toolrail.claude.usage import Usage
+
+_THINKING = ("thinking", "redacted_thinking")
+
+
+@dataclass(frozen=True)
+class Reply:
+    id: str
+    request_id: str | None
+    model: str
+    content: list[Block]
+    stop_reason: str
+    stop_details: dict[str, Any] | None
+    usage: Usage
+    container: str | None
+    malformed: frozenset[str]  # ids of calls whose input was cut or not strict JSON, and is now {}
+
+
+def storable(content: Sequence[Block]) -> list[Block]:
+    """The content as it may go into history, or [] if it says nothing. Only calls in it may be answered."""
+    blocks = [block for block in _after_fallback(content) if block["type"] != "text" or block["text"]]
+    while blocks and blocks[-1]["type"] in _THINKING:
+        blocks.pop()
+    return blocks if any(map(_says_something, blocks)) else []
+
+
+def _after_fallback(content: Sequence[Block]) -> list[Block]:
+    """Leaves out the thinking and the unanswered calls of a model that handed over to another."""
+    last = max((i for i, block in enumerate(content) if block["type"] == "fallback"), default=0)
+    answered = {block.get("tool_use_id") for block in content}
+    kept = [
+        block
+        for block in content[:last]
+        if block["type"] not in _THINKING
+        and (not block["type"].endswith("tool_use") or block["id"] in answered)
+    ]
+    return [*kept, *content[last:]]
+
+
+def _says_something(block: Block) -> bool:
+    if block["type"] == "text":
+        return bool(block["text"].strip())
+    return block["type"] not in (*_THINKING, "fallback")
