@@ -14,6 +14,9 @@ from toolrail.testing.fake.cache import Cache, breakpoints, input_usage
 from toolrail.testing.fake.models import find_model
 from toolrail.testing.fake.prompt import Piece, estimate, read_prompt
 from toolrail.testing.fake.replies import Draft, draft, events, new_id
+from toolrail.testing.fake.rules.conversation import check_conversation
+from toolrail.testing.fake.rules.settings import check_settings
+from toolrail.testing.fake.rules.tools import check_references, check_tools
 from toolrail.testing.fake.script import Fault, Reply, Step
 from toolrail.testing.fake.thinking import Prefix, check_thinking
 from toolrail.testing.fake.wire import (
@@ -77,6 +80,7 @@ class FakeClaude:
         self._record = record
         self._check = check
         self._cache = Cache()
+        self._paused: list[Json] = []
 
     def client(self, **options: Any) -> "anthropic.AsyncAnthropic":
         """The real SDK's client, connected in process. `options` go to its constructor."""
@@ -117,8 +121,11 @@ class FakeClaude:
         return response
 
     def _accept(self, request: Json, counting: bool) -> _Accepted:
-        model = find_model(request["model"])
+        model = check_settings(request, counting)
+        check_tools(request, model)
+        check_conversation(request, model, self._paused)
         prompt = read_prompt(request)
+        check_references(request, prompt, self._deferred_loading)
         breakpoints(request, prompt)
         tokens = sum(piece.tokens for piece in prompt)
         if tokens > model.context and not counting:
@@ -182,7 +189,10 @@ class FakeClaude:
             usage = input_usage(accepted.tokens)
         else:
             usage = self._cache.use(request, find_model(request["model"]), accepted.prompt)
-        return draft(reply, request, usage, accepted.prefix)
+        drafted = draft(reply, request, usage, accepted.prefix)
+        if reply.stop_reason == "pause_turn" and self._check:
+            self._paused += drafted.message["content"][-1:]
+        return drafted
 
     def _report(self, usage: Json) -> None:
         if self._record:
