@@ -1,0 +1,36 @@
+"""Tools: their definitions, what the API is told of them, and the checks on what goes in and out."""
+
+from toolrail.tools.arguments import Arguments
+from toolrail.tools.context import Context
+from toolrail.tools.definition import Tool, tool
+from toolrail.tools.media import Document, Image
+from toolrail.tools.options import Effect, Rate, ToolOptions
+from toolrail.tools.output import OutputFormat, output_format
+from toolrail.tools.problems import InvalidArguments, InvalidResult, unknown_tool
+from toolrail.tools.request import wire_definitions
+from toolrail.tools.results import RESULT_LIMIT, TURN_LIMIT, Output, cap
+from toolrail.tools.values import clean_text, to_json
+
+__all__ = [
+    "RESULT_LIMIT",
+    "TURN_LIMIT",
+    "Arguments",
+    "Context",
+    "Document",
+    "Effect",
+    "Image",
+    "InvalidArguments",
+    "InvalidResult",
+    "Output",
+    "OutputFormat",
+    "Rate",
+    "Tool",
+    "ToolOptions",
+    "cap",
+    "clean_text",
+    "output_format",
+    "to_json",
+    "tool",
+    "unknown_tool",
+    "wire_definitions",
+]

@@ -1,0 +1,229 @@
+"""Checks what Claude sent against the full schema, and makes Python values of it."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import pydantic
+
+from toolrail.errors import SetupError
+from toolrail.tools.problems import InvalidArguments, Problem, pydantic_problems, schema_problems, sentence
+from toolrail.tools.schemas import Place, Schema, compile_schema, map_children, normalised, subschemas
+from toolrail.tools.typed import DECIMAL, ONE_WAY, SET, marked_schema, published
+from toolrail.tools.wire import renamed_keys
+
+MAX_DEPTH = 32
+MAX_BYTES = 1_000_000
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_SHAPE = {"type", "properties", "additionalProperties", "items", "prefixItems", "anyOf", "$ref", "$defs"}
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    data: dict[str, Any]
+    """Strict JSON in one canonical spelling: what is stored, compared and approved."""
+    values: dict[str, Any]
+    """What the function receives."""
+
+
+class _Reader:
+    """Undoes the harmless ways in which a model's JSON differs from what the schema asks for."""
+
+    def __init__(self, schema: Schema, whole: str) -> None:
+        self.root = Place.root(schema)
+        self._whole = whole
+        self._renames = renamed_keys(schema)
+        self._originals = {sent: key for key, sent in self._renames.items()}
+
+    def read(self, raw: object, any_case: bool) -> tuple[Any, bytes]:
+        """A copy of `raw` and its JSON text."""
+        value = self._copy(raw, self.root, any_case, MAX_DEPTH)
+        if not isinstance(value, dict):
+            raise self.refusal([Problem((), "must be a JSON object")])
+        try:
+            text = _encode(value).encode()
+        except (TypeError, ValueError):
+            raise self.refusal([Problem((), "must be plain JSON, with valid Unicode and no NaN")]) from None
+        if len(text) > MAX_BYTES:
+            raise self.refusal([Problem((), f"must be at most {MAX_BYTES:,} bytes of JSON")])
+        return value, text
+
+    def refusal(self, problems: Iterable[Problem]) -> InvalidArguments:
+        return InvalidArguments(sentence(problems, self._whole, self._renames))
+
+    def _copy(self, value: Any, place: Place, any_case: bool, room: int) -> Any:
+        if isinstance(value, str):
+            if "string" in place.types:
+                return _enum_member(value, place) if any_case else value
+            value = _decoded(value, place)
+        if isinstance(value, float) and value.is_integer() and "number" not in place.types:
+            return int(value) if "integer" in place.types else value
+        if not isinstance(value, dict | list):
+            return value
+        if room == 0:
+            raise self.refusal([Problem((), f"must be nested at most {MAX_DEPTH} levels deep")])
+        if len(value) > MAX_BYTES // 2:
+            raise self.refusal([Problem((), f"must be at most {MAX_BYTES:,} bytes of JSON")])
+        if isinstance(value, list):
+            return [self._copy(item, place.child(i), any_case, room - 1) for i, item in enumerate(value)]
+        copy = {}
+        for sent, item in value.items():
+            if not isinstance(sent, str):
+                raise self.refusal([Problem((), "must have only strings as keys")])
+            key = self._originals[sent] if self._originals.get(sent) in place.fields else sent
+            if key in copy:
+                raise self.refusal([Problem((key,), "is given twice")])
+            copy[key] = self._copy(item, place.child(key), any_case, room - 1)
+        return copy
+
+
+def _decoded(text: str, place: Place) -> Any:
+    kind = {"[": "array", "{": "object"}.get(text.lstrip()[:1])
+    if kind not in place.types or len(text) > MAX_BYTES:
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _enum_member(text: str, place: Place) -> str:
+    """Strict mode may change the letter case of an enum's value."""
+    members = {m for s in place.schemas for m in s.get("enum", [s.get("const")]) if isinstance(m, str)}
+    matches = [member for member in members if member.casefold() == text.casefold()]
+    return matches[0] if len(matches) == 1 else text
+
+
+class SchemaInput:
+    """The input of a tool that is defined by JSON Schema."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._validator = compile_schema(schema)
+        self._reader = _Reader(normalised(schema), "The arguments")
+
+    def validate(self, raw: object, *, any_case: bool) -> Arguments:
+        value, _ = self._reader.read(raw, any_case)
+        if not self._validator.is_valid(value):
+            raise self._reader.refusal(schema_problems(self._validator.iter_errors(value), self._reader.root))
+        return Arguments(_canonical(value, self._reader.root), value)
+
+
+class TypedInput:
+    """An input that is defined by Python types.
+
+    JSON types and field names are checked first, so pydantic never reads `true` as 1. All other rules
+    come after the user's validators, so that those can normalise.
+    """
+
+    def __init__(
+        self,
+        adapter: pydantic.TypeAdapter[Any],
+        private_defaults: Mapping[str, str] | None = None,
+        whole: str = "The arguments",
+    ) -> None:
+        self._marked = marked_schema(adapter, "validation")
+        self.schema = published(self._marked)
+        self._adapter = adapter
+        self._private_defaults = private_defaults or {}
+        self._reader = _Reader(self._marked, whole)
+        self._shape = compile_schema(_shape(self.schema))
+        self._full = compile_schema(self.schema)
+
+    def require_round_trip(self) -> None:
+        """An approved or resumed call runs from its stored JSON, so no field may get lost on the way."""
+        for schema in subschemas(self._marked):
+            for key, field in schema.get("properties", {}).items():
+                if any(ONE_WAY in part or part.get("writeOnly") for part in subschemas(field)):
+                    raise SetupError(
+                        f"{key} could not be read back from a stored call. Use alias= in place of a one-way "
+                        "alias, do not exclude the field, and pass secrets through ctx.deps."
+                    )
+
+    def validate(self, raw: object, *, any_case: bool) -> Arguments:
+        value, text = self._reader.read(raw, any_case)
+        root = self._reader.root
+        if not self._shape.is_valid(value):
+            raise self._reader.refusal(schema_problems(self._shape.iter_errors(value), root))
+        problems = [] if self._full.is_valid(value) else self._problems(value)
+        try:
+            values = self._adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            raise self._reader.refusal(_best_worded(pydantic_problems(error, value), problems)) from None
+        # Unset fields of a model stay unset: to a tool that patches a record, they differ from None.
+        dumped = self._adapter.dump_python(
+            values,
+            mode="json",
+            by_alias=True,
+            round_trip=True,
+            exclude_unset=True,
+            exclude={name for key, name in self._private_defaults.items() if key not in value} or None,
+            warnings=False,
+        )
+        try:
+            data = _canonical(dumped, root)
+        except OverflowError:
+            raise self._reader.refusal([Problem((), "must hold only finite numbers")]) from None
+        if problems:  # They stand unless a validator has put the value right.
+            unmended = {problem.path for problem in self._problems(data)}
+            if problems := [problem for problem in problems if problem.path in unmended]:
+                raise self._reader.refusal(problems)
+        return Arguments(data, values)
+
+    def _problems(self, value: Any) -> list[Problem]:
+        return list(schema_problems(self._full.iter_errors(value), self._reader.root))
+
+
+def _best_worded(found: Iterable[Problem], by_schema: list[Problem]) -> list[Problem]:
+    """The schema's wording is the one that Claude has read, and it names the nearest enum value."""
+    wording = {problem.path: problem for problem in reversed(by_schema)}
+    best: dict[object, Problem] = {}
+    for problem in found:
+        best.setdefault(problem.path, wording.get(problem.path, problem))
+    return list(best.values())
+
+
+def _shape(schema: Schema) -> Schema:
+    """Only the JSON types and the field names."""
+    kept = {key: value for key, value in schema.items() if key in _SHAPE}
+    if "oneOf" in schema:
+        kept["anyOf"] = schema["oneOf"]
+    if "enum" in schema and "type" not in schema:  # Mixed values, where pydantic would take true for 1.
+        kept["enum"] = schema["enum"]
+    return map_children(kept, _shape)
+
+
+def _canonical(value: Any, place: Place) -> Any:
+    """One spelling for equal values, since repeated calls are found by comparing them."""
+    if isinstance(value, dict):
+        return {key: _canonical(item, place.child(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        items = [_canonical(item, place.child(i)) for i, item in enumerate(value)]
+        return sorted(items, key=_encode) if _always(place, "array", SET) else items
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise OverflowError(value)
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    if isinstance(value, str) and _always(place, "string", DECIMAL):
+        return _plain_decimal(value)
+    return value
+
+
+def _always(place: Place, kind: str, mark: str) -> bool:
+    marked = [mark in schema for schema in place.schemas if schema.get("type") == kind]
+    return bool(marked) and all(marked)
+
+
+def _plain_decimal(text: str) -> str:
+    try:
+        number = Decimal(text)
+    except ArithmeticError:  # A serializer has written something else.
+        return text
+    if abs(number.adjusted()) > 100:  # Written out, 1e999999999 would fill the memory.
+        return text
+    digits = f"{number:f}" if number else "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits

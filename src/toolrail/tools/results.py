@@ -1,0 +1,119 @@
+"""Holds what a tool returns to its contract, and keeps it to a size that Claude can read."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import pydantic
+
+from toolrail.tools.media import split
+from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
+from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
+from toolrail.tools.typed import DECIMAL, describing, marked_schema, published
+from toolrail.tools.values import dump, to_json
+
+RESULT_LIMIT = 50_000
+"""Characters in one result."""
+TURN_LIMIT = 150_000
+"""Characters in all the results of one turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    data: Any
+    """Strict JSON. An image or a document leaves a short label in its place."""
+    media: list[dict[str, Any]] = field(default_factory=list)
+    """The API's image and document blocks."""
+
+
+def cap(text: str, limit: int) -> str:
+    """At most `limit` characters, the notice included. A limit too small for the notice gives just that."""
+    if len(text) <= limit:
+        return text
+    notice = f"\n[Result truncated: it had {len(text):,} characters. Ask for less to see the rest.]"
+    kept = text[: max(limit - len(notice), 0)]
+    return kept + notice if kept else notice.lstrip()
+
+
+class SchemaResult:
+    """A result with an `output_schema`, or with no contract."""
+
+    def __init__(self, schema: Schema | None) -> None:
+        self.schema = schema
+        self._validator = compile_schema(schema or {})
+        self._root = Place.root(normalised(schema or {}))
+
+    def check(self, value: object) -> Output:
+        value, media = split(value)
+        data = to_json(value)
+        if self.schema and not self._validator.is_valid(data):
+            raise InvalidResult(
+                sentence(schema_problems(self._validator.iter_errors(data), self._root), "The result")
+            )
+        return Output(data, media)
+
+
+class TypedResult:
+    """A result with a return type.
+
+    Pydantic trusts instances, so the JSON is checked against the type's schema as well. That catches a
+    model that was changed or built unchecked, without running its validators on their own output.
+    """
+
+    def __init__(self, returns: Any) -> None:
+        with describing("the return type"):
+            self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(returns)
+            marked = marked_schema(self._adapter, "serialization")
+        self.schema = published(marked)
+        self._root = Place.root(marked)
+        # Formats are the types' own affair: a datetime without a zone is a datetime, but no "date-time".
+        self._validator = compile_schema(marked, formats=False, keywords={DECIMAL: _DecimalBounds})
+
+    def check(self, value: object) -> Output:
+        value, media = split(value)
+        dumped = dump(self._adapter, self._validated(value))
+        data = to_json(dumped)
+        # NaN is sent as null, but it was a number.
+        if not self._validator.is_valid(data) and not self._validator.is_valid(to_json(dumped, nan=0.0)):
+            raise InvalidResult(
+                sentence(schema_problems(self._validator.iter_errors(data), self._root), "The result")
+            )
+        return Output(data, media)
+
+    def _validated(self, value: object) -> object:
+        if isinstance(value, Iterator):
+            raise InvalidResult("The result is an iterator. Return a list.")
+        try:
+            return self._adapter.validate_python(value, by_name=True)
+        except pydantic.ValidationError as error:
+            if (
+                any(item["type"] == "string_unicode" for item in error.errors())
+                and (clean := to_json(value)) != value
+            ):
+                return self._validated(clean)
+            raise InvalidResult(sentence(pydantic_problems(error, value), "The result")) from None
+
+
+_BOUNDS = {"gt": "greater than", "ge": "at least", "lt": "less than", "le": "at most"}
+
+
+class _DecimalBounds:
+    """A Decimal is a string in JSON, where `minimum` and `maximum` do not reach it."""
+
+    def __init__(self, parent_schema: Schema, value: dict[str, str], schema_path: list[str | int]) -> None:
+        self._bounds = {name: Decimal(bound) for name, bound in value.items()}
+
+    def validate(self, instance: Any) -> None:
+        if not isinstance(instance, str):
+            return
+        try:
+            number = Decimal(instance)
+            broken = [
+                name for name, bound in self._bounds.items() if not getattr(operator, name)(number, bound)
+            ]
+        except ArithmeticError:
+            raise ValueError("must be a decimal number") from None
+        if broken:
+            raise ValueError(f"must be {_BOUNDS[broken[0]]} {self._bounds[broken[0]]}")

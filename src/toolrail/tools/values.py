@@ -1,0 +1,116 @@
+"""Ordinary Python values as strict JSON."""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Collection, Mapping, Set
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+import pydantic
+import pydantic_core
+
+from toolrail.tools.media import Document, Image
+from toolrail.tools.problems import InvalidResult
+
+MAX_DEPTH = 64
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def clean_text(text: str) -> str:
+    """Replaces lone surrogates, which cannot be encoded as UTF-8, with U+FFFD."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def to_json(value: object, *, nan: float | None = None) -> Any:
+    """A copy made of dicts, lists, strings, finite numbers, booleans and None. `nan` replaces NaN and ±inf."""
+    return _convert(value, nan, MAX_DEPTH)
+
+
+def dump(adapter: pydantic.TypeAdapter[Any], value: object) -> Any:
+    """Serialises through pydantic, so that a type's own serializers apply. `to_json` finishes the job."""
+    options: dict[str, Any] = {"by_alias": True, "warnings": False}
+    try:
+        return adapter.dump_python(value, mode="json", fallback=to_json, **options)
+    except (ValueError, TypeError):  # Pydantic's JSON has no room for raw bytes or for some keys.
+        try:
+            return adapter.dump_python(value, **options)
+        except (ValueError, TypeError) as error:
+            raise InvalidResult(f"The result cannot be serialised ({type(error).__name__}).") from error
+
+
+def _convert(value: Any, nan: float | None, room: int) -> Any:
+    kind = type(value)
+    if kind is str:
+        return clean_text(value)
+    if value is None or kind is bool:
+        return value
+    if kind is int:
+        if value.bit_length() > 10_000:  # Python refuses to print much longer ones.
+            raise InvalidResult("The result holds a whole number of over 3,000 digits.")
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else nan
+    if room < 0:
+        raise InvalidResult(f"The result contains itself, or is nested over {MAX_DEPTH} levels deep.")
+    if kind is list:
+        return [_convert(item, nan, room - 1) for item in value]
+    if kind is not dict:
+        return _convert(_simpler(value), nan, room - isinstance(value, Enum))
+    result = {_key(key): _convert(item, nan, room - 1) for key, item in value.items()}
+    if len(result) < len(value):
+        raise InvalidResult('The result has keys that are the same in JSON, as 1 and "1" are.')
+    return result
+
+
+def _key(key: object) -> str:
+    plain = to_json(key)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, Image | Document):
+        raise InvalidResult("An image or a document must be the result itself, or an item of its list.")
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode(errors="backslashreplace")
+    if isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value)):
+        adapter = _adapter(value.__class__)
+        return (
+            dump(adapter, value)
+            if adapter
+            else {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+        )
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):  # Sorted, so that the same result has the same bytes in every process.
+        items = [to_json(item) for item in value]
+        return sorted(items, key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
+    if hasattr(type(value), "tolist"):  # Arrays, and NumPy's scalars.
+        return value.tolist()
+    if isinstance(value, Collection):
+        return list(value)
+    if not hasattr(value, "__next__"):  # Reading an iterator would run the tool's code outside its timeout.
+        try:
+            return pydantic_core.to_jsonable_python(value)
+        except ValueError:
+            pass
+    raise InvalidResult(f"The result holds a {type(value).__name__}, which has no JSON form.")
+
+
+@lru_cache(maxsize=256)
+def _adapter(kind: type) -> pydantic.TypeAdapter[Any] | None:
+    try:
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
+        adapter.rebuild()
+    except (pydantic.PydanticUserError, NameError):  # A dataclass may have annotations of any kind.
+        return None
+    return adapter
