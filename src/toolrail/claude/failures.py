@@ -90,7 +90,7 @@ def before_reply(error: Exception, model: str) -> ToolrailError:
         )
     # Cloud credentials and middleware raise their own kinds.
     return RequestFailed(
-        f"The request could not be sent ({type(error).__name__}: {_brief(error)}). Check the client's set-up.",
+        f"The request could not be sent ({type(error).__name__}: {_brief(error)}). Check the client.",
         retryable=isinstance(error, anthropic.RetryableError),
     )
 
@@ -157,7 +157,7 @@ def _unanswered(error: "APIConnectionError") -> RequestFailed:
         return RequestFailed(
             "The API's base URL must start with https:// or http://. Check ANTHROPIC_BASE_URL."
         )
-    if isinstance(cause, httpx2.LocalProtocolError):
+    if isinstance(cause, httpx2.LocalProtocolError) or (cause is None and "credential" in error.message):
         return RequestFailed(
             "A header cannot be sent. Check the API key and any custom headers for line breaks."
         )

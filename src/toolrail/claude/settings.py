@@ -123,9 +123,10 @@ def _check_thinking(model: str, thinking: Mapping[str, Any], effort: str | None,
 def _system_blocks(system: str | Sequence[Mapping[str, Any]] | None) -> Sequence[Mapping[str, Any]]:
     if system is None or isinstance(system, str):
         return ()
-    if not isinstance(system, Sequence) or not all(map(_is_text, system)):
+    blocks: Sequence[Mapping[str, Any]] = system
+    if not isinstance(blocks, list | tuple) or not all(map(_is_text, blocks)):
         raise SetupError("system= is a string, or a list of non-empty blocks: {'type': 'text', 'text': ...}.")
-    return system
+    return blocks
 
 
 def _is_text(block: object) -> bool:

@@ -135,7 +135,7 @@ def _as_input(block: Block) -> Block:
 
 
 def _arguments(text: str, whole: object) -> dict[str, Any] | None:
-    """A call's input, or None unless it is one strict JSON object. With no text it came whole, or is empty."""
+    """A call's input, or None unless it is one strict JSON object. With no text, it came whole."""
     try:
         value = _sendable(_STRICT.decode(text) if text else whole, MAX_INPUT_DEPTH)
     except (ValueError, RecursionError):

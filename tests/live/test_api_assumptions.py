@@ -1,0 +1,208 @@
+"""What toolrail assumes about the API, checked with a few small requests.
+
+`make test-live` runs these against Claude, for at most CAP dollars. The ordinary suite runs the same
+checks against FakeClaude, which shows that the checks work and that the fake shares the assumptions.
+"""
+
+import json
+import os
+import uuid
+from decimal import Decimal
+
+import anthropic
+import pytest
+
+from toolrail.claude import (
+    REQUEST_OVERHEAD,
+    Claude,
+    Prices,
+    RequestFailed,
+    build_request,
+    input_bound,
+    profile,
+    storable,
+)
+from toolrail.testing import Call, FakeClaude
+
+CAP = Decimal("0.25")
+DEFAULT, FAST = "claude-sonnet-5-6", "claude-haiku-5-5"
+
+ORDER = {
+    "type": "object",
+    "properties": {"order_id": {"type": "string", "pattern": "^ORD-[0-9]{6}$"}},
+    "required": ["order_id"],
+    "additionalProperties": False,
+}
+LOOKUP = {"name": "lookup_order", "description": "Gives an order's status.", "input_schema": ORDER}
+LOOKUP_CALL = Call("lookup_order", {"order_id": "ORD-000001"})
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def user(*blocks):
+    return {"role": "user", "content": list(blocks)}
+
+
+def assistant(reply):
+    return {"role": "assistant", "content": storable(reply.content)}
+
+
+def calls(reply):
+    return [block for block in reply.content if block["type"] == "tool_use"]
+
+
+QUESTION = user(text("Use your tools to find the status of order ORD-000001."))
+
+
+class Purse:
+    """Reserves the most that a request can cost before it is sent."""
+
+    def __init__(self):
+        self.spent = Decimal(0)
+        self.prices = Prices(None)
+
+    async def send(self, claude, request):
+        model = request["model"]
+        bound = input_bound([request.get(part) for part in ("tools", "system", "messages", "output_config")])
+        bound += REQUEST_OVERHEAD
+        prompt, token = self.prices.ceiling(model, bound, {})
+        reserved = prompt + token * request["max_tokens"]
+        if self.spent + reserved > CAP:
+            pytest.fail(f"${self.spent} is spent, and this request could pass the cap of ${CAP}")
+        self.spent += reserved
+        try:
+            reply = await claude.send(request)
+        except RequestFailed as error:
+            self.spent -= 0 if error.lost else reserved
+            raise
+        self.spent += self.prices.cost(model, reply.usage) - reserved
+        assert reply.usage.prompt_tokens <= bound
+        return reply
+
+
+@pytest.fixture(scope="module")
+def purses():
+    return {"claude": Purse(), "fake": Purse()}
+
+
+@pytest.fixture
+def script():
+    """The fake's replies. Claude ignores them."""
+    return []
+
+
+@pytest.fixture(params=[pytest.param("claude", marks=pytest.mark.live), "fake"])
+async def claude(request, script):
+    if request.param == "claude":
+        if not (os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")):
+            pytest.skip("ANTHROPIC_API_KEY is not set")
+        real = Claude(None)
+        yield request.param, real
+        await real.aclose()
+    else:
+        with FakeClaude(lambda _: script.pop(0), thinking=True).serve() as url:
+            async with anthropic.AsyncAnthropic(api_key="fake", base_url=url) as sdk:
+                yield request.param, Claude(sdk)
+
+
+@pytest.fixture
+def ask(claude, purses):
+    def ask(model, messages=(QUESTION,), **given):
+        usual = {"system": [], "tools": [LOOKUP], "max_tokens": 1000, "effort": "low", "extra": {}}
+        request = build_request(model=model, messages=messages, **usual | given)
+        return purses[claude[0]].send(claude[1], request)
+
+    return ask
+
+
+async def refusal(sending):
+    with pytest.raises(RequestFailed) as caught:
+        await sending
+    assert caught.value.refused, str(caught.value)
+    return caught.value
+
+
+async def test_the_default_model_refuses_a_forced_tool(ask):
+    assert not profile(DEFAULT).forcing
+    assert "tool_choice" in str(await refusal(ask(DEFAULT, tool_choice={"type": "any"})))
+
+
+async def test_the_fast_model_obeys_a_forced_tool(ask, script):
+    script.append(LOOKUP_CALL)
+    assert profile(FAST).forcing
+    reply = await ask(FAST, tool_choice={"type": "tool", "name": "lookup_order"})
+    assert calls(reply)[0]["input"] == {"order_id": "ORD-000001"}
+
+
+async def test_temperature_is_refused(ask):
+    assert "temperature" in str(await refusal(ask(FAST, extra={"temperature": 1})))
+
+
+async def test_thinking_is_bound_to_what_came_before_it(ask, script):
+    script.extend(["4", "Yes", "Yes"])
+    puzzle = user(text("How many primes lie between 1000 and 1030? Think it through; give only the number."))
+    first = await ask(DEFAULT, [puzzle], system=[text("Be brief.")], effort="high", max_tokens=4000)
+    turn = assistant(first)
+    plain = turn | {"content": [block for block in turn["content"] if "thinking" not in block["type"]]}
+    if plain == turn:
+        pytest.skip("Claude gave no answer with thinking, so there is nothing to check")
+    follow_up = user(text("Sure? Say yes or no."))
+
+    await ask(DEFAULT, [puzzle, turn, follow_up], system=[text("Be brief.")])
+    error = await refusal(ask(DEFAULT, [puzzle, turn, follow_up], system=[text("Be kind.")]))
+    assert error.stale_thinking, str(error)
+    await ask(DEFAULT, [puzzle, plain, follow_up], system=[text("Be kind.")])
+
+
+async def test_the_next_request_reads_the_last_from_cache(ask, script):
+    script.extend([LOOKUP_CALL, "It has shipped."])
+    system = [text(f"Shop {uuid.uuid4()}. " + "Answer questions about orders politely. " * 150)]
+    first = await ask(FAST, system=system)
+    results = [{"type": "tool_result", "tool_use_id": c["id"], "content": "shipped"} for c in calls(first)]
+    second = await ask(FAST, [QUESTION, assistant(first), user(*results or [text("Go on.")])], system=system)
+    assert second.usage.cache_read_tokens >= first.usage.cache_write_tokens > 0
+
+
+async def test_strict_tools_take_a_pattern_but_no_numeric_bound(ask, script):
+    script.append(LOOKUP_CALL)
+    reply = await ask(DEFAULT, tools=[LOOKUP | {"strict": True}])
+    assert calls(reply)[0]["input"] == {"order_id": "ORD-000001"}
+    bounded = ORDER | {"properties": {"order_id": {"type": "integer", "minimum": 1}}}
+    error = await refusal(ask(DEFAULT, tools=[LOOKUP | {"strict": True, "input_schema": bounded}]))
+    assert "minimum" in str(error)
+
+
+async def test_an_output_schema_gives_json_in_the_last_text_block(ask, script):
+    script.append('{"order_id": "ORD-000001"}')
+    reply = await ask(FAST, [user(text("Extract the id: I want ORD-000001."))], tools=[], output_schema=ORDER)
+    assert json.loads(reply.content[-1]["text"]) == {"order_id": "ORD-000001"}
+
+
+async def test_a_tool_reference_makes_a_deferred_tool_callable(ask, script):
+    script.append(LOOKUP_CALL)
+    search = {"name": "find_tools", "description": "Finds tools.", "input_schema": {"type": "object"}}
+    call = {"type": "tool_use", "id": "toolu_1", "name": "find_tools", "input": {}}
+    found = [{"type": "tool_reference", "tool_name": "lookup_order"}]
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": found}
+    messages = [QUESTION, {"role": "assistant", "content": [call]}, user(result)]
+    reply = await ask(FAST, messages, tools=[search, LOOKUP | {"defer_loading": True}])
+    assert calls(reply)[0]["name"] == "lookup_order"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        text("".join(chr(0x13000 + n * 7 % 1000) for n in range(3000))),
+        text("\ufdfa" * 1000),
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}},
+    ],
+    ids=["rare characters", "ligatures", "image"],
+)
+async def test_the_input_bound_holds_for_dense_content(ask, script, block):
+    script.append("OK")
+    messages = [user(block, text("Say OK."))]
+    reply = await ask(FAST, messages, tools=[], max_tokens=50)
+    assert 0 < reply.usage.prompt_tokens <= input_bound(messages)
