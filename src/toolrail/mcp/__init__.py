@@ -1,0 +1,6 @@
+"""The Model Context Protocol: other servers' tools, behind toolrail's guards."""
+
+from toolrail.mcp.client import MCPServer
+from toolrail.mcp.config import load_servers
+
+__all__ = ["MCPServer", "load_servers"]

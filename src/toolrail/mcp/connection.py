@@ -1,0 +1,94 @@
+"""A lasting connection to one MCP server, usable from any task, thread or event loop.
+
+All sessions live on one background loop. A server's process so outlives an `asyncio.run`, and no caller's
+cancellation can tear down what other callers are using.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import concurrent.futures
+import threading
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from toolrail.errors import SetupError, TransientError
+from toolrail.mcp.address import Address
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from toolrail.mcp.session import Session
+
+T = TypeVar("T")
+
+_loop: asyncio.AbstractEventLoop | None = None
+_starting = threading.Lock()
+_open: set[Connection] = set()
+
+
+class Connection:
+    def __init__(self, server: str, address: Address, timeout: float) -> None:
+        self._server = server
+        self._address = address
+        self._timeout = timeout
+        self._session: Session | None = None
+
+    async def listing(self) -> list[types.Tool]:
+        return (await _in_background(self._ready())).listing
+
+    async def call(
+        self, tool: str, arguments: dict[str, Any], progress: Callable[[str], None]
+    ) -> types.CallToolResult:
+        return await _in_background(self._call(tool, arguments, progress))
+
+    async def close(self) -> None:
+        await _in_background(self._close())
+
+    async def _ready(self) -> Session:
+        from toolrail.mcp.session import Session  # slow to import, so not on the caller's loop
+
+        session = self._session
+        if session and await session.ready():
+            return session
+        if self._session is session:  # else another caller has replaced or closed it meanwhile
+            self._session = Session(self._server, self._address, self._timeout)
+            _open.add(self)
+        session = self._session
+        if session and await session.ready():
+            return session
+        failure = session.failure if session else "it was closed."
+        raise SetupError(f"MCP server {self._server!r} cannot be used: {failure}")
+
+    async def _call(
+        self, tool: str, arguments: dict[str, Any], progress: Callable[[str], None]
+    ) -> types.CallToolResult:
+        try:
+            session = await self._ready()
+        except SetupError as error:
+            message = f"The {self._server} server cannot be reached, and did not get the call."
+            raise TransientError(message) from error
+        return await session.call(tool, arguments, progress)
+
+    async def _close(self) -> None:
+        session, self._session = self._session, None
+        _open.discard(self)
+        if session:
+            await session.close()
+
+
+async def _in_background(work: Coroutine[Any, Any, T]) -> T:
+    global _loop
+    with _starting:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="toolrail-mcp", daemon=True).start()
+            atexit.register(_close_all, _loop)
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop))
+
+
+def _close_all(loop: asyncio.AbstractEventLoop) -> None:
+    """A server that ignores the end of its input would otherwise outlive the program."""
+    closing = [asyncio.run_coroutine_threadsafe(connection._close(), loop) for connection in list(_open)]
+    concurrent.futures.wait(closing, timeout=10)
