@@ -42,6 +42,8 @@ class Encoder:
                 "hub, or a folder, that holds tokenizer.json and onnx/model.onnx."
             ) from error
         self._inputs = [node.name for node in self._session.get_inputs()]
+        # One changed tool should not cost all of them again. Queries are private, and are not kept.
+        self.encode_document = functools.lru_cache(maxsize=10_000)(self.encode)
 
     def encode(self, text: str) -> Vector:
         """A vector of length 1. Texts go one at a time: on a CPU, padding costs more than a batch saves."""
@@ -63,7 +65,8 @@ class Embeddings:
     def __init__(self, documents: Sequence[Sequence[str]], model: str) -> None:
         self._encoder = _shared_encoder(model)
         vectors = [
-            _unit(np.sum([self._encoder.encode(text) for text in texts], axis=0)) for texts in documents
+            _unit(np.sum([self._encoder.encode_document(text) for text in texts], axis=0))
+            for texts in documents
         ]
         # What all documents have in common tells none apart, and lets the vaguest one match every query.
         centre = np.mean(vectors, axis=0)
