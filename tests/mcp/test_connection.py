@@ -105,6 +105,19 @@ async def test_a_frozen_process_is_replaced_after_a_call_is_given_up(sample):
     assert not alive(pid)
 
 
+async def test_a_call_that_cannot_be_sent_in_time_fails_before_its_timeout_would_leave_it_unknown(sample):
+    shop = sample(transport="http", options={"search": {"timeout": 0.4}})
+    search = (await shop.tools())["search"]
+    await shop.server.aclose()
+    shop.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(ToolError, match="did not get the call") as raised:
+        await shop.call(search)
+    assert raised.type is ToolError
+    shop.process.send_signal(signal.SIGCONT)
+    await pid_of(shop)
+    assert shop.calls == ["pid"]
+
+
 async def test_servers_close_in_any_order_from_any_task_and_reopen(sample):
     a, b = sample(name="a"), sample(name="b")
     pid_a, pid_b = await pid_of(a), await pid_of(b)

@@ -123,7 +123,8 @@ class MCPServer:
 
     def _build(self, remote: types.Tool) -> Tool:
         async def call(ctx: Context, arguments: dict[str, Any]) -> Any:
-            return result_value(await self._connection.call(remote.name, arguments, ctx.progress))
+            result = await self._connection.call(remote.name, arguments, ctx.progress, tool.timeout)
+            return result_value(result)
 
         options = {
             "name": _joined_name(self.name, remote.name),
@@ -136,7 +137,8 @@ class MCPServer:
         }
         inputs = SchemaInput(own_copy(remote.input_schema, "input_schema"))
         results = StructuredResult(remote.output_schema and own_copy(remote.output_schema, "output_schema"))
-        return Tool(call, call, inputs, results, options, {})
+        tool: Tool = Tool(call, call, inputs, results, options, {})
+        return tool
 
 
 def _joined_name(server: str, tool: str) -> str:

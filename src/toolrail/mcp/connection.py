@@ -10,10 +10,11 @@ import asyncio
 import atexit
 import concurrent.futures
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from toolrail.errors import SetupError, TransientError
+from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.mcp.address import Address
 
 if TYPE_CHECKING:
@@ -39,9 +40,9 @@ class Connection:
         return (await _in_background(self._ready())).listing
 
     async def call(
-        self, tool: str, arguments: dict[str, Any], progress: Callable[[str], None]
+        self, tool: str, arguments: dict[str, Any], progress: Callable[[str], None], timeout: float
     ) -> types.CallToolResult:
-        return await _in_background(self._call(tool, arguments, progress))
+        return await _in_background(self._call(tool, arguments, progress, timeout))
 
     async def close(self) -> None:
         await _in_background(self._close())
@@ -62,13 +63,17 @@ class Connection:
         raise SetupError(f"MCP server {self._server!r} cannot be used: {failure}")
 
     async def _call(
-        self, tool: str, arguments: dict[str, Any], progress: Callable[[str], None]
+        self, tool: str, arguments: dict[str, Any], progress: Callable[[str], None], timeout: float
     ) -> types.CallToolResult:
+        # If the tool's own timeout expired in here, a write that was never sent would count as unknown.
+        # So give up before it does, and invite a retry only when most of the time is left.
+        started = time.monotonic()
         try:
-            session = await self._ready()
-        except SetupError as error:
-            message = f"The {self._server} server cannot be reached, and did not get the call."
-            raise TransientError(message) from error
+            async with asyncio.timeout(timeout * 0.75):
+                session = await self._ready()
+        except (SetupError, TimeoutError) as error:
+            kind = TransientError if time.monotonic() - started < timeout * 0.05 else ToolError
+            raise kind(f"The {self._server} server cannot be reached, and did not get the call.") from error
         return await session.call(tool, arguments, progress)
 
     async def _close(self) -> None:

@@ -65,7 +65,7 @@ def _binary(encoded: str, declared: str, uri: str | None) -> str | Image | Docum
         return f"[{what} left out. Its data is not base64.]"
     if media_type.startswith("text/") or media_type == "application/json":
         # Not a Document, which would go to Claude unredacted.
-        return f"[{uri}]\n{data.decode('utf-8-sig', 'replace')}"
+        return f"[{uri or media_type}]\n{data.decode('utf-8-sig', 'replace')}"
     if not media_type.startswith("image/") and media_type != "application/pdf":
         return f"[{what} left out. You cannot be shown this kind of data.]"
     media = Image(data, media_type) if media_type.startswith("image/") else Document(data, media_type)
