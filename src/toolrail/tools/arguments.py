@@ -16,6 +16,7 @@ from toolrail.tools.typed import DECIMAL, ONE_WAY, SET, marked_schema, published
 from toolrail.tools.wire import renamed_keys
 
 MAX_DEPTH = 32
+MAX_ITEMS = 10_000
 MAX_BYTES = 1_000_000
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
@@ -66,8 +67,8 @@ class _Reader:
             return value
         if room == 0:
             raise self.refusal([Problem((), f"must be nested at most {MAX_DEPTH} levels deep")])
-        if len(value) > MAX_BYTES // 2:
-            raise self.refusal([Problem((), f"must be at most {MAX_BYTES:,} bytes of JSON")])
+        if len(value) > MAX_ITEMS:
+            raise self.refusal([Problem((), f"must have at most {MAX_ITEMS:,} items in an array or object")])
         if isinstance(value, list):
             return [self._copy(item, place.child(i), any_case, room - 1) for i, item in enumerate(value)]
         copy = {}
@@ -183,7 +184,7 @@ def _best_worded(found: Iterable[Problem], by_schema: list[Problem]) -> list[Pro
     wording = {problem.path: problem for problem in reversed(by_schema)}
     best: dict[object, Problem] = {}
     for problem in found:
-        best.setdefault(problem.path, wording.get(problem.path, problem))
+        best.setdefault(problem.path, problem if problem.custom else wording.get(problem.path, problem))
     return list(best.values())
 
 

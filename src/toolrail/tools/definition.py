@@ -199,7 +199,9 @@ def tool(
     if function is not None or effect is None:
         raise SetupError('A tool must state its effect: @tool(effect="read"), "idempotent" or "write".')
 
-    def define(function: Callable[P, R]) -> Tool[P, R]:
+    def define(function: Callable[..., Any]) -> Tool:
+        if isinstance(function, Tool):
+            raise SetupError(f"{function.name} is a tool already. Change its options with .replace(...).")
         if not callable(function) or inspect.isclass(function):
             raise SetupError(f"A tool is made from a function, not from {function!r}.")
         name = options.get("name", name_of(function))

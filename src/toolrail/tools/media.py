@@ -2,7 +2,6 @@
 
 import base64
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import core_schema
@@ -27,10 +26,13 @@ class _Label(str):
     """Stands in the result's data where an image or a document was."""
 
 
-@dataclass(frozen=True, slots=True)
 class _Media:
-    data: bytes = field(repr=False)
-    media_type: str
+    # Not a dataclass: pydantic would quietly turn a misplaced one into a dict with its bytes as text.
+    def __init__(self, data: bytes, media_type: str) -> None:
+        self.data, self.media_type = data, media_type
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.media_type}>"
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
@@ -38,23 +40,23 @@ class _Media:
         label = core_schema.custom_error_schema(
             core_schema.is_instance_schema(_Label),
             custom_error_type="media",
-            custom_error_message="expected an image or a document, as the result itself or an item of its list",
+            custom_error_message="expected an image or a document, alone or in the top-level list",
         )
         return core_schema.json_or_python_schema(
             core_schema.str_schema(), label, serialization=core_schema.simple_ser_schema("str")
         )
 
 
-@dataclass(frozen=True, slots=True)
 class Image(_Media):
     """A PNG, JPEG, GIF or WebP image for Claude to look at. It is not redacted."""
 
 
-@dataclass(frozen=True, slots=True)
 class Document(_Media):
     """A PDF, or plain text in UTF-8, for Claude to read. It is not redacted."""
 
-    title: str | None = None
+    def __init__(self, data: bytes, media_type: str, title: str | None = None) -> None:
+        super().__init__(data, media_type)
+        self.title = title
 
 
 def split(value: object) -> tuple[object, list[dict[str, Any]]]:

@@ -4,6 +4,7 @@ import difflib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import jsonschema_rs
@@ -31,6 +32,8 @@ class InvalidResult(Exception):
 class Problem:
     path: Path
     text: str
+    custom: bool = False
+    """Found by one of the user's validators."""
 
 
 EXPECTATIONS = {
@@ -59,9 +62,9 @@ _FORMAT_EXAMPLES = {
 
 def sentence(problems: Iterable[Problem], whole: str, renames: Mapping[str, str] | None = None) -> str:
     """`whole` names the value itself; `renames` gives fields the names that Claude knows them by."""
-    parts = list(dict.fromkeys(f"{_field(p.path, renames or {}) or whole} {p.text}" for p in problems))
-    more = len(parts) - _PROBLEMS_SHOWN
-    return "; ".join(parts[:_PROBLEMS_SHOWN]) + (f"; and {more} more." if more > 0 else ".")
+    first = islice(problems, _NAMES_SHOWN)
+    parts = list(dict.fromkeys(f"{_field(p.path, renames or {}) or whole} {p.text}" for p in first))
+    return "; ".join(parts[:_PROBLEMS_SHOWN]) + ("; and more." if len(parts) > _PROBLEMS_SHOWN else ".")
 
 
 def unknown_tool(name: str, known_names: Iterable[str]) -> str:
@@ -130,7 +133,8 @@ def _alternatives(error: Any, branches: Sequence[Sequence[Any]], root: Place) ->
 
 
 def _expectation(error: Any, keyword: str, detail: Mapping[str, Any]) -> str:
-    value, rule = error.instance, next(iter(detail.values()), None)
+    value = error.instance
+    rule: Any = next(iter(detail.values()), None)
     if keyword == "type":
         return f"must be {_types(rule)}, not {shown(value)}"
     if keyword == "enum":
@@ -141,8 +145,8 @@ def _expectation(error: Any, keyword: str, detail: Mapping[str, Any]) -> str:
         return f"must be a valid {rule} such as {_FORMAT_EXAMPLES[rule]}, not {shown(value)}"
     if keyword in EXPECTATIONS:
         return f"must {EXPECTATIONS[keyword].format(rule)}, not {shown(value)}"
-    if keyword == "custom":
-        return str(rule)
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Custom):
+        return str(error.message)
     if keyword == "falseSchema":
         return "is not allowed"
     return f'breaks the "{keyword}" rule of the schema'
@@ -159,11 +163,14 @@ def pydantic_problems(error: pydantic.ValidationError, value: object) -> Iterato
         if missing:
             yield Problem(path, "is required")
         elif item["type"] == "assertion_error":  # A failed assert is a crash, with text not meant for Claude.
-            yield Problem(path, "is not valid")
+            yield Problem(path, "is not valid", custom=True)
         elif should and "," not in subject and item["type"] != "value_error":
             yield Problem(path, f"must {rule}, not {shown(item['input'])}")
         else:
-            yield Problem(path, f"is not valid: {text.removeprefix('Value error, ')[:300]}")
+            reason = text.removeprefix("Value error, ")
+            yield Problem(
+                path, f"is not valid: {reason}" if len(reason) < 1_000 else "is not valid", reason != text
+            )
 
 
 def _path_in(value: Any, location: Path) -> Path:

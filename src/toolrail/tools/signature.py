@@ -124,7 +124,11 @@ def _has_plain_default(info: FieldInfo) -> bool:
         return False
     hint: Any = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
     try:
-        return bool(pydantic.TypeAdapter(hint).validate_python(info.default, strict=True) == info.default)
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(hint)
+        text = adapter.dump_json(
+            info.default, by_alias=True, round_trip=True, exclude_unset=True, warnings=False
+        )
+        return bool(adapter.validate_json(text, strict=True) == info.default)
     except Exception:  # The user's validators never expected to see the default.
         return False
 

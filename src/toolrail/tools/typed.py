@@ -1,11 +1,13 @@
 """JSON Schema from Python types: pydantic's, tightened and without its noise."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import PydanticSerializationError
 
 from toolrail.errors import SetupError
 from toolrail.tools.schemas import Schema, map_children, normalised, without
@@ -26,6 +28,14 @@ class _Generator(GenerateJsonSchema):
 
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
+
+    def encode_default(self, dft: Any) -> Any:
+        encoded = super().encode_default(dft)
+        try:
+            json.dumps(encoded, allow_nan=False)
+        except ValueError as error:  # With this error, pydantic leaves the default out.
+            raise PydanticSerializationError(str(error)) from None
+        return encoded
 
     def chain_schema(self, schema: Any) -> Schema:
         # A pattern that follows a validator becomes a later step, which pydantic would not show.

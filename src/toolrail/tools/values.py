@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Mapping, Set
 from enum import Enum
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 import pydantic
@@ -28,7 +29,7 @@ def clean_text(text: str) -> str:
 
 
 def to_json(value: object, *, nan: float | None = None) -> Any:
-    """A copy made of dicts, lists, strings, finite numbers, booleans and None. `nan` replaces NaN and ±inf."""
+    """A copy made of dicts, lists and JSON's scalars. `nan` takes the place of NaN and infinity."""
     return _convert(value, nan, MAX_DEPTH)
 
 
@@ -80,6 +81,8 @@ def _simpler(value: Any) -> Any:
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, PurePath):
+        return str(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="backslashreplace")
     if isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value)):
