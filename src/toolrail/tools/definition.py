@@ -26,6 +26,9 @@ from toolrail.tools.wire import TOOL_NAME, renamed_keys, wire_name, wire_schema,
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
+# The same without defaults, which mypy would apply too early in a decorator.
+Params = ParamSpec("Params")
+Returns = TypeVar("Returns")
 Handler = Callable[[Context, dict[str, Any]], Any]
 
 _SUMMARY_LIMIT = 300
@@ -190,7 +193,7 @@ class Tool(Generic[P, R]):
 
 def tool(
     function: None = None, /, *, effect: Effect | None = None, **options: Unpack[ToolOptions]
-) -> Callable[[Callable[P, R]], Tool[P, R]]:
+) -> Callable[[Callable[Params, Returns]], Tool[Params, Returns]]:
     """Makes a tool of a typed function, sync or async. Its docstring tells Claude when to use it.
 
     `effect` is required. It is "read" if the function changes nothing, "idempotent" if running it twice
@@ -199,7 +202,7 @@ def tool(
     if function is not None or effect is None:
         raise SetupError('A tool must state its effect: @tool(effect="read"), "idempotent" or "write".')
 
-    def define(function: Callable[..., Any]) -> Tool:
+    def define(function: Callable[Params, Returns]) -> Tool[Params, Returns]:
         if isinstance(function, Tool):
             raise SetupError(f"{function.name} is a tool already. Change its options with .replace(...).")
         if not callable(function) or inspect.isclass(function):

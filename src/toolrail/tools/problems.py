@@ -149,7 +149,7 @@ def _expectation(error: Any, keyword: str, detail: Mapping[str, Any]) -> str:
         return str(error.message)
     if keyword == "falseSchema":
         return "is not allowed"
-    return f'breaks the "{keyword}" rule of the schema'
+    return f'must follow the "{keyword}" rule of the schema'
 
 
 def pydantic_problems(error: pydantic.ValidationError, value: object) -> Iterator[Problem]:
