@@ -39,10 +39,11 @@ _WORDS = re.compile(r"[A-ZÄÖÜ]?[a-zäöüß]+|[A-ZÄÖÜ]+(?![a-zäöüß])")
 _MY_NUMBER = re.compile(
     r"(?i)\b(?:my|our|your|his|her|new|(?:m|d|s)eine|ihre|unsere|neue) (?:number|nummer)\b"
 )
-# These two are matched against the window backwards, nearest character first.
+# These three are matched against the window backwards, nearest character first.
 _KEY = re.compile(
     r"""["']?(?:[\s\[]*+(?:["']?[\d ()+./-]*+["']?,\s*+["']?)*+\[?\s*(?::\s*["']|=)|>)([\w.-]++)"""
 )
+_AFTER_NUMBER = re.compile(r"\s+[0-9]")
 _CLAUSE = re.compile(r"(?:(?![;}]|\n\s*\n|\s[.!]\w{4}|\][a-z0-9]{8}_).)*", re.DOTALL)
 
 
@@ -79,8 +80,8 @@ def label_before(text: str, start: int, outer: Label) -> Label:
     words = _telling_words(clause)[:_MAX_WORDS]
     for distance, word in enumerate(words):
         if label := _word_label(word):
-            # "my order, you can use 0171 ..." does not make an order number of it.
-            return None if label == "other" and distance else label
+            # Neither "my order, you can use 0171 ..." nor "order 88412 0171 ..." makes an order number of it.
+            return None if label == "other" and (distance or _AFTER_NUMBER.match(backwards)) else label
     if _MY_NUMBER.search(clause):
         return "phone"
     return outer if start < WINDOW and (outer != "other" or not words) else None

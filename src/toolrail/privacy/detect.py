@@ -25,13 +25,18 @@ _IBAN = re.compile(
 )
 _GAP = rf"(?:[{SPACE}]?[{DASH}/][{SPACE}]?|\)[{SPACE}{DASH}]?|[{SPACE}]?\(|[{SPACE}]{{1,2}}|\.)"
 NUMBER = re.compile(
-    rf"[0-9+(](?<![{WORD}+].)(?<![0-9][{DASH}./].)(?=((?:(?<=\()\+)?(?:{_GAP}?[0-9]){{5,24}}+))"
+    rf"[0-9+(](?<![{WORD}+].)(?<![0-9][{DASH}./(].)"
+    rf"(?!(?<=[0-9][{SPACE}][0-9])(?<![0-9]{{3}}..)[0-9]?[{SPACE}])"  # not amid a row such as "36 38 40 42"
+    rf"(?=((?:(?<=\()\+)?(?:{_GAP}?[0-9]){{5,24}}+))"
 )
 _STOP = re.compile(rf"(?<=[0-9])(?:(?=[{SPACE}])|\Z)")
 _GOES_ON = re.compile(rf"[{LETTER}0-9@]|[{DASH}_:][0-9]|,[0-9]{{2}}(?![0-9])|[{SPACE}]?[%€]")
 _EXTENSION = re.compile(rf" ?(?:x|ext\.? ?)[0-9]{{1,6}}(?![{WORD}])")
 _LABEL_AFTER = re.compile(
     rf"(?i)[ {DASH}(]{{1,3}}(?:mobile?|cell|fax|office|home|work|handy|festnetz|anrufen|erreichbar)(?![{WORD}])"
+)
+_NEXT_PHONE = re.compile(
+    rf"(?:[^0-9]*+[0-9]){{9,15}}?(?=[{SPACE}/]++0[1-9][0-9]{{1,3}}[{SPACE}{DASH}/]++[0-9]{{3}})"
 )
 _PART_OF_ID = re.compile(rf"(?<=[{WORD}][{DASH}/])|(?<=[#$€£])")
 _BLOCK_BEFORE = re.compile(rf"(?<=[0-9A-Z]{{4}}[{SPACE}])(?<=[0-9].)")
@@ -54,8 +59,10 @@ _UNDECIDED = re.compile(
     rf"|[0-9+(]\+?(?:{_GAP}?[0-9]){{5,24}}+(?:[,:_][0-9]{{0,2}}|[ {DASH}(]{{0,3}}[{LETTER}]{{1,10}}\.? ?[0-9]{{0,6}})"
     rf")\Z"
 )
-# Most JSON strings fail this test, and need no other.
-MAY_MATCH = re.compile(rf"[@\\%]|[0-9](?:[^{LETTER}0-9]{{0,3}}[0-9]){{5}}|[0-9](?<=[A-Za-z]{{2}}.)[0-9]")
+# Most tool results fail this test, and need no other. It takes a NUL for the end of a string.
+MAY_MATCH = re.compile(
+    rf"[0-9@\\%](?:(?<=[@\\])|(?<=%)[24]|(?<![{WORD}].)(?:[^{LETTER}0-9\0]{{0,3}}+[0-9]){{5}}|(?<=[A-Za-z]{{2}}.)[0-9])"
+)
 
 
 def find(text: str, start: int, outer: Label, regions: tuple[str, ...]) -> list[Span]:
@@ -117,7 +124,7 @@ def _number(text: str, start: int, limit: int, outer: Label, regions: tuple[str,
         label = "other"
     ends = _ends(text, start, limit)
     in_blocks = _BLOCK_BEFORE.match(text, start)
-    for end in ends:
+    for end in ends if label == "card" or text[start : start + 4].isdigit() else ():
         # Part of a longer row of blocks, such as a tracking number, passes a checksum one time in ten.
         inside = (in_blocks or _BLOCK_AFTER.match(text, end)) and not text[start:end].isdigit()
         if (label == "card" or not inside) and _is_card(text[start:end], label):
@@ -152,6 +159,8 @@ def _phone(text: str, start: int, ends: list[int], label: Label, regions: tuple[
     ends = [end for end in ends if not (text[end - 2].isspace() and text[end - 1] != "0")]
     if label != "phone" and text[start].isdigit() and ends and _CARD_GROUPS.match(text, start, ends[0]):
         return None
+    if ends and (first := _NEXT_PHONE.match(text, start, ends[0])):  # German numbers have no fixed length
+        ends = [end for end in ends if end <= first.end()]
     certain = (end for end in ends if phones.is_certain(text[start:end], label, regions))
     plausible = (
         end

@@ -56,6 +56,9 @@ class Known:
             node.placeholder = placeholder
             node.needs_capital = value.isalpha() and not value.islower()  # Mr Brown is not the colour
 
+    def knows_any(self, numbers: list[str]) -> bool:
+        return any(number in self._numbers or number in self._root.next for number in numbers)
+
     def may_match(self, text: str) -> bool:
         words = self._root.next
         return bool(words) and not words.keys().isdisjoint(map(str.lower, _TOKEN.findall(text)))

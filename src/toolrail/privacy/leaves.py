@@ -1,4 +1,4 @@
-"""Rewrites the strings, numbers and keys of a JSON value."""
+"""Reads and rewrites the strings, numbers and keys of a JSON value."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,7 @@ def rewrite(value: Any, change: Rewrite) -> Any:
             elif isinstance(item, dict):
                 copy[place] = _with_new_keys(item, change)
                 todo.append((copy[place], key, label))
-            elif isinstance(item, list | tuple):
+            elif isinstance(item, (list, tuple)):
                 copy[place] = list(item)
                 todo.append((copy[place], key, label))
             elif (text := number_text(item)) and (new := change(text, key, label)) != text:
@@ -33,8 +33,26 @@ def rewrite(value: Any, change: Rewrite) -> Any:
     return root[0]
 
 
+def texts(value: Any) -> tuple[list[str], list[str]]:
+    """The text of every key and leaf, and apart from them the digits that a key declares to be an id."""
+    found: list[str] = []
+    ids: list[str] = []
+    todo = [("", value)]
+    for key, item in todo:  # it grows meanwhile
+        if isinstance(item, str):
+            (ids if item.isdigit() and key_label(str(key)) == "other" else found).append(item)
+        elif isinstance(item, dict):
+            found += map(str, item)
+            todo += item.items()
+        elif isinstance(item, (list, tuple)):
+            todo += [(key, inner) for inner in item]
+        elif text := number_text(item):
+            todo.append((key, text))
+    return found, ids
+
+
 def number_text(item: object) -> str | None:
-    if isinstance(item, bool) or not isinstance(item, int | float):
+    if isinstance(item, bool) or not isinstance(item, (int, float)):
         return None
     return str(item).removesuffix(".0")
 

@@ -66,5 +66,8 @@ class Personal:
                 rewrite(to_jsonable_python(output, fallback=str), note)
             return output
 
-        hook = core_schema.wrap_serializer_function_ser_schema(serialize, schema=schema)
+        returns = schema.get("serialization", {}).get("return_schema")  # the JSON schema is read from it
+        hook = core_schema.wrap_serializer_function_ser_schema(
+            serialize, schema=schema, return_schema=returns
+        )
         return {**schema, "serialization": hook}

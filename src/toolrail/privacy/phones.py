@@ -1,6 +1,7 @@
 """Whether some digits are a phone number, and which one."""
 
 import re
+from functools import cache
 from typing import TYPE_CHECKING
 
 from toolrail.errors import SetupError
@@ -17,6 +18,7 @@ _NORTH_AMERICAN = re.compile(
     rf"(?:(?:00)?1[{SPACE}{DASH}.]?)?"
     rf"(?:\(\d{{3}}\)[{SPACE}{DASH}]?\d{{3}}[{SPACE}{DASH}.]?|\d{{3}}([{DASH}.])\d{{3}}\1)\d{{4}}"
 )
+_THREE_THREE_FOUR = re.compile(r"1?\D*\d{3}\D*\d{3}\D*\d{4}(?!\d)")
 _GERMAN_MOBILE = re.compile(r"01(?:5\d{9}|6[023]\d{7,8}|7\d{8,9})")
 _DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d"
 _SOMETHING_ELSE = re.compile(
@@ -24,7 +26,8 @@ _SOMETHING_ELSE = re.compile(
     rf"|(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d\.?) ?[{DASH}] ?(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d)"
     r"|\d{1,3}(?:\.\d{1,3}){3}"  # an IP address
     r"|\+?(?:\d+\.\d{1,2}|\d{1,3}\.\d{3}\.\d{3}|\d\d?\.\d{5,6})"  # an amount or a coordinate
-    r"|\d{5}-\d{4}"  # a ZIP+4 code
+    r"|\d-\d{2,7}-\d{1,6}-\d"  # an ISBN
+    r"|\d{5}-\d{4}|\d{3}-\d\d-\d{4}"  # a ZIP+4 code or a social security number
 )
 
 
@@ -72,28 +75,35 @@ def parse(text: str, regions: tuple[str, ...]) -> "PhoneNumber | None":
 
 
 def _readings(text: str, regions: tuple[str, ...]) -> "list[PhoneNumber]":
+    text = "+" + text[2:] if text.startswith("00") else text
+    return [number for region in ((None,) if "+" in text else regions) if (number := _read(text, region))]
+
+
+def _read(text: str, region: str | None) -> "PhoneNumber | None":
     import phonenumbers
 
-    text = "+" + text[2:] if text.startswith("00") else text
-    readings = []
-    for region in (None,) if "+" in text else regions:
-        try:
-            number = phonenumbers.parse(text, region)
-        except phonenumbers.NumberParseException:
-            continue
-        if region is None:
-            fits = (
-                phonenumbers.is_possible_number_with_reason(number)
-                == phonenumbers.ValidationResult.IS_POSSIBLE
-            )
-        else:
-            # The library forgives a missing leading 0, and then almost any digits are a German number.
-            fits = phonenumbers.is_valid_number(number) and digits_of(text).startswith(
-                (national := _national(number), f"1{national}")
-            )
-        if fits:
-            readings.append(number)
-    return readings
+    # The library forgives any grouping and a missing leading 0, and then most digits are a number somewhere.
+    if region is not None and not _dialled_in(region).match(text):
+        return None
+    try:
+        number = phonenumbers.parse(text, region)
+    except phonenumbers.NumberParseException:
+        return None
+    if region is None:
+        reason = phonenumbers.is_possible_number_with_reason(number)
+        return number if reason == phonenumbers.ValidationResult.IS_POSSIBLE else None
+    return number if phonenumbers.is_valid_number(number) else None
+
+
+@cache
+def _dialled_in(region: str) -> re.Pattern[str]:
+    """How a national number begins there."""
+    import phonenumbers
+
+    if phonenumbers.country_code_for_region(region) == 1:
+        return _THREE_THREE_FOUR
+    mobile = phonenumbers.example_number_for_type(region, phonenumbers.PhoneNumberType.MOBILE)
+    return re.compile(r"\(?0[1-9]" if mobile and _national(mobile).startswith("0") else "")
 
 
 def _national(number: "PhoneNumber") -> str:

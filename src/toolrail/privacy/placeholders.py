@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from string import ascii_lowercase, digits
 from typing import Any
 
-from toolrail.privacy.context import Label
-from toolrail.privacy.leaves import rewrite
+from toolrail.privacy.leaves import texts
 
 # A letter and then a digit, so that neither "[FILE_overview]" nor "[SKU_12345678]" is taken for one.
 _TAG = "[a-z][0-9][a-z0-9]{6}"
@@ -48,15 +47,7 @@ def mangled(text: str, kinds: Iterable[str] = KINDS, tags: Iterable[str] = ()) -
 
 def has_placeholder(value: Any) -> bool:
     """Whether any string or key in a JSON value holds a placeholder, be it known, unknown or mangled."""
-    found = False
-
-    def look(text: str, key: str | None, label: Label) -> str:
-        nonlocal found
-        found = found or bool(EXACT.search(text) or mangled(text))
-        return text
-
-    rewrite(value, look)
-    return found
+    return any(EXACT.search(text) or mangled(text) for text in texts(value)[0])
 
 
 def hint(kind: str, value: str) -> str:

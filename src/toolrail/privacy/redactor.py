@@ -58,6 +58,8 @@ class Redactor:
             if self._canonical(span.kind, Unescaped(text[span.start : span.end]).text) not in self._allowed
         ]
 
+    # The rest is for this package only: users get `find`.
+
     def _own_spans(self, text: str, start: int) -> list[Span]:
         """What the application's patterns and detectors find from `start` on."""
         spans = [

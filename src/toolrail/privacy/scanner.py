@@ -1,11 +1,13 @@
 """One pass over a conversation's text with every rule: built in, the application's, and known values."""
 
 from bisect import bisect_right
+from typing import Any
 
 from toolrail.privacy import detect, placeholders
 from toolrail.privacy.context import Label
 from toolrail.privacy.escapes import Unescaped
 from toolrail.privacy.known import Known
+from toolrail.privacy.leaves import texts
 from toolrail.privacy.redactor import Redactor
 from toolrail.privacy.spans import Span
 from toolrail.privacy.stream import OWN_REACH
@@ -23,6 +25,11 @@ class Scanner:
     def may_match(self, text: str) -> bool:
         """False for most strings, and far cheaper than `scan`. It does not look for placeholders."""
         return self._has_own_rules or bool(detect.MAY_MATCH.search(text)) or self.known.may_match(text)
+
+    def may_match_in(self, value: Any) -> bool:
+        """The same for a whole JSON value, in one search."""
+        found, ids = texts(value)
+        return self.may_match("\0".join(found)) or self.known.knows_any(ids)
 
     def scan(
         self, text: str, start: int = 0, growing: bool = False, label: Label = None

@@ -78,7 +78,7 @@ class Vault:
                 self._ambiguous.add(entry.placeholder)
 
     def redact(self, value: Any, marked: Iterable[Marked] = ()) -> Any:
-        """A copy of a JSON value with placeholders for personal data. New ones are added to `unsaved`."""
+        """The JSON value with placeholders for personal data. New ones are added to `unsaved`."""
         if marked := list(marked):
             value = self._redact_marked(value, marked)
         # What is learnt late in a value may also stand earlier in it, with nothing there to give it away.
@@ -133,6 +133,8 @@ class Vault:
         return rewrite(value, lambda text, key, label: placeholders.EXACT.sub(real, text))
 
     def _replace(self, value: Any, show: Show) -> Any:
+        if not self._scanner.may_match_in(value):
+            return value
         may_match, scan = self._scanner.may_match, self._scanner.scan
 
         def change(text: str, key: str | None, label: Label) -> str:
@@ -165,8 +167,8 @@ class Vault:
             found = text[span.start : span.end]
             if span.kind == WRITTEN:
                 entry = self._entry(found) if placeholders_too else None
-            elif span.kind in self._entries:
-                entry = self._entries[span.kind]
+            elif known := self._entries.get(span.kind):
+                entry = self._entry(known.placeholder) or self._entry_for(known.kind, known.value)
             else:
                 entry = self._entry_for(
                     span.kind, Unescaped(found).text if span.kind in placeholders.KINDS else found
@@ -211,7 +213,7 @@ class Vault:
         canonical = self._redactor._canonical(kind, value)
         if canonical in self._public or canonical in self._redactor._allowed:
             return None
-        if entry := self._by_value.get(canonical):
+        if (entry := self._by_value.get(canonical)) and entry.placeholder not in self._ambiguous:
             return entry
         attempt = 0
         while (placeholder := placeholders.make(self._salt, kind, canonical, attempt)) in self._entries:
@@ -227,7 +229,7 @@ class Vault:
     def _add(self, entry: Entry) -> None:
         placeholder, kind, value = entry
         self._entries[placeholder] = entry
-        self._by_value.setdefault(self._canonical(entry), entry)
+        self._by_value[self._canonical(entry)] = entry
         self._kinds.add(kind)
         self._tags.add(placeholders.tag_of(placeholder))
         known = self._scanner.known
