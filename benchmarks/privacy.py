@@ -101,16 +101,21 @@ def growth():
 
     print("\nµs per character; flat means linear. Streams come in deltas of 16.")
     print(f"{'repeated':12}{'10 kB':>9}{'100 kB':>9}{'1 MB':>9}{'stream 4 kB':>14}{'40 kB':>9}")
-    cases = [
-        (vault.mask, 10_000),
-        (vault.mask, 100_000),
-        (vault.mask, 1_000_000),
-        (stream, 4000),
-        (stream, 40_000),
-    ]
     for unit in [*HOSTILE, "Your order is on its way. "]:
-        costs = [seconds(work, [unit * (size // len(unit))])[0] / size * 1e6 for work, size in cases]
-        print("{!r:12.12}{:9.2f}{:9.2f}{:9.2f}{:14.2f}{:9.2f}".format(unit, *costs), flush=True)
+        cells = costs(vault.mask, unit, [10_000, 100_000, 1_000_000]) + costs(stream, unit, [4000, 40_000])
+        print("{!r:12.12}{:>9}{:>9}{:>9}{:>14}{:>9}".format(unit, *cells), flush=True)
+
+
+def costs(work, unit, sizes):
+    """A size that would take more than 15 seconds is left out."""
+    cells, each = [], 0
+    for size in sizes:
+        if each * size > 15:
+            cells.append("-")
+        else:
+            each = seconds(work, [unit * (size // len(unit))])[0] / size
+            cells.append(f"{each * 1e6:.2f}")
+    return cells
 
 
 def main():

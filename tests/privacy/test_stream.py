@@ -36,15 +36,11 @@ VAULTS = {
 PIECES = [
     *NAMES,
     *(entry.placeholder for entry in VAULTS["built-in"].unsaved),
-    *"erika@example.org|a@|example|.org|4111 1111 1111 1111|4111|DE89 3704 0044 0532 0130 00|DE89|GB82WEST".split(
-        "|"
-    ),
-    *'+49 30 1234567|(415) 555-2671|030|1234567|0301234567|555 0142|0|12|phone|Tel.|"phone": "|call me on '.split(
-        "|"
-    ),
-    *"order |card |IBAN |mobile| ext. |x|M-1234 56|sk_|Dr. |Muster|[EMAIL_|2024-03-01|%40|%20|\\n|\\u00fc|\\u00".split(
-        "|"
-    ),
+    *["erika@example.org", "a@", "example", ".org", "4111 1111 1111 1111", "4111"],
+    *["DE89 3704 0044 0532 0130 00", "DE89", "GB82WEST", "2024-03-01", "0", "12"],
+    *["+49 30 1234567", "(415) 555-2671", "030", "1234567", "0301234567", "555 0142"],
+    *["phone", "Tel.", '"phone": "', "call me on ", "order ", "card ", "IBAN ", "mobile", " ext. ", "x"],
+    *["M-1234 56", "sk_", "Dr. ", "Muster", "[EMAIL_", "%40", "%20", r"\n", r"\u00fc", r"\u00"],
     *'    \n.,:-/()[]+@_\\%€"ü',
     "a" * 70,
     "and then some more words went by, ",

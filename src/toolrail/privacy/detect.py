@@ -33,7 +33,8 @@ _STOP = re.compile(rf"(?<=[0-9])(?:(?=[{SPACE}])|\Z)")
 _GOES_ON = re.compile(rf"[{LETTER}0-9@]|[{DASH}_:][0-9]|,[0-9]{{2}}(?![0-9])|[{SPACE}]?[%€]")
 _EXTENSION = re.compile(rf" ?(?:x|ext\.? ?)[0-9]{{1,6}}(?![{WORD}])")
 _LABEL_AFTER = re.compile(
-    rf"(?i)[ {DASH}(]{{1,3}}(?:mobile?|cell|fax|office|home|work|handy|festnetz|anrufen|erreichbar)(?![{WORD}])"
+    rf"(?i)[ {DASH}(]{{1,3}}"
+    rf"(?:mobile?|cell|fax|office|home|work|handy|festnetz|anrufen|erreichbar)(?![{WORD}])"
 )
 _NEXT_PHONE = re.compile(
     rf"(?:[^0-9]*+[0-9]){{9,15}}?(?=[{SPACE}/]++0[1-9][0-9]{{1,3}}[{SPACE}{DASH}/]++[0-9]{{3}})"
@@ -45,9 +46,8 @@ _BLOCK_AFTER = re.compile(rf"[{SPACE}][0-9]{{4}}")
 _CARD_GROUPS = re.compile(
     rf"\d{{4}}([{SPACE}{DASH}.]{{1,3}})(?:\d{{4}}\1\d{{4}}(?:\1\d{{1,4}}(?:\1\d{{1,3}})?)?|\d{{6}}\1\d{{4,5}})"
 )
-_CARD_ISSUED = re.compile(
-    r"(?:4\d|5\d|6\d|2[2-7]|35)\d{14}|(?:4\d|6\d|35)\d{17}|3[47]\d{13}|3[0689]\d{12}"  # first digits and length
-)
+# The issuers' first digits, and their lengths.
+_CARD_ISSUED = re.compile(r"(?:4\d|5\d|6\d|2[2-7]|35)\d{14}|(?:4\d|6\d|35)\d{17}|3[47]\d{13}|3[0689]\d{12}")
 
 # An end of text that more text could turn into a match, or into a different one.
 _REACH = 450
@@ -56,12 +56,15 @@ _UNDECIDED = re.compile(
     rf"|\[[A-Za-z0-9_]{{0,41}}+"
     rf"|(?<![{LETTER}0-9])[A-Za-z]{{2}}[0-9]{{2}}[A-Za-z0-9{SPACE}{DASH}]{{0,94}}+"
     rf"|[0-9+(][0-9+()./{SPACE}{DASH}]{{0,104}}+"
-    rf"|[0-9+(]\+?(?:{_GAP}?[0-9]){{5,24}}+(?:[,:_][0-9]{{0,2}}|[ {DASH}(]{{0,3}}[{LETTER}]{{1,10}}\.? ?[0-9]{{0,6}})"
+    rf"|[0-9+(]\+?(?:{_GAP}?[0-9]){{5,24}}+"
+    rf"(?:[,:_][0-9]{{0,2}}|[ {DASH}(]{{0,3}}[{LETTER}]{{1,10}}\.? ?[0-9]{{0,6}})"
     rf")\Z"
 )
-# Most tool results fail this test, and need no other. It takes a NUL for the end of a string.
+# Most tool results fail this test and need no other. It reads strings joined by NULs, and passes over prices.
 MAY_MATCH = re.compile(
-    rf"[0-9@\\%](?:(?<=[@\\])|(?<=%)[24]|(?<![{WORD}].)(?:[^{LETTER}0-9\0]{{0,3}}+[0-9]){{5}}|(?<=[A-Za-z]{{2}}.)[0-9])"
+    rf"[0-9@\\%](?:(?<=[@\\])|(?<=%)[24]|(?<=[A-Za-z]{{2}}[0-9])[0-9]"
+    rf"|(?<![{WORD}].)(?!(?<=\0[0-9])[0-9]*+\.[0-9]{{1,2}}(?:\0|\Z))"
+    rf"(?:[^{LETTER}0-9\0]{{0,3}}+[0-9]){{5}})"
 )
 
 

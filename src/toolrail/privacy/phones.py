@@ -23,7 +23,8 @@ _GERMAN_MOBILE = re.compile(r"01(?:5\d{9}|6[023]\d{7,8}|7\d{8,9})")
 _DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d"
 _SOMETHING_ELSE = re.compile(
     rf"(?:{_YEAR}([./-]){_DAY}\1{_DAY}|{_DAY}([./-]) ?{_DAY}\2 ?(?:{_YEAR}|\d\d(?!\2)))(?!\d).*"  # a date
-    rf"|(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d\.?) ?[{DASH}] ?(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d)"
+    rf"|(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d\.?) ?[{DASH}] ?"  # a period
+    rf"(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d)"
     r"|\d{1,3}(?:\.\d{1,3}){3}"  # an IP address
     r"|\+?(?:\d+\.\d{1,2}|\d{1,3}\.\d{3}\.\d{3}|\d\d?\.\d{5,6})"  # an amount or a coordinate
     r"|\d-\d{2,7}-\d{1,6}-\d"  # an ISBN

@@ -34,7 +34,7 @@ class Scanner:
     def scan(
         self, text: str, start: int = 0, growing: bool = False, label: Label = None
     ) -> tuple[list[Span], int]:
-        """The matches from `start` on, which may overlap, and how far they are final if the text is `growing`."""
+        """Matches from `start` on, which may overlap, and how far they are final in a `growing` text."""
         view = Unescaped(text, growing=growing)
         begin = view.from_raw(start)
         known, final = self.known.find(view.text, begin)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from toolrail.errors import SetupError
 
-# For character classes. Not \w: scripts without spaces would make one word of a sentence and the number in it.
+# For character classes. Not \w: in a script without spaces, that joins a number to its sentence.
 LETTER = "A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u052fḀ-ỿ"
 WORD = LETTER + "0-9_"
 SPACE = " \u00a0\u2009\u202f"
