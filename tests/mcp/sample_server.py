@@ -58,6 +58,7 @@ async def call_tool(ctx, params):
     with options.log.open("a") as log:
         print(params.name, file=log)
     arguments = params.arguments or {}
+    options.log.with_suffix(".arguments").write_text(repr(arguments))
     text = f"{options.log.stem} ran {params.name}"
     match params.name:
         case "pid":

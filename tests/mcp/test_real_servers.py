@@ -7,8 +7,10 @@ import subprocess
 
 import pytest
 
+from toolrail import Agent
 from toolrail.errors import ToolError
 from toolrail.mcp import MCPServer
+from toolrail.testing import Call, FakeClaude
 from toolrail.tools import Context
 
 
@@ -65,3 +67,32 @@ async def test_the_git_server_stages_and_commits(program, repository):
     finally:
         await server.aclose()
     assert git(repository, "log", "--format=%s").splitlines() == ["Add notes", "Start"]
+
+
+async def test_an_agents_commit_waits_for_approval(program, repository):
+    git(repository, "add", "notes.txt")
+    server = MCPServer(
+        "git",
+        command=program("mcp-server-git"),
+        args=["--repository", repository],
+        allow=["git_status", "git_commit"],
+        options={"git_commit": {"approval": True}},
+    )
+    claude = FakeClaude(
+        [
+            Call("git__git_status", {"repo_path": repository}),
+            Call("git__git_commit", {"repo_path": repository, "message": "Add notes"}),
+            "The commit is waiting for approval.",
+            "It is committed.",
+        ]
+    )
+    async with Agent("ops", tools=[server], client=claude.client(), db=":memory:") as agent:
+        held = await agent.run("Commit my notes")
+        assert held.status == "pending_approval"
+        assert [call.outcome for call in held.calls] == ["ok", "pending_approval"]
+        assert git(repository, "log", "--format=%s") == "Start"
+
+        done = await agent.approve(held.approvals[0].id, by="ops")
+    assert (done.status, done.text) == ("completed", "It is committed.")
+    assert git(repository, "log", "--format=%s").splitlines() == ["Add notes", "Start"]
+    assert claude.refused == []
