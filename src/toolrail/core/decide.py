@@ -1,0 +1,108 @@
+"""What a conversation does next."""
+
+from dataclasses import dataclass
+
+from toolrail.core import events as e
+from toolrail.core import words
+from toolrail.core.limits import Limits
+from toolrail.core.state import Call, Run, State
+from toolrail.core.vocabulary import Reason
+
+
+@dataclass(frozen=True)
+class Begin:
+    message: str | None
+    calls: list[str]
+
+
+@dataclass(frozen=True)
+class Work:
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Answer:
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Open:
+    run: Run
+
+
+@dataclass(frozen=True)
+class Ask:
+    run: Run
+
+
+@dataclass(frozen=True)
+class Record:
+    """A step that needs nothing from outside."""
+
+    events: list[e.Event]
+
+
+Step = Begin | Work | Answer | Open | Ask | Record
+
+
+def decide(state: State, limits: Limits, now: float, *, overtaken: bool) -> Step | None:
+    """`overtaken`: the open run lost its driver, and its user has written again since."""
+    run = state.run
+    if run is None:
+        carried = [call.id for call in state.approved(now)] + list(state.unreported)
+        message = next(iter(state.waiting), None)
+        return Begin(message, carried) if carried or message is not None else None
+
+    if calls := [call for call in run.work if _runnable(call, now)]:
+        return _skip(run, calls, limits, overtaken=overtaken) or Work(calls)
+    if run.turn:
+        return Answer(run.turn)
+    if state.direct or not (run.opened or run.message or state.unreported):
+        return Record([end(state, None)])
+    if not run.opened:
+        return Open(run)
+    if run.ending:
+        return Record([run.ending if run.ending.failure else end(state, run.ending.reason or run.closing)])
+    if overtaken:
+        return Record([end(state, "interrupted")])
+    if not run.closing and run.identical_turns > limits.identical_turns:
+        return Record([e.Closing("identical_turns", words.CLOSING)])
+    if not run.closing and run.iterations >= limits.iterations:
+        return Record([e.Closing("iterations", words.CLOSING)])
+    return Ask(run)
+
+
+def _runnable(call: Call, now: float) -> bool:
+    return call.outcome in ("queued", "running") or (call.outcome == "approved" and call.not_before <= now)
+
+
+def _skip(run: Run, calls: list[Call], limits: Limits, *, overtaken: bool) -> Record | None:
+    queued = [call.id for call in calls if call.outcome == "queued"]
+    if not queued or not run.turn:
+        return None
+    if run.ending:
+        return Record([e.CallFinished(call, "not_run", words.NOT_RUN) for call in queued])
+    if overtaken:
+        return Record([e.CallFinished(call, "cancelled", words.CANCELLED) for call in queued])
+    if run.identical_turns > limits.identical_turns:
+        return Record([e.CallFinished(call, "not_run", words.REPEATED) for call in queued])
+    return None
+
+
+def end(state: State, reason: Reason | None) -> e.RunEnded:
+    """An unknown outcome outranks `reason`, and `reason` outranks an approval."""
+    run = state.run
+    assert run is not None
+    if any(call.outcome in ("unknown", "blocked") for call in run.calls):
+        return e.RunEnded(run.id, "unknown_outcome")
+    outcomes = {original(state, call).outcome for call in run.calls}
+    if reason is None and "pending_approval" in outcomes:
+        reason = "approval"
+    if reason is None and "approved" in outcomes:
+        reason = "rate_limit"
+    return e.RunEnded(run.id, reason)
+
+
+def original(state: State, call: Call) -> Call:
+    same_as = call.finished and call.finished.same_as
+    return state.calls[same_as] if same_as else call

@@ -1,0 +1,84 @@
+"""The words for how calls and runs end. docs/reference.md explains each."""
+
+from typing import Any, Literal
+
+Block = dict[str, Any]
+"""A content block or a message, as the API spells it."""
+
+Outcome = Literal[
+    # Still open.
+    "queued",
+    "pending_approval",
+    "approved",
+    "running",
+    "unknown",
+    # The tool was started.
+    "ok",
+    "error",
+    "unavailable",
+    "timeout",
+    "invalid_result",
+    "happened",
+    "not_happened",
+    # It was not, or it was a read that nobody waited for.
+    "unknown_tool",
+    "not_offered",
+    "invalid_arguments",
+    "vetoed",
+    "blocked",
+    "duplicate",
+    "budget_exceeded",
+    "rate_limited",
+    "denied",
+    "expired",
+    "cancelled",
+    "not_run",
+]
+
+Status = Literal["needs_review", "refused", "truncated", "limit_reached", "pending_approval", "completed"]
+
+Reason = Literal[
+    "unknown_outcome",
+    "refusal",
+    "max_tokens",
+    "context_window",
+    "empty_reply",
+    "schema_enforcement_failed",
+    "unknown_stop_reason",
+    "cancelled",
+    "interrupted",
+    "iterations",
+    "identical_turns",
+    "tokens",
+    "usd",
+    "user_usd_per_day",
+    "approval",
+    "rate_limit",
+]
+
+STATUS_OF: dict[Reason, Status] = {
+    "unknown_outcome": "needs_review",
+    "refusal": "refused",
+    "max_tokens": "truncated",
+    "context_window": "truncated",
+    "empty_reply": "truncated",
+    "schema_enforcement_failed": "truncated",
+    "unknown_stop_reason": "truncated",
+    "cancelled": "truncated",
+    "interrupted": "truncated",
+    "iterations": "limit_reached",
+    "identical_turns": "limit_reached",
+    "tokens": "limit_reached",
+    "usd": "limit_reached",
+    "user_usd_per_day": "limit_reached",
+    "approval": "pending_approval",
+    "rate_limit": "pending_approval",
+}
+
+Decision = Literal["approved", "denied", "expired", "happened", "not_happened"]
+
+Source = Literal["history", "message", "result", "note", "instruction"]
+"""Where a part of the transcript came from."""
+
+Failure = Literal["model", "compliance"]
+"""Why a run ended in an exception: the API refused it for good, or Claude would not comply."""
