@@ -12,6 +12,9 @@ class TransientError(ToolError):
 class ToolrailError(Exception):
     """A fault of set-up, storage or the API. The conversation can go on once it is mended."""
 
+    conversation: str | None = None
+    """The conversation that it happened in, if any."""
+
 
 class SetupError(ToolrailError):
     """An agent, a tool or an argument cannot work as it was given."""

@@ -1,0 +1,177 @@
+"""Finding, starting and reading a conversation, and posting to its mailbox."""
+
+import json
+import os
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from toolrail.core.events import Entry, Event
+from toolrail.errors import AccessError, NotFoundError, SetupError
+from toolrail.journal import codec
+from toolrail.journal.database import upsert
+from toolrail.journal.tables import accounts, conversations, events, mailbox, secrets
+
+MAX_NAME = 200
+
+Secret = tuple[str, str, str]
+"""A placeholder, its kind and its real value."""
+
+
+class Header(NamedTuple):
+    id: str
+    agent: str
+    account: str
+    user: str | None
+    salt: str
+    epoch: int
+    seq: int
+
+
+class Sender(NamedTuple):
+    """Someone with a message, who starts the conversation if need be."""
+
+    user: str | None
+    consent: bool | None = None
+
+
+_ID = sa.bindparam("conversation_id")
+_FIND = sa.select(conversations).where(conversations.c.id == _ID)
+_LOCK = _FIND.with_for_update()
+_UPDATE = conversations.update().where(conversations.c.id == _ID)
+_ACCOUNT = (
+    sa.select(accounts.c.id)
+    .where(accounts.c.name == sa.bindparam("name"))
+    .with_for_update(read=True, key_share=True)
+)
+_EVENTS = (
+    sa.select(events.c.seq, events.c.at, events.c.version, events.c.kind, events.c.payload)
+    .where(events.c.conversation == _ID, events.c.seq > sa.bindparam("after"), events.c.payload.is_not(None))
+    .order_by(events.c.seq)
+)
+_MAIL = (
+    sa.select(mailbox.c.id, mailbox.c.at, mailbox.c.version, mailbox.c.kind, mailbox.c.payload)
+    .where(mailbox.c.conversation == _ID)
+    .order_by(mailbox.c.id)
+)
+_SECRETS = sa.select(secrets.c.placeholder, secrets.c.kind, secrets.c.value).where(
+    secrets.c.conversation == _ID
+)
+
+
+def check_name(field: str, value: object) -> None:
+    """For ids and names that callers choose."""
+    if not (isinstance(value, str) and value.strip() and len(value) <= MAX_NAME and value.isprintable()):
+        raise SetupError(f"`{field}` must be a text of 1 to {MAX_NAME} printable characters.")
+
+
+def find(
+    connection: sa.Connection, conversation: str, agent: str | None = None, *, lock: bool = False
+) -> Header:
+    """With `lock`, nobody else changes the conversation until this transaction ends."""
+    row = _row(connection, conversation, lock=lock)
+    if row is None:
+        raise NotFoundError(f"There is no conversation {conversation!r}.")
+    return _header(row, agent)
+
+
+def enter(connection: sa.Connection, conversation: str, agent: str, sender: Sender) -> Header:
+    row = _row(connection, conversation, lock=True)
+    if row is None:
+        now = time.time()
+        values = {
+            "id": conversation,
+            "agent": agent,
+            "account": _account(connection, agent, sender.user),
+            "user_id": sender.user,
+            "salt": os.urandom(16).hex(),
+            "consent": bool(sender.consent),
+            "epoch": 0,
+            "seq": 0,
+            "created_at": now,
+            "updated_at": now,
+        }
+        connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
+        row = _row(connection, conversation, lock=True)
+        assert row is not None
+    header = _header(row, agent)
+    if header.user != sender.user:
+        raise AccessError(f"Conversation {conversation!r} belongs to another user.")
+    if sender.consent not in (None, row.consent):
+        update(connection, conversation, consent=sender.consent)
+    return header
+
+
+def update(connection: sa.Connection, conversation: str, **values: object) -> None:
+    connection.execute(_UPDATE, {"conversation_id": conversation, **values})
+
+
+def _row(connection: sa.Connection, conversation: str, *, lock: bool) -> sa.Row[Any] | None:
+    if not conversation.isprintable():
+        return None
+    return connection.execute(_LOCK if lock else _FIND, {"conversation_id": conversation}).first()
+
+
+def _header(row: sa.Row[Any], agent: str | None) -> Header:
+    if row.erased_at is not None:
+        raise AccessError(f"Conversation {row.id!r} has been erased. Start a new one.")
+    if agent not in (None, row.agent):
+        raise AccessError(f"Conversation {row.id!r} belongs to another agent.")
+    return Header(row.id, row.agent, row.account, row.user_id, row.salt, row.epoch, row.seq)
+
+
+def account_name(user: str) -> str:
+    return f"user:{user}"
+
+
+def _account(connection: sa.Connection, agent: str, user: str | None) -> str:
+    """A named user is the same person to every agent. Runs with no user share one account per agent."""
+    name = {"name": f"agent:{agent}" if user is None else account_name(user)}
+    while (account := connection.scalar(_ACCOUNT, name)) is None:
+        connection.execute(
+            upsert(connection, accounts).on_conflict_do_nothing(), {"id": os.urandom(8).hex(), **name}
+        )
+    return str(account)
+
+
+def entries(connection: sa.Connection, conversation: str, after: int = 0) -> list[Entry]:
+    rows = connection.execute(_EVENTS, {"conversation_id": conversation, "after": after})
+    return [Entry(seq, at, codec.decode(*stored)) for seq, at, *stored in rows]
+
+
+def mail(connection: sa.Connection, conversation: str) -> list[Entry]:
+    """Here `seq` is the mailbox's own id."""
+    rows = connection.execute(_MAIL, {"conversation_id": conversation})
+    return [Entry(id, at, codec.decode(*stored)) for id, at, *stored in rows]
+
+
+def post(connection: sa.Connection, conversation: str, event: Event) -> None:
+    """The caller has locked the conversation."""
+    connection.execute(mailbox.insert(), {"conversation": conversation, **codec.encode(event, time.time())})
+
+
+def load_secrets(connection: sa.Connection, conversation: str) -> list[Secret]:
+    rows = connection.execute(_SECRETS, {"conversation_id": conversation})
+    return [(placeholder, kind, json.loads(value)) for placeholder, kind, value in rows]
+
+
+def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[Secret]) -> None:
+    rows = [
+        {"conversation": conversation, "placeholder": placeholder, "kind": kind, "value": codec.dumps(value)}
+        for placeholder, kind, value in found
+    ]
+    if rows:
+        connection.execute(upsert(connection, secrets).on_conflict_do_nothing(), rows)
+
+
+def due(connection: sa.Connection, agent: str | None) -> list[str]:
+    """Conversations with a run to finish, mail to read, or an approval to run or expire."""
+    ids = sa.union(
+        sa.select(conversations.c.id).where(conversations.c.due_at <= time.time()),
+        sa.select(mailbox.c.conversation),
+    )
+    query = sa.select(conversations.c.id, conversations.c.agent).where(conversations.c.id.in_(ids))
+    rows = connection.execute(query.order_by(conversations.c.updated_at))
+    return [id for id, owner in rows if agent in (None, owner)]

@@ -1,0 +1,203 @@
+"""Connections, transactions and the journal's own threads, for SQLite and PostgreSQL."""
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from toolrail.errors import JournalError, SetupError, missing_extra
+from toolrail.journal import schema
+
+T = TypeVar("T")
+
+BUSY_SECONDS = 30
+POSTGRES_THREADS = 4
+
+
+class Database:
+    """Opens on first use. With `create=False` it neither makes nor migrates a journal."""
+
+    def __init__(self, db: str | os.PathLike[str] | None, *, create: bool) -> None:
+        self.url = _resolve(os.fspath(db or os.environ.get("TOOLRAIL_DB") or "toolrail.db"))
+        self.postgres = self.url.get_backend_name() == "postgresql"
+        self.path = None if self.postgres or self.url.database is None else Path(self.url.database)
+        self.name = self.url.render_as_string() if self.postgres else str(self.path or ":memory:")
+        self._create = create
+        self._engine: sa.Engine | None = None
+        self._opening = threading.Lock()
+        # Tools never run here, so a hung one cannot keep the journal waiting. SQLite has one writer anyway.
+        self._threads = ThreadPoolExecutor(POSTGRES_THREADS if self.postgres else 1, "toolrail-journal")
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self.errors("read"), self.engine().connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with self.errors("written"), self.engine().begin() as connection:
+            self._begin(connection)
+            yield connection
+
+    def write(self, work: Callable[[sa.Connection], T]) -> T:
+        with self.writing() as connection:
+            return work(connection)
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Runs `work` on the journal's threads. A cancel is held back until it has finished, since the
+        caller must know whether it committed."""
+        future = asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+        cancel = None
+        while not future.done():
+            try:
+                await asyncio.shield(future)
+            except asyncio.CancelledError as error:
+                cancel = error
+        if cancel is not None:
+            future.result()
+            raise cancel
+        return future.result()
+
+    @contextlib.contextmanager
+    def errors(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+            raise JournalError(
+                f"The journal at {self.name} cannot be {verb}: {cause}. Nothing new is started without it; "
+                "resume once it is back."
+            ) from error
+
+    def engine(self) -> sa.Engine:
+        if self._engine is None:
+            with self._opening, self.errors("opened"):
+                self._engine = self._engine or self._open()
+        return self._engine
+
+    def close(self) -> None:
+        """Frees the connections; further use opens new ones. A journal in memory keeps its only one."""
+        if self._engine is not None and (self.postgres or self.path):
+            self._engine.dispose()
+
+    def _begin(self, connection: sa.Connection) -> None:
+        if not self.postgres:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def _open(self) -> sa.Engine:
+        engine = self._postgres_engine() if self.postgres else self._sqlite_engine()
+        try:
+            with engine.connect() as connection:
+                current = schema.is_current(connection, self.name, may_change=self._create)
+            if not current:
+                self._install(engine)
+        except BaseException:
+            engine.dispose()
+            raise
+        return engine
+
+    def _install(self, engine: sa.Engine) -> None:
+        with engine.begin() as connection:
+            if self.postgres:
+                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('toolrail'), 0)")
+            else:
+                _switch_to_wal(connection)
+            self._begin(connection)
+            schema.install(connection)
+
+    def _postgres_engine(self) -> sa.Engine:
+        patience = {"connect_timeout": "10", "tcp_user_timeout": str(BUSY_SECONDS * 1000)}
+        url = self.url.set(query={**patience, **self.url.query})
+        try:
+            engine = sa.create_engine(
+                url, pool_size=POSTGRES_THREADS + 2, pool_pre_ping=True, hide_parameters=True
+            )
+        except ImportError:
+            raise missing_extra("postgres", "A PostgreSQL journal") from None
+        sa.event.listen(engine, "connect", _prepare_postgres)
+        return engine
+
+    def _sqlite_engine(self) -> sa.Engine:
+        if self.path and not self.path.exists():
+            if not self._create:
+                raise JournalError(f"There is no journal at {self.name}. Name one with --db or TOOLRAIL_DB.")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # Closing any descriptor of a file drops the process's locks on it, so never open one that exists.
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        # A database in memory lives in one connection, which its users take in turns.
+        size = {} if self.path else {"pool_size": 1, "max_overflow": 0}
+        engine = sa.create_engine(
+            self.url,
+            poolclass=sa.QueuePool,
+            connect_args={"isolation_level": None, "check_same_thread": False, "timeout": BUSY_SECONDS},
+            hide_parameters=True,
+            **size,
+        )
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        return engine
+
+
+def _resolve(db: str) -> sa.URL:
+    if "://" not in db:
+        return _sqlite_url(db)
+    try:
+        url = sa.make_url(db)
+    except (sa.exc.ArgumentError, ValueError):
+        raise SetupError(
+            "The journal's URL cannot be read; write postgresql://user@host/name or a path."
+        ) from None
+    if url.get_backend_name() == "sqlite":
+        return _sqlite_url(url.database or ":memory:")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    raise SetupError(f"The journal lives in SQLite or PostgreSQL, not in {url.get_backend_name()}.")
+
+
+def _sqlite_url(path: str) -> sa.URL:
+    return sa.URL.create(
+        "sqlite", database=None if path == ":memory:" else str(Path(path).expanduser().resolve())
+    )
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.execute("PRAGMA synchronous=FULL")
+
+
+def _prepare_postgres(connection: Any, _: object) -> None:
+    # A process that freezes in mid-transaction must not keep its rows locked against its successor.
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{BUSY_SECONDS // 2}s'")
+    connection.execute("SET default_transaction_isolation = 'read committed'")
+    connection.commit()
+
+
+def _switch_to_wal(connection: sa.Connection) -> None:
+    """SQLite does not wait for the lock that this needs, and several processes may start together."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            return
+        except sa.exc.OperationalError as error:
+            if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def upsert(connection: sa.Connection, table: sa.Table) -> Any:
+    """An INSERT that takes ON CONFLICT, which the two databases spell alike."""
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)

@@ -1,0 +1,87 @@
+"""Removes what people said and who they were, and keeps the fact that calls were made."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from toolrail.errors import JournalError
+from toolrail.journal import tables as t
+from toolrail.journal.conversations import account_name
+from toolrail.journal.database import Database
+
+
+@dataclass(frozen=True)
+class Erasure:
+    erased: list[str]
+    skipped: list[str]
+    """Conversations with a run, a message, an approval or an unknown outcome still open."""
+
+
+def erase(
+    database: Database, *, user: str | None, conversation: str | None, before: datetime | None, force: bool
+) -> Erasure:
+    query = sa.select(t.conversations.c.id).where(t.conversations.c.erased_at.is_(None))
+    if user is not None:
+        account = sa.select(t.accounts.c.id).where(t.accounts.c.name == account_name(user))
+        query = query.where(t.conversations.c.account == account.scalar_subquery())
+    if conversation is not None:
+        query = query.where(t.conversations.c.id == conversation)
+    if before is not None:
+        query = query.where(t.conversations.c.updated_at < before.timestamp())
+    with database.reading() as connection:
+        ids = list(connection.scalars(query))
+    done = Erasure([], [])
+    for id in ids:
+        with database.writing() as connection:
+            (done.erased if _erase_one(connection, id, force=force) else done.skipped).append(id)
+    if not database.postgres:
+        _scrub_files(database)
+    return done
+
+
+def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
+    row = connection.execute(
+        sa.select(t.conversations).where(t.conversations.c.id == id).with_for_update()
+    ).one()
+    pending = (t.approvals.c.conversation == id, t.approvals.c.state == "pending")
+    waiting = sa.select(sa.exists().where(*pending) | sa.exists().where(t.mailbox.c.conversation == id))
+    if not force and (row.due_at is not None or connection.scalar(waiting)):
+        return False
+    now = time.time()
+    closed = {"user_id": None, "salt": None, "consent": False, "due_at": None, "erased_at": now}
+    connection.execute(
+        t.conversations.update().where(t.conversations.c.id == id).values(epoch=row.epoch + 1, **closed)
+    )
+    connection.execute(t.approvals.update().where(*pending).values(state="expired", decided_at=now))
+    for table in (t.events, t.calls, t.approvals):
+        connection.execute(table.update().where(table.c.conversation == id).values(payload=None))
+    for table in (t.secrets, t.mailbox):
+        connection.execute(table.delete().where(table.c.conversation == id))
+    calls = t.calls.update().where(t.calls.c.conversation == id)
+    connection.execute(calls.where(t.calls.c.outcome == "unknown_tool").values(tool=""))
+    never_started = t.calls.c.outcome.in_(("queued", "pending_approval", "approved"))
+    connection.execute(calls.where(never_started).values(outcome="cancelled"))
+    connection.execute(calls.where(t.calls.c.outcome == "running").values(outcome="unknown"))
+    _forget_if_unused(connection, row.account)
+    return True
+
+
+def _forget_if_unused(connection: sa.Connection, account: str) -> None:
+    # The lock comes first, so that a conversation that is being started for this user is seen.
+    connection.execute(sa.select(t.accounts).where(t.accounts.c.id == account).with_for_update())
+    in_use = sa.exists().where(t.conversations.c.account == account, t.conversations.c.erased_at.is_(None))
+    connection.execute(t.accounts.delete().where(t.accounts.c.id == account, ~in_use))
+
+
+def _scrub_files(database: Database) -> None:
+    """Deleted text lingers in free pages and in the write-ahead log until both are rewritten."""
+    with database.errors("written"), database.engine().connect() as connection:
+        connection.exec_driver_sql("VACUUM")
+        busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
+    if busy:
+        raise JournalError(
+            f"The rows are erased, but a reader of {database.name} keeps their text in its write-ahead log. "
+            "Close that reader and erase again."
+        )

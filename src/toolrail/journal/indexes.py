@@ -1,0 +1,91 @@
+"""Keeps the audit log, the approvals, the usage and the totals in step with the events."""
+
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolrail.core import events as e
+from toolrail.core.fold import tokens_in
+from toolrail.core.state import Call, Run, State
+from toolrail.core.vocabulary import Status
+from toolrail.journal import approvals, codec, totals
+from toolrail.journal.conversations import Header
+from toolrail.journal.tables import calls, usage
+
+_INSERT_CALL = calls.insert()
+_UPDATE_CALL = calls.update().where(calls.c.id == sa.bindparam("call_id"))
+_RESERVE = usage.insert()
+_SETTLE = usage.update().where(usage.c.id == sa.bindparam("request"))
+
+
+def status(state: State) -> Status | None:
+    return state.last_run.status if state.last_run and state.run is None else None
+
+
+def write(
+    connection: sa.Connection,
+    header: Header,
+    entries: list[e.Entry],
+    changed: list[Call],
+    new: set[str],
+    ended: list[Run],
+) -> None:
+    now = time.time()
+    if rows := [_identity(header, call) | _progress(call, now) for call in changed if call.id in new]:
+        connection.execute(_INSERT_CALL, rows)
+    if rows := [{"call_id": call.id} | _progress(call, now) for call in changed if call.id not in new]:
+        connection.execute(_UPDATE_CALL, rows)
+    for entry in entries:
+        _write_usage(connection, header, entry)
+    approvals.index(connection, header.id, entries, changed)
+    for run in ended:
+        totals.add(connection, header.agent, run)
+
+
+def _identity(header: Header, call: Call) -> dict[str, Any]:
+    return {
+        "id": call.id,
+        "conversation": header.id,
+        "account": header.account,
+        "at": call.at,
+        "response_id": call.response_id,
+        "request_id": call.request_id,
+    }
+
+
+def _progress(call: Call, now: float) -> dict[str, Any]:
+    finished = call.finished
+    return {
+        "tool": call.shown_name,
+        "outcome": call.outcome,
+        "updated_at": now,
+        "acted_at": call.started_at if call.may_have_acted else None,
+        "latency_ms": finished.latency_ms if finished else None,
+        "attempts": call.attempts,
+        "decided_by": call.decision.by if call.decision else None,
+        "resolved_by": call.resolution.by if call.resolution else None,
+        "finished_seq": call.finished_seq,
+        "payload": codec.dumps(call.arguments),
+    }
+
+
+def _write_usage(connection: sa.Connection, header: Header, entry: e.Entry) -> None:
+    event = entry.event
+    if isinstance(event, e.Requested):
+        row = {
+            "id": event.request,
+            "conversation": header.id,
+            "account": header.account,
+            "model": event.model,
+        }
+        connection.execute(
+            _RESERVE, {**row, "at": entry.at, "settled": False, "tokens": event.tokens, "cost": event.cost}
+        )
+    elif isinstance(event, e.Settled | e.Responded):
+        settled: dict[str, Any] = {"request": event.request, "settled": True}
+        if event.usage is not None:
+            settled |= {"tokens": tokens_in(event.usage), "cost": event.cost}
+        elif isinstance(event, e.Settled) and not event.lost:
+            settled |= {"tokens": 0, "cost": 0}
+        connection.execute(_SETTLE, settled)

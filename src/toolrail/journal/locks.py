@@ -1,0 +1,181 @@
+"""A lock per conversation that dies with its process.
+
+Locks only schedule. What keeps two drivers from both acting is the epoch that each commit checks.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from toolrail.journal.database import Database
+
+
+class FileLocks:
+    """One byte of one file per conversation. The system holds these per process, and drops them all when
+    any descriptor of the file closes, so a process has one instance per file and keeps it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        self._held: set[int] = set()
+        self._guard = threading.Lock()
+
+    def acquire(self, key: int) -> bool:
+        with self._guard:
+            if key in self._held:
+                return False
+            if self._descriptor is None:
+                self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
+            try:
+                fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, key)
+            except (BlockingIOError, PermissionError):
+                return False
+            self._held.add(key)
+            return True
+
+    def release(self, key: int) -> None:
+        with self._guard:
+            assert self._descriptor is not None
+            self._held.remove(key)
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, key)
+
+    def close(self) -> None:
+        with self._guard:
+            if self._descriptor is not None and not self._held:
+                os.close(self._descriptor)
+                self._descriptor = None
+
+
+_file_locks: dict[Path, FileLocks] = {}
+os.register_at_fork(after_in_child=_file_locks.clear)
+
+
+class AdvisoryLocks:
+    """All on one connection, so that a thousand runs do not need a thousand of them."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._connection: sa.Connection | None = None
+        self._held: set[int] = set()
+        self._guard = threading.Lock()
+
+    def acquire(self, key: int) -> bool:
+        with self._guard:
+            try:
+                acquired = self._call("pg_try_advisory_lock", key)
+            except sa.exc.DBAPIError:
+                acquired = self._call("pg_try_advisory_lock", key)  # the server may have restarted since
+            if acquired:
+                self._held.add(key)
+            return acquired
+
+    def release(self, key: int) -> None:
+        # A lost connection has released its locks already.
+        with self._guard, contextlib.suppress(sa.exc.DBAPIError):
+            if key in self._held:
+                self._held.remove(key)
+                self._call("pg_advisory_unlock", key)
+
+    def close(self) -> None:
+        with self._guard:
+            if not self._held:
+                self._disconnect()
+
+    def _call(self, function: str, key: int) -> bool:
+        if self._connection is None:
+            self._connection = (
+                self._database.engine().connect().execution_options(isolation_level="AUTOCOMMIT")
+            )
+        try:
+            return bool(self._connection.exec_driver_sql(f"SELECT {function}(%s)", (key,)).scalar())
+        except sa.exc.DBAPIError:
+            self._disconnect()
+            raise
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.invalidate()
+            self._connection.close()
+        self._connection = None
+        self._held.clear()
+
+
+class Locks:
+    """Serves this process's waiters in order, whichever event loop they are on."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._advisory = AdvisoryLocks(database) if database.postgres else None
+        self._queues: dict[str, deque[object]] = {}
+        self._guard = threading.Lock()
+
+    @contextlib.asynccontextmanager
+    async def ticket(self, conversation: str) -> AsyncIterator["Ticket"]:
+        """A place in the queue. Leaving the block gives up the place, and the lock if it was acquired."""
+        ticket = Ticket(self, conversation)
+        with self._guard:
+            queue = self._queues.setdefault(conversation, deque())
+            queue.append(ticket)
+        try:
+            yield ticket
+        finally:
+            try:
+                if ticket.held and self._advisory:
+                    await self._database.run(self._release, ticket)
+                elif ticket.held:
+                    self._release(ticket)
+            finally:
+                with self._guard:
+                    queue.remove(ticket)
+                    if not queue:
+                        del self._queues[conversation]
+
+    async def try_acquire(self, ticket: "Ticket") -> None:
+        if self._queues[ticket.conversation][0] is ticket:
+            await self._database.run(self._acquire, ticket)
+
+    def close(self) -> None:
+        if locks := self._between_processes():
+            locks.close()
+
+    def _acquire(self, ticket: "Ticket") -> None:
+        self._database.engine()
+        locks = self._between_processes()
+        with self._database.errors("locked"):
+            ticket.held = locks is None or locks.acquire(ticket.key)
+
+    def _release(self, ticket: "Ticket") -> None:
+        if locks := self._between_processes():
+            locks.release(ticket.key)
+
+    def _between_processes(self) -> FileLocks | AdvisoryLocks | None:
+        path = self._database.path
+        if path is None:
+            return self._advisory
+        return _file_locks.get(path) or _file_locks.setdefault(path, FileLocks(Path(f"{path}-lock")))
+
+
+class Ticket:
+    def __init__(self, locks: Locks, conversation: str) -> None:
+        self._locks = locks
+        self.conversation = conversation
+        self.key = int.from_bytes(hashlib.sha256(conversation.encode()).digest()[:8]) >> 2
+        self.held = False
+
+    async def try_acquire(self) -> bool:
+        await self._locks.try_acquire(self)
+        return self.held
+
+    async def acquire(self) -> None:
+        pause = 0.002
+        while not self.held and not await self.try_acquire():
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 0.1)

@@ -1,0 +1,178 @@
+"""The journal's tables. A change here needs a migration.
+
+`events` is the truth; the other tables are indexes into it, written in the same transaction. Whatever a
+user, a tool or Claude wrote is JSON text in a `payload` or `value` column, which erasure clears. It is text
+because `jsonb` reorders keys and rejects NUL. Times are Unix seconds, and money is billionths of a dollar.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+_HAS_ACTED = text("acted_at IS NOT NULL")
+_IS_DUE = text("due_at IS NOT NULL")
+
+# One row per user. Others refer to it by a random id, so deleting the row forgets the user.
+accounts = Table(
+    "toolrail_accounts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+)
+
+conversations = Table(
+    "toolrail_conversations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("account", Text, nullable=False),
+    Column("user_id", Text),
+    Column("salt", Text),
+    Column("consent", Boolean, nullable=False),
+    Column("epoch", Integer, nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("status", Text),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("due_at", Double),
+    Column("erased_at", Double),
+    Index("toolrail_conversations_by_account", "account", "created_at"),
+    Index("toolrail_conversations_by_time", "created_at"),
+    Index("toolrail_conversations_due", "due_at", sqlite_where=_IS_DUE, postgresql_where=_IS_DUE),
+)
+
+events = Table(
+    "toolrail_events",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("seq", Integer, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("payload", Text),
+)
+
+# Events from anyone but the driver, until it takes them in. A row here means that work is due.
+mailbox = Table(
+    "toolrail_mailbox",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("payload", Text, nullable=False),
+    Index("toolrail_mailbox_by_conversation", "conversation"),
+)
+
+definitions = Table(
+    "toolrail_definitions",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# The only place that holds the personal values behind placeholders.
+secrets = Table(
+    "toolrail_secrets",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("placeholder", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("value", Text, nullable=False),
+)
+
+# The audit log. A result is stored once, in the event at `finished_seq`.
+calls = Table(
+    "toolrail_calls",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("account", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("acted_at", Double),  # when a call with a side effect started: its rate-limit slot
+    Column("latency_ms", Double),
+    Column("attempts", Integer, nullable=False),
+    Column("decided_by", Text),
+    Column("resolved_by", Text),
+    Column("response_id", Text),
+    Column("request_id", Text),
+    Column("finished_seq", Integer),
+    Column("payload", Text),
+    Index("toolrail_calls_by_time", "at"),
+    Index("toolrail_calls_by_change", "updated_at"),
+    Index("toolrail_calls_by_conversation", "conversation", "at"),
+    Index("toolrail_calls_by_account", "account", "at"),
+    Index("toolrail_calls_by_tool", "tool", "outcome", "at"),
+    Index("toolrail_calls_by_outcome", "outcome", "at"),
+    Index(
+        "toolrail_calls_slots",
+        "account",
+        "tool",
+        "acted_at",
+        sqlite_where=_HAS_ACTED,
+        postgresql_where=_HAS_ACTED,
+    ),
+)
+
+# What waits for a person: `kind` is "approval", or "review" for an unknown outcome.
+approvals = Table(
+    "toolrail_approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("call", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("decided_at", Double),
+    Column("decided_by", Text),
+    Column("payload", Text),
+    Index("toolrail_approvals_by_state", "state", "created_at"),
+    Index("toolrail_approvals_by_conversation", "conversation"),
+    Index("toolrail_approvals_by_call", "call"),
+)
+
+# One row per request. Until it is settled, `cost` is its reservation.
+usage = Table(
+    "toolrail_usage",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("account", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("settled", Boolean, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("cost", BigInteger),
+    Index("toolrail_usage_by_account", "account", "at"),
+    Index("toolrail_usage_by_conversation", "conversation"),
+)
+
+# Daily sums, so that an overview costs the same however long the log is.
+totals = Table(
+    "toolrail_totals",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("metric", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+)

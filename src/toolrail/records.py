@@ -1,0 +1,94 @@
+"""What callers get back: a run's result, and the records of calls, approvals and conversations."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Generic, Literal, TypeVar
+
+from toolrail.claude import Usage
+from toolrail.core.events import CallFinished
+from toolrail.core.vocabulary import Outcome, Reason, Status
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallRecord:
+    """A row of the audit log. Personal data appears as placeholders."""
+
+    id: str
+    time: datetime
+    agent: str
+    user: str | None
+    conversation: str
+    name: str
+    arguments: Any
+    outcome: Outcome
+    output: Any
+    error: str | None
+    attempts: int
+    latency_ms: float | None
+    decided_by: str | None
+    resolved_by: str | None
+    response_id: str | None
+    request_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """A call that waits for a person: for approval before it runs, or for review of an unknown outcome."""
+
+    id: str
+    kind: Literal["approval", "review"]
+    state: Literal["pending", "approved", "denied", "expired", "happened", "not_happened", "settled"]
+    call_id: str
+    conversation: str
+    agent: str
+    user: str | None
+    tool: str
+    arguments: Any
+    summary: str
+    created_at: datetime
+    expires_at: datetime | None
+    decided_by: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversationRecord:
+    id: str
+    agent: str
+    user: str | None
+    status: Status | None
+    """Of its last run; None while one is open, and after one that ended in an error."""
+    consent: bool
+    erased: bool
+    created_at: datetime
+    updated_at: datetime
+    cost: Decimal | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Generic[T]):
+    status: Status
+    reason: Reason | None
+    text: str
+    output: T | None
+    calls: list[CallRecord]
+    approvals: list[Approval]
+    """All that are pending in the conversation, from this run or an earlier one."""
+    usage: Usage
+    cost: Decimal | None
+    """In dollars; None if a model with no known price took part."""
+    conversation: str
+
+
+def utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def output_of(finished: CallFinished | None) -> Any:
+    if finished is None or finished.outcome != "ok":
+        return None
+    return json.loads(finished.text) if finished.is_json else finished.text
