@@ -1,1 +1,75 @@
 """A runtime for Claude tool use that you can trust with money."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from toolrail.errors import (
+    AccessError,
+    ConflictError,
+    JournalError,
+    ModelError,
+    NonComplianceError,
+    NotFoundError,
+    SetupError,
+    ToolError,
+    ToolrailError,
+    TransientError,
+)
+
+if TYPE_CHECKING:
+    from toolrail.agent import Agent
+    from toolrail.claude import Price, Usage
+    from toolrail.core.limits import Limits
+    from toolrail.journal import Journal
+    from toolrail.records import Approval, CallRecord, Result
+    from toolrail.runtime.settings import ProposedCall
+    from toolrail.tools import Context, Document, Image, Tool, tool
+
+__all__ = [
+    "AccessError",
+    "Agent",
+    "Approval",
+    "CallRecord",
+    "ConflictError",
+    "Context",
+    "Document",
+    "Image",
+    "Journal",
+    "JournalError",
+    "Limits",
+    "ModelError",
+    "NonComplianceError",
+    "NotFoundError",
+    "Price",
+    "ProposedCall",
+    "Result",
+    "SetupError",
+    "Tool",
+    "ToolError",
+    "ToolrailError",
+    "TransientError",
+    "Usage",
+    "tool",
+]
+
+# Imported on first use, so that `toolrail --help` and the journal commands stay quick.
+_HOMES = {
+    "agent": ("Agent",),
+    "claude": ("Price", "Usage"),
+    "core.limits": ("Limits",),
+    "journal": ("Journal",),
+    "records": ("Approval", "CallRecord", "Result"),
+    "runtime.settings": ("ProposedCall",),
+    "tools": ("Context", "Document", "Image", "Tool", "tool"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"toolrail.{home}"), name)
+        raise AttributeError(f"module 'toolrail' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,5 +1,6 @@
 """Choosing the few tools that Claude should see out of many."""
 
 from toolrail.routing.index import ToolIndex
+from toolrail.routing.routers import ClassifierRouter, LocalRouter
 
-__all__ = ["ToolIndex"]
+__all__ = ["ClassifierRouter", "LocalRouter", "ToolIndex"]

@@ -1,0 +1,216 @@
+"""`Agent`: settings, and the public methods."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import typing_extensions
+
+from toolrail.claude import Price
+from toolrail.core.limits import Limits
+from toolrail.core.vocabulary import Block
+from toolrail.errors import NotFoundError, SetupError
+from toolrail.events import Event
+from toolrail.journal import Journal
+from toolrail.privacy import Redactor
+from toolrail.records import Approval, Result
+from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
+from toolrail.runtime import portal
+from toolrail.runtime.entry import Runtime
+from toolrail.runtime.intake import Content, ToolChoice
+from toolrail.runtime.settings import Guard, OnEvent, Settings, ToolSource
+from toolrail.tools import Tool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = typing_extensions.TypeVar("T", default=Any)
+
+
+def _blocking(
+    method: Callable[Concatenate["Agent", P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate["Agent", P], R]:
+    def twin(self: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return portal.wait_for(method(self, *args, **kwargs))
+
+    twin.__doc__ = f"Like `{method.__name__}`, but blocks. It also works inside a running event loop."
+    return twin
+
+
+class Agent:
+    """Claude with tools. Making one opens nothing; the journal and the client open on first use."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        tools: Iterable[Tool | ToolSource | Block] = (),
+        system: str | Sequence[Block] | None = None,
+        model: str = "claude-sonnet-5-6",
+        client: Any = None,
+        db: str | os.PathLike[str] | None = None,
+        limits: Limits | None = None,
+        redact: bool | Redactor = True,
+        router: ClassifierRouter | LocalRouter | ToolIndex | None = None,
+        guards: Iterable[Guard] = (),
+        deps: Any = None,
+        effort: str | None = None,
+        max_tokens: int = 16_000,
+        approval_ttl: timedelta | float = timedelta(days=7),
+        prices: Mapping[str, Price | Mapping[str, Any]] | None = None,
+        request: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> None:
+        if not isinstance(tools, Iterable) or not isinstance(guards, Iterable):
+            raise SetupError("`tools` and `guards` are lists, also when there is only one.")
+        settings = Settings(
+            name=name,
+            tools=tuple(tools),
+            system=system,
+            model=model,
+            client=client,
+            db=db,
+            limits=Limits() if limits is None else limits,
+            redact=redact,
+            router=router,
+            guards=tuple(guards),
+            deps=deps,
+            effort=effort,
+            max_tokens=max_tokens,
+            approval_ttl=approval_ttl,
+            prices=prices,
+            request=request,
+            on_event=on_event,
+        )
+        self._runtime = Runtime(settings)
+
+    @property
+    def name(self) -> str:
+        return self._runtime.settings.name
+
+    @property
+    def journal(self) -> Journal:
+        return self._runtime.journal
+
+    def replace(self, **settings: Any) -> "Agent":
+        """Another agent with some settings changed, such as `client` and `db` in a test."""
+        database = self._runtime.database
+        db = database.url.render_as_string(hide_password=False) if database.postgres else database.name
+        return Agent(**{**vars(self._runtime.settings), "db": db, **settings})
+
+    async def run(
+        self,
+        message: Content,
+        *,
+        user: str | None = None,
+        conversation: str | None = None,
+        message_id: str | None = None,
+        history: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: ToolChoice = "auto",
+        output: type[T] | None = None,
+        consent: bool | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result[T]:
+        """Answers one message, in a new conversation or in the one that is named."""
+        checked = await self._runtime.message(
+            message,
+            user=user,
+            conversation=conversation,
+            message_id=message_id,
+            history=history,
+            tool_choice=tool_choice,
+            output=output,
+            consent=consent,
+        )
+        return await self._runtime.send(checked, on_event)
+
+    async def stream(
+        self, message: Content, *, on_event: OnEvent | None = None, **options: Any
+    ) -> AsyncGenerator[Event]:
+        """`run`, as events; the last is `Done`. Closing the generator early cancels the run."""
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+
+        def pass_on(event: Event) -> object:
+            queue.put_nowait(event)
+            return on_event(event) if on_event else None
+
+        task = asyncio.create_task(self.run(message, on_event=pass_on, **options))
+        task.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while event := await queue.get():
+                yield event
+            task.result()
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+            with contextlib.suppress(asyncio.CancelledError):
+                task.exception()  # seen, or no longer of interest
+
+    async def resume(self, conversation: str, *, on_event: OnEvent | None = None) -> Result[Any]:
+        """Does whatever is due in a conversation, and returns the result of its last run."""
+        result = await self._runtime.advance(conversation, on_event)
+        if result is None:
+            raise NotFoundError(f"Conversation {conversation!r} holds no message yet. Send it again.")
+        return result
+
+    async def approve(
+        self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
+    ) -> Result[Any]:
+        """Runs a gated call, with `arguments` in place of Claude's if given, and has Claude report on it."""
+        return await self._carry_out(
+            await self._runtime.decide(id, "approved", by=by, arguments=arguments), on_event
+        )
+
+    async def deny(
+        self, id: str, *, by: str, reason: str | None = None, on_event: OnEvent | None = None
+    ) -> Result[Any]:
+        """Declines a gated call. Claude reads the reason, and may pass it on."""
+        return await self._carry_out(await self._runtime.decide(id, "denied", by=by, reason=reason), on_event)
+
+    async def resolve(
+        self,
+        call_id: str,
+        *,
+        happened: bool,
+        by: str,
+        note: str | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result[Any]:
+        """Says what became of a call with an unknown outcome, which frees its tool again."""
+        if not isinstance(happened, bool):
+            raise SetupError(f"`happened` is True or False, not {happened!r}.")
+        review = await self._runtime.decide(
+            call_id, "happened" if happened else "not_happened", by=by, reason=note
+        )
+        return await self._carry_out(review, on_event)
+
+    async def _carry_out(self, decided: Approval, on_event: OnEvent | None) -> Result[Any]:
+        result = await self._runtime.advance(decided.conversation, on_event, call=decided.call_id)
+        assert result is not None
+        return result
+
+    async def aclose(self) -> None:
+        """Closes its connections. Using the agent again opens new ones."""
+        await self._runtime.aclose()
+
+    run_sync = _blocking(run)
+    resume_sync = _blocking(resume)
+    approve_sync = _blocking(approve)
+    deny_sync = _blocking(deny)
+    resolve_sync = _blocking(resolve)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+
+def runtime_of(agent: Agent) -> Runtime:
+    """For the rest of toolrail; not part of its interface."""
+    return agent._runtime

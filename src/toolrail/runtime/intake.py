@@ -1,0 +1,201 @@
+"""Checks a caller's message, and redacts it on its way into the journal."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toolrail.core.events import Received
+from toolrail.core.transcript import THINKING, text_block
+from toolrail.core.vocabulary import Block
+from toolrail.errors import SetupError
+from toolrail.journal.codec import new_id
+from toolrail.journal.conversations import Sender, check_name
+from toolrail.privacy.vault import Vault
+from toolrail.runtime.catalogue import Catalogue
+from toolrail.tools import InvalidResult, OutputFormat, Tool, output_format, to_json, unknown_tool
+
+MAX_MESSAGE = 500_000
+"""Characters of text in one message."""
+
+Content = str | Sequence[Mapping[str, Any]]
+ToolChoice = Literal["auto", "any", "none"] | Tool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """Checked, but not yet redacted."""
+
+    id: str
+    conversation: str
+    sender: Sender
+    content: list[Block]
+    history: list[Block]
+    tool_choice: Block | None = None
+    output: OutputFormat[Any] | None = None
+    direct: Block | None = None
+
+    def received(self, vault: Vault) -> Received:
+        return Received(
+            self.id,
+            history=[{**m, "content": _redacted(m["content"], vault)} for m in self.history],
+            content=_redacted(self.content, vault),
+            tool_choice=self.tool_choice,
+            output=self.output.schema if self.output else None,
+            output_enforced=bool(self.output and self.output.strict),
+            direct=self.direct and {**self.direct, "input": vault.redact(self.direct["input"])},
+        )
+
+
+def message(
+    agent: str,
+    catalogue: Catalogue,
+    content: Content,
+    *,
+    user: str | None = None,
+    conversation: str | None = None,
+    message_id: str | None = None,
+    history: Sequence[Mapping[str, Any]] | None = None,
+    tool_choice: ToolChoice = "auto",
+    output: Any = None,
+    consent: bool | None = None,
+) -> Message:
+    for field, value in {"user": user, "conversation": conversation, "message_id": message_id}.items():
+        if value is not None:
+            check_name(field, value)
+    if conversation is None and message_id is not None:
+        # A repeat must find the conversation that the first one started.
+        conversation = (
+            "conv_" + hashlib.sha256(json.dumps([agent, user, message_id]).encode()).hexdigest()[:25]
+        )
+    blocks = _blocks(content, "The message")
+    if any(block["type"] in ("tool_use", "tool_result") for block in blocks):
+        raise SetupError("A message cannot hold tool calls or results. Those of the past go in `history`.")
+    return Message(
+        id=message_id or new_id("msg"),
+        conversation=conversation or new_id("conv"),
+        sender=Sender(user, None if consent is None else bool(consent)),
+        content=blocks,
+        history=_history(history or ()),
+        tool_choice=_choice(tool_choice, catalogue),
+        output=None if output is None else output_format(output, placeholder=catalogue.placeholder),
+    )
+
+
+def direct_call(tool: str, arguments: object, *, user: str | None, conversation: str) -> Message:
+    """A call that a client asks for itself, with no model."""
+    check_name("conversation", conversation)
+    if user is not None:
+        check_name("user", user)
+    direct = {
+        "id": new_id("call"),
+        "tool": as_json(tool, "The name"),
+        "input": as_json(arguments, "The arguments"),
+    }
+    return Message(
+        id=direct["id"], conversation=conversation, sender=Sender(user), content=[], history=[], direct=direct
+    )
+
+
+def as_json(value: object, what: str) -> Any:
+    try:
+        return to_json(value)
+    except InvalidResult as error:
+        raise SetupError(f"{what} cannot be written as JSON. {error}") from None
+
+
+def _blocks(content: object, what: str) -> list[Block]:
+    if isinstance(content, str):
+        content = [text_block(content)]
+    if not isinstance(content, list | tuple):
+        raise SetupError(f"{what} must be a text or a list of content blocks, not {type(content).__name__}.")
+    given = [block.to_dict() if hasattr(block, "to_dict") else block for block in content]
+    if not all(map(_is_block, given)):
+        raise SetupError(
+            f'{what} has a part that is not a content block, such as {{"type": "text", "text": "Hi"}}.'
+        )
+    if (size := sum(len(block["text"]) for block in given if block["type"] == "text")) > MAX_MESSAGE:
+        raise SetupError(f"{what} has {size:,} characters; the limit is {MAX_MESSAGE:,}.")
+    # Cache marks are ours to place, and thinking from elsewhere is bound to another prefix.
+    blocks = [
+        {key: value for key, value in block.items() if key != "cache_control" and value is not None}
+        for block in as_json(given, what)
+        if block["type"] not in THINKING and (block["type"] != "text" or block["text"].strip())
+    ]
+    if not blocks:
+        raise SetupError(f"{what} is empty.")
+    return blocks
+
+
+def _is_block(block: object) -> bool:
+    match block:
+        case {"type": "text", "text": str()} | {"type": "tool_use" | "server_tool_use", "id": str()}:
+            return True
+        case {"type": "tool_result", "tool_use_id": str()}:
+            content = block.get("content")
+            return (
+                all(map(_is_block, content)) if isinstance(content, list) else isinstance(content, str | None)
+            )
+        case {"type": str(kind)}:
+            return kind not in ("text", "tool_use", "server_tool_use", "tool_result")
+    return False
+
+
+def _history(history: Sequence[Mapping[str, Any]]) -> list[Block]:
+    messages = []
+    for number, given in enumerate(history, 1):
+        if not isinstance(given, Mapping) or given.get("role") not in ("user", "assistant"):
+            raise SetupError(
+                f'Message {number} of `history` needs the role "user" or "assistant", and content.'
+            )
+        messages.append(
+            {
+                "role": given["role"],
+                "content": _blocks(given.get("content"), f"Message {number} of `history`"),
+            }
+        )
+    asked: set[str] = set()
+    for number, current in enumerate([*messages, {"content": []}], 1):
+        if unpaired := asked ^ set(_ids(current, "tool_result", "tool_use_id")):
+            raise SetupError(
+                f"In `history`, the call {min(unpaired)!r} needs its tool_use in message {number - 1} "
+                f"and its tool_result in message {number}."
+            )
+        asked = set(_ids(current, "tool_use", "id"))
+    return messages
+
+
+def _ids(message: Block, kind: str, key: str) -> Iterator[str]:
+    return (block[key] for block in message["content"] if block["type"] == kind)
+
+
+def _choice(choice: object, catalogue: Catalogue) -> Block | None:
+    if choice == "auto":
+        return None
+    if choice == "none":
+        return {"type": "none"}
+    if choice == "any":
+        if not catalogue.tools and not catalogue.server_tools:
+            raise SetupError('tool_choice="any" needs an agent with tools.')
+        return {"type": "any"}
+    if not isinstance(choice, Tool):
+        raise SetupError(f'tool_choice is "auto", "any", "none" or a Tool, not {choice!r}.')
+    if choice.name not in catalogue.tools:
+        raise SetupError(
+            f"tool_choice must be one of the agent's tools. {unknown_tool(choice.name, catalogue.tools)}"
+        )
+    return {"type": "tool", "name": choice.name}
+
+
+def _redacted(blocks: list[Block], vault: Vault) -> list[Block]:
+    """Images, documents and server tools' blocks pass as they are."""
+    done = []
+    for block in blocks:
+        key = {"text": "text", "tool_use": "input", "tool_result": "content"}.get(block["type"])
+        if key in block:
+            value = block[key]
+            nested = key == "content" and isinstance(value, list)
+            block = {**block, key: _redacted(value, vault) if nested else vault.redact(value)}
+        done.append(block)
+    return done

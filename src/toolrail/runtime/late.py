@@ -1,0 +1,68 @@
+"""Results that their own run could not record: it had timed out, was displaced, or lost the journal."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable
+
+from toolrail.errors import AccessError, JournalError, ToolrailError
+from toolrail.journal import conversations
+from toolrail.journal.conversations import Header
+from toolrail.journal.database import Database
+from toolrail.privacy.vault import Vault
+from toolrail.runtime import portal, vaults
+from toolrail.runtime.conversation import LateResult
+
+PATIENCE = 3600.0
+"""Seconds to keep trying a journal that is down. After that the outcome stays unknown."""
+
+
+class LateResults:
+    def __init__(
+        self,
+        database: Database,
+        new_vault: Callable[[Header], Vault],
+        posted: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._database, self._new_vault, self._posted = database, new_vault, posted
+        self._waiting: dict[str, list[LateResult]] = {}
+        self._guard = threading.Lock()
+
+    def deliver(self, conversation: str, result: LateResult) -> None:
+        """From any thread, also once the run's own loop has closed."""
+        with self._guard:
+            self._waiting.setdefault(conversation, []).append(result)
+        portal.submit(self._keep_trying(conversation))
+
+    def post(self, conversation: str) -> None:
+        """Blocks. It is also called before a conversation is taken, so that we use what we know."""
+        with self._guard:
+            results = self._waiting.pop(conversation, None)
+        if not results:
+            return
+        try:
+            with self._database.writing() as connection:
+                header = conversations.find(connection, conversation, lock=True)
+                vault = vaults.load(
+                    self._new_vault(header), conversations.load_secrets(connection, conversation)
+                )
+                for result in results:
+                    conversations.post(connection, conversation, result(vault))
+                conversations.save_secrets(connection, conversation, vault.unsaved)
+        except JournalError:
+            with self._guard:
+                self._waiting.setdefault(conversation, []).extend(results)
+            raise
+
+    async def _keep_trying(self, conversation: str) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            try:
+                await self._database.run(self.post, conversation)
+                return await self._posted(conversation)
+            except AccessError:  # erased meanwhile
+                return None
+            except ToolrailError:
+                await asyncio.sleep(1)
+        vaults.log.error("A late result in conversation %s could not be stored yet.", conversation)
+        return None

@@ -1,0 +1,197 @@
+"""Runs a tool under its timeout and retries, and says how much is known about what it did."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from toolrail.errors import ToolError, TransientError
+from toolrail.tools.definition import Tool
+
+FIRST_BACKOFF = 0.2
+MAX_BACKOFF = 8.0
+
+# By name, so that none of these libraries has to be installed: httpx, requests, urllib, aiohttp, the SDKs.
+_TRANSPORT_ERRORS = frozenset(
+    {
+        "APIConnectionError",
+        "ClientConnectionError",
+        "ConnectionError",
+        "IncompleteRead",
+        "SMTPServerDisconnected",
+        "Timeout",
+        "TimeoutError",
+        "TransportError",
+        "URLError",
+        "gaierror",
+    }
+)
+
+Kind = Literal["returned", "refused", "unavailable", "crashed", "timeout", "cancelled"]
+
+
+class Ending(NamedTuple):
+    kind: Kind
+    value: Any
+    error: BaseException | None
+    in_doubt: bool
+    """A side effect may have happened, and nothing says whether."""
+    attempts: int
+    latency_ms: float
+
+
+def backoff(failures: int, first: float) -> float:
+    return min(first * 2.0 ** min(failures - 1, 30), MAX_BACKOFF) * random.uniform(0.5, 1)
+
+
+def is_transient(error: BaseException) -> bool:
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status", "http_status"):
+            if isinstance(status := getattr(holder, name, None), int) and 100 <= status < 600:
+                return status == 429 or status >= 500
+    return any(kind.__name__ in _TRANSPORT_ERRORS for kind in type(error).__mro__)
+
+
+class Attempt:
+    """Users' code, in a task or in a thread of its own, which nobody has to wait for.
+
+    A pool would fill up with hung tools, and keep the process from exiting.
+    """
+
+    def __init__(self, work: Callable[[], Any], *, is_async: bool) -> None:
+        self.result: tuple[Any, BaseException | None] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._finished = asyncio.Event()
+        self._guard = threading.Lock()
+        self._on_late: Callable[[Any, BaseException | None], None] | None = None
+        self._task: asyncio.Task[None] | None = None
+        if is_async:
+            self._spawn(work)
+        else:
+            context = contextvars.copy_context()
+            threading.Thread(
+                target=context.run, args=(self._block, work), daemon=True, name="toolrail-tool"
+            ).start()
+
+    async def wait(self, seconds: float) -> None:
+        timer = self._loop.call_later(seconds, self._finished.set)
+        try:
+            await self._finished.wait()
+        finally:
+            timer.cancel()
+
+    def abandon(self, on_late: Callable[[Any, BaseException | None], None] = lambda *_: None) -> bool:
+        """False if it has a result after all."""
+        with self._guard:
+            if self.result is not None:
+                return False
+            self._on_late = on_late
+        if self._task:
+            self._task.cancel()
+        return True
+
+    def _spawn(self, work: Callable[[], Any]) -> None:
+        if self._on_late is None:
+            self._task = self._loop.create_task(self._await(work))
+            _running.add(self._task)
+            self._task.add_done_callback(_running.discard)
+
+    async def _await(self, work: Callable[[], Any]) -> None:
+        try:
+            self._finish(await work(), None)
+        except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
+            self._finish(None, error)
+        self._finished.set()
+
+    def _block(self, work: Callable[[], Any]) -> None:
+        then: Callable[[], None] = self._finished.set
+        try:
+            value = work()
+        except BaseException as error:
+            self._finish(None, error)
+        else:
+            if inspect.isawaitable(value):  # a plain wrapper around an async function
+                then = lambda: self._spawn(lambda: value)  # noqa: E731
+            else:
+                self._finish(value, None)
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(then)
+
+    def _finish(self, value: Any, error: BaseException | None) -> None:
+        with self._guard:
+            self.result = (value, error)
+        if self._on_late:
+            self._on_late(value, error)
+
+
+_running: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
+
+
+class Execution:
+    """All the attempts at one call. `in_doubt` starts true when it is run again after a crash."""
+
+    def __init__(
+        self, tool: Tool, work: Callable[[], Any], *, in_doubt: bool, on_late: Callable[[Ending], None]
+    ) -> None:
+        self._tool, self._work, self._in_doubt, self._on_late = tool, work, in_doubt, on_late
+        self._attempt: Attempt | None = None
+        self._attempts = 0
+        self._began = time.monotonic()
+        self._ending: Ending | None = None
+
+    async def run(self) -> Ending:
+        self._began = time.monotonic()
+        deadline = self._began + self._tool.timeout
+        while True:
+            self._attempts += 1
+            self._attempt = Attempt(self._work, is_async=self._tool.is_async)
+            await self._attempt.wait(deadline - time.monotonic())
+            if self._attempt.result is None:
+                return self.stop("timeout")
+            ending = self._judge(*self._attempt.result)
+            self._attempt, self._in_doubt = None, ending.in_doubt
+            pause = backoff(self._attempts, FIRST_BACKOFF)
+            spent = self._attempts >= self._tool.attempts or time.monotonic() + pause >= deadline
+            if ending.kind != "unavailable" or spent:
+                self._ending = ending
+                return ending
+            await asyncio.sleep(pause)
+
+    def stop(self, kind: Literal["timeout", "cancelled"]) -> Ending:
+        """Gives up waiting. An attempt that is under way may still report to `on_late`."""
+        if self._ending is None:
+            attempt = self._attempt
+            if attempt is None:
+                self._ending = self._end(kind, None, None, in_doubt=self._in_doubt)
+            elif attempt.abandon(self._late):
+                self._ending = self._end(kind, None, None, in_doubt=True)
+            else:
+                assert attempt.result is not None
+                self._ending = self._judge(*attempt.result)
+        return self._ending
+
+    def _late(self, value: Any, error: BaseException | None) -> None:
+        ending = self._judge(value, error)
+        if self._tool.effect != "read" and not ending.in_doubt:
+            self._on_late(ending)
+
+    def _judge(self, value: Any, error: BaseException | None) -> Ending:
+        if error is None:
+            return self._end("returned", value, None, in_doubt=False)
+        if isinstance(error, TransientError):
+            return self._end("unavailable", None, error, in_doubt=self._in_doubt)
+        if isinstance(error, ToolError):
+            return self._end("refused", None, error, in_doubt=False)
+        repeatable = self._tool.effect != "write" and is_transient(error)
+        return self._end("unavailable" if repeatable else "crashed", None, error, in_doubt=True)
+
+    def _end(self, kind: Kind, value: Any, error: BaseException | None, *, in_doubt: bool) -> Ending:
+        latency_ms = round((time.monotonic() - self._began) * 1000, 2)
+        return Ending(
+            kind, value, error, in_doubt and self._tool.effect != "read", self._attempts, latency_ms
+        )
