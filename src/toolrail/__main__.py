@@ -1,0 +1,3 @@
+from toolrail.cli import main
+
+main()
