@@ -1,5 +1,27 @@
-"""Test an agent with no key and no network."""
+"""Test an agent: with a scripted Claude, and on behavioural cases."""
 
-from toolrail.testing.fake import Call, FakeClaude, Fault, Reply
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["Call", "FakeClaude", "Fault", "Reply"]
+if TYPE_CHECKING:
+    from toolrail.testing.cases import Case
+    from toolrail.testing.fake import Call, FakeClaude, Fault, Reply
+
+__all__ = ["Call", "Case", "FakeClaude", "Fault", "Reply"]
+
+# Imported on first use, since pytest loads this package's plugin in every project that has toolrail.
+_HOMES = {
+    "cases": ("Case",),
+    "fake": ("Call", "FakeClaude", "Fault", "Reply"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"toolrail.testing.{home}"), name)
+        raise AttributeError(f"module 'toolrail.testing' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

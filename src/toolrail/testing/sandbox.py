@@ -1,0 +1,91 @@
+"""A copy of an agent that can cause no side effect."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from toolrail.agent import Agent, runtime_of
+from toolrail.claude.settings import api_fields
+from toolrail.records import CallRecord
+from toolrail.runtime.settings import ToolSource
+from toolrail.tools import Context, Tool
+from toolrail.tools.definition import Handler
+from toolrail.tools.results import SchemaResult
+
+Serve = Callable[[Tool], Handler | None]
+Handling = Literal["ran", "mocked", "intercepted", "gated", "refused"]
+
+# Server tools run inside the API, where nothing can stand in for them. These change nothing of the user's.
+_HARMLESS_SERVER_TOOLS = ("web_search_", "web_fetch_", "tool_search_", "code_execution_")
+
+
+class Sandbox(Agent):
+    stand_ins: Mapping[str, Handling]
+    """The tools whose own function never runs."""
+    left_out: list[str]
+    """The server tools that Claude is not offered."""
+
+    def handling(self, call: CallRecord) -> Handling:
+        """What became of a call. One that was `refused` never started, and its outcome says why."""
+        if call.attempts:
+            return self.stand_ins.get(call.name, "ran")
+        return "gated" if call.outcome in ("pending_approval", "approved", "denied", "expired") else "refused"
+
+
+async def sandboxed(agent: Agent, *, serve: Serve | None = None, **settings: Any) -> Sandbox:
+    """A copy with an empty journal in memory, no `on_event`, and `settings` as in `Agent.replace`.
+
+    `serve(tool)` may give a `handler(ctx, arguments)` to mock a tool with. Any other tool that is not a
+    `read` is intercepted. Rate limits and daily budgets live in the journal, so make one for each trial.
+    Closing it leaves the agent's MCP servers running: close the agent too.
+    """
+    given = {**vars(runtime_of(agent).settings), "on_event": None, **settings}
+    tools: list[Any] = []
+    stand_ins: dict[str, Handling] = {}
+    for tool in await _resolved(given["tools"]):
+        if handler := serve and serve(tool):
+            tool, stand_ins[tool.name] = tool.replace(handler=handler), "mocked"
+        elif tool.effect != "read":
+            tool, stand_ins[tool.name] = _intercepted(tool), "intercepted"
+        tools.append(tool)
+    server_tools = [item for item in given["tools"] if isinstance(item, dict)]
+    tools += filter(_is_harmless, server_tools)
+
+    sandbox = Sandbox(**{**given, "tools": tools, "db": ":memory:", "request": _contained(given["request"])})
+    sandbox.stand_ins = stand_ins
+    sandbox.left_out = [
+        item.get("name") or item.get("mcp_server_name") or item["type"]
+        for item in server_tools
+        if not _is_harmless(item)
+    ]
+    return sandbox
+
+
+async def _resolved(items: list[Any]) -> list[Tool]:
+    """In the order that the agent itself offers them in."""
+    sources = [item for item in items if isinstance(item, ToolSource)]
+    own = [item for item in items if not isinstance(item, ToolSource | dict)]
+    return own + [tool for source in sources for tool in await source.tools()]
+
+
+def _intercepted(tool: Tool) -> Tool:
+    async def succeed(ctx: Context, arguments: dict[str, Any]) -> dict[str, str]:
+        return {"status": "ok"}
+
+    stand_in = tool.replace(handler=succeed)
+    # No made-up value could meet every contract, and Claude would take its ids and amounts for facts.
+    stand_in._results = SchemaResult(None)
+    return stand_in
+
+
+def _is_harmless(server_tool: Mapping[str, Any]) -> bool:
+    return str(server_tool.get("type")).startswith(_HARMLESS_SERVER_TOOLS)
+
+
+def _contained(request: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Without remote MCP servers, and without the id of a container that holds the application's files."""
+    fields = api_fields(request)
+    fields.pop("mcp_servers", None)
+    container = fields.pop("container", None)
+    if isinstance(container, Mapping) and (fresh := {k: v for k, v in container.items() if k != "id"}):
+        fields["container"] = fresh
+    return fields
