@@ -1,0 +1,12 @@
+"""Runs on many hosts. Temporal decides which worker drives a conversation; the journal holds all else."""
+
+from toolrail.errors import missing_extra
+
+try:
+    import temporalio  # noqa: F401
+except ImportError as error:
+    raise missing_extra("temporal", "Running on workers") from error
+
+from toolrail.temporal.workers import Workers
+
+__all__ = ["Workers"]

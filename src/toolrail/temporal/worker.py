@@ -1,0 +1,145 @@
+"""A worker process: it advances the conversations that Temporal hands it, and sweeps for due ones."""
+
+import asyncio
+import traceback
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from toolrail.agent import Agent, runtime_of
+from toolrail.errors import ToolrailError
+from toolrail.journal import progress
+from toolrail.journal.locks import Locks, Ticket
+from toolrail.journal.session import DisplacedError
+from toolrail.runtime.shutdown import StoppedError
+from toolrail.runtime.vaults import log
+from toolrail.temporal.scheduler import Scheduler, task_queue
+from toolrail.temporal.workflow import ADVANCE, ConversationWorkflow
+
+SWEEP_SECONDS = 5.0
+_HEARTBEAT = timedelta(seconds=1)
+
+
+async def work(scheduler: Scheduler, agents: Sequence[Agent], stop: asyncio.Event, concurrency: int) -> None:
+    """Returns once `stop` is set and the running writes have finished."""
+    async with asyncio.TaskGroup() as tasks:
+        for agent in agents:
+            tasks.create_task(AgentWorker(scheduler, agent, concurrency).run(stop))
+
+
+class LockedError(ToolrailError):
+    """A process that is no worker, such as an MCP server, is driving the conversation."""
+
+
+class AgentWorker:
+    def __init__(self, scheduler: Scheduler, agent: Agent, concurrency: int) -> None:
+        self._scheduler, self._name, self._runtime = scheduler, agent.name, runtime_of(agent)
+        self._runtime.wake = partial(scheduler.wake, agent.name)
+        self._passes: dict[asyncio.Task[ApplicationError | None], str] = {}
+        self._worker = Worker(
+            scheduler.client,
+            task_queue=task_queue(agent.name),
+            workflows=[ConversationWorkflow],
+            activities=[self._activity],
+            max_concurrent_activities=concurrency,
+            max_heartbeat_throttle_interval=_HEARTBEAT,
+            graceful_shutdown_timeout=timedelta(days=7),  # `run` decides when it is safe to cancel
+            # Each cached workflow and open poll of a lost worker holds a task back until it times out.
+            max_cached_workflows=0,
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            disable_eager_activity_execution=True,
+        )
+
+    async def run(self, stop: asyncio.Event) -> None:
+        polling = asyncio.create_task(self._worker.run())
+        sweeping, stopped = asyncio.create_task(self._sweep()), asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([polling, sweeping, stopped], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            sweeping.cancel()
+            stopped.cancel()
+            leaving = asyncio.create_task(self._worker.shutdown())
+            await self._runtime.shutdown.drain()
+            for task in self._passes:
+                task.cancel()
+            await asyncio.wait([leaving, sweeping, *self._passes])
+        await polling
+        if not sweeping.cancelled():
+            sweeping.result()
+
+    @activity.defn(name=ADVANCE)
+    async def _activity(self, conversation: str, resume: bool) -> None:
+        """If Temporal gives up on us and cancels this, the pass goes on. Cutting a write short would lose
+        its outcome, and the epoch keeps the pass from starting anything once another worker has taken over.
+        """
+        task = asyncio.create_task(self._pass(conversation, resume))
+        self._passes[task] = conversation
+        task.add_done_callback(self._passes.pop)
+        while not task.done():
+            activity.heartbeat()
+            await asyncio.wait([task], timeout=_HEARTBEAT.total_seconds())
+        if failure := _failure(StoppedError) if task.cancelled() else task.result():
+            raise failure
+
+    async def _pass(self, conversation: str, resume: bool) -> ApplicationError | None:
+        try:
+            await self._advance(conversation, resume)
+        except ToolrailError as error:
+            if not isinstance(error, StoppedError | LockedError):
+                log.warning("Conversation %s: %s", conversation, error)
+            return _failure(type(error))
+        except Exception as error:  # its text may hold anything
+            trace = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+            log.error("Conversation %s failed with %s.\n%s", conversation, type(error).__name__, trace)
+            return _failure(type(error))
+        return None
+
+    async def _advance(self, conversation: str, resume: bool) -> None:
+        """Raises only if the conversation needs another pass."""
+        self._runtime.shutdown.check()
+        is_due = partial(self._runtime.database.run, self._is_due, conversation)
+        # A spare wake-up must not resume a paused run: its sender saw the error, and may have moved on.
+        if not (await is_due() or resume):
+            return
+        await self._runtime.catalogue()
+        try:
+            await self._runtime.advance(conversation)
+        except ToolrailError as error:
+            if isinstance(error, StoppedError | DisplacedError) or await is_due():
+                raise
+            log.warning("Conversation %s: %s", conversation, error)
+
+    def _is_due(self, conversation: str) -> bool:
+        database = self._runtime.database
+        with database.reading() as connection:
+            if progress.is_locked(connection, Ticket(Locks(database), conversation).key):
+                raise LockedError
+            return progress.is_due(connection, conversation)
+
+    async def _sweep(self) -> None:
+        """Finds work that woke nobody: a decision from the command line, an expiry, a sender that died."""
+        while True:
+            try:
+                due = await self._runtime.database.run(partial(self._runtime.journal.due, agent=self._name))
+                in_hand = set(self._passes.values())
+                for conversation in due:
+                    if conversation not in in_hand:
+                        await self._scheduler.ensure(self._name, conversation)
+            except ToolrailError as error:
+                log.warning("The sweep for due work failed. %s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+
+def _failure(kind: type[Exception]) -> ApplicationError:
+    """Temporal stores failures, so it learns only their kind. After a hand-over it retries at once."""
+    return ApplicationError(
+        "See the worker's log.",
+        type=kind.__name__,
+        non_retryable=kind not in (StoppedError, DisplacedError),
+        category=ApplicationErrorCategory.BENIGN,
+    )
