@@ -8,6 +8,7 @@ from typing import Any
 
 import pydantic
 
+from toolrail.tools.marked import announce_marks
 from toolrail.tools.media import split
 from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
@@ -48,6 +49,7 @@ class SchemaResult:
     def check(self, value: object) -> Output:
         value, media = split(value)
         data = to_json(value)
+        announce_marks(value)
         if self.schema and not self._validator.is_valid(data):
             raise InvalidResult(
                 sentence(schema_problems(self._validator.iter_errors(data), self._root), "The result")
@@ -75,6 +77,7 @@ class TypedResult:
         value, media = split(value)
         dumped = dump(self._adapter, self._validated(value))
         data = to_json(dumped)
+        announce_marks(value)
         # NaN is sent as null, but it was a number.
         if not self._validator.is_valid(data) and not self._validator.is_valid(to_json(dumped, nan=0.0)):
             raise InvalidResult(
