@@ -1,0 +1,74 @@
+"""Applies every rule to an agent."""
+
+import asyncio
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from toolrail.agent import Agent, runtime_of
+from toolrail.errors import JournalError
+from toolrail.journal import Journal
+from toolrail.runtime.catalogue import Catalogue
+from toolrail.testing.lint import history, parameters, toolset, wording
+from toolrail.testing.lint.findings import Finding, Silence, gathered
+
+
+@dataclass(frozen=True, kw_only=True)
+class LintReport:
+    findings: list[Finding]
+    ignored: int
+    tools: int
+    journal: str
+    """What was read from the journal, or why nothing was."""
+
+
+async def lint(
+    agent: Agent, *, ignore: Iterable[str] = (), db: str | os.PathLike[str] | None = None
+) -> LintReport:
+    """`ignore` holds "rule" or "rule:tool". The agent's own journal may be missing, but `db` may not."""
+    runtime = runtime_of(agent)
+    catalogue = await runtime.catalogue()
+    names = [*catalogue.tools, *(tool["name"] for tool in catalogue.server_tools if "name" in tool)]
+    system = "\n".join(block["text"] for block in runtime.settings.system_blocks)
+    found = list(_from_definitions(catalogue, names, system))
+
+    known = {*names, *(name for finding in found for name in finding.tools)}
+    silences = [Silence.parse(text, known) for text in ([ignore] if isinstance(ignore, str) else ignore)]
+
+    own = runtime.database
+    address = db or (own.url.render_as_string(hide_password=False) if own.postgres else own.name)
+    try:
+        recent, note = await asyncio.to_thread(_from_journal, address, agent.name, names)
+    except JournalError as error:
+        if db:
+            raise
+        recent, note = [], f"The journal was not read. {error}"
+    found += recent
+
+    kept = [finding for finding in found if not any(silence.covers(finding) for silence in silences)]
+    return LintReport(
+        findings=gathered(kept), ignored=len(found) - len(kept), tools=len(catalogue.routable), journal=note
+    )
+
+
+def _from_definitions(catalogue: Catalogue, names: Collection[str], system: str) -> Iterator[Finding]:
+    tools = catalogue.routable
+    for tool in tools:
+        yield from toolset.effects(tool)
+        yield from wording.name_style(tool)
+        yield from wording.description(tool, names, system)
+        yield from parameters.loose_fields(tool)
+        yield from parameters.nothing_required(tool)
+    yield from wording.unknown_tools(tools, names, system)
+    yield from toolset.confusable(tools)
+    if catalogue.router is None:
+        yield from toolset.too_many(tools)
+
+
+def _from_journal(
+    db: str | os.PathLike[str], agent: str, names: Collection[str]
+) -> tuple[list[Finding], str]:
+    # Not the agent's own connection, which would create or migrate the journal.
+    with closing(Journal(db)) as journal:
+        return history.from_journal(journal, agent, names)
