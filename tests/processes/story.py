@@ -17,6 +17,8 @@ from toolrail.testing import Call
 
 WRITES = ("email", "refund")
 CALLS = [("lookup", "A"), ("lookup", "B"), ("tag", "A"), ("email", "A"), ("refund", "A")]
+COMMITS = 13
+"""The fewest that the story takes. There are more when parallel results do not come together."""
 
 
 def model(request):

@@ -15,8 +15,6 @@ from tests.processes.shop import wait_until
 IN_TOOLS = [
     f"{tool} {moment}" for tool in ("lookup", "tag", "email", "refund") for moment in ("begins", "has acted")
 ]
-COMMITS = 13
-"""The fewest that the story takes. There are more when parallel results do not come together."""
 
 
 def die_at(point, shop, name, part=story.send):
@@ -50,7 +48,7 @@ class Trial:
         name, crashes, log = next(self._names), [], []
         for part in [story.send, *dice.choices(story.RECOVERIES, k=dice.randrange(4))]:
             # Timed from a commit, so that a slow machine does not bunch the kills at the start.
-            point = f"after commit {dice.randint(1, 4 if crashes else COMMITS)}"
+            point = f"after commit {dice.randint(1, 4 if crashes else story.COMMITS)}"
             delay, fuse = dice.uniform(0, 0.03), f"{name}-fuse-{len(crashes)}"
             child = self.spawn(signal_at, point, fuse, self.shop, name, part)
             wait_until(lambda: (self.shop.folder / fuse).exists() or not child.alive)  # noqa: B023
@@ -101,7 +99,7 @@ def test_left_alone_the_story_runs_each_call_once(trial):
         *("email duplicate", "email ok", "lookup ok", "lookup ok", "refund duplicate", "refund ok", "tag ok")
     ]
     assert sorted((e["tool"], e["order"]) for e in trial.shop.effects("calm")) == sorted(story.CALLS)
-    assert {*IN_TOOLS, f"after commit {COMMITS}"} <= set(points)
+    assert {*IN_TOOLS, f"after commit {story.COMMITS}"} <= set(points)
 
 
 async def test_a_write_that_was_killed_is_unknown_and_never_run_again(trial):
@@ -137,7 +135,9 @@ async def test_an_idempotent_call_that_was_killed_runs_again_with_the_same_key(t
 
 
 async def test_a_kill_at_a_sample_of_commit_points_repeats_and_loses_nothing(trial):
-    points = [f"{side} commit {number + 1}" for number in range(COMMITS) for side in ("before", "after")]
+    points = [
+        f"{side} commit {number + 1}" for number in range(story.COMMITS) for side in ("before", "after")
+    ]
     for point, recovery in zip(random.Random(1).sample(points, 9), itertools.cycle(story.RECOVERIES)):
         assert await trial.kill_at(point, recovery) is not None
 
@@ -158,7 +158,7 @@ async def test_a_kill_at_every_point_repeats_and_loses_nothing(trial, recovery):
         number = 1
         while await trial.kill_at(f"{side} commit {number}", recovery) is not None:
             number += 1
-        assert number > COMMITS
+        assert number > story.COMMITS
 
 
 @pytest.mark.long
