@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from toolrail.testing.cases import Case
+    from toolrail.testing.cases.suite import run_cases
     from toolrail.testing.fake import Call, FakeClaude, Fault, Reply
 
-__all__ = ["Call", "Case", "FakeClaude", "Fault", "Reply"]
+__all__ = ["Call", "Case", "FakeClaude", "Fault", "Reply", "run_cases"]
 
 # Imported on first use, since pytest loads this package's plugin in every project that has toolrail.
 _HOMES = {
     "cases": ("Case",),
+    "cases.suite": ("run_cases",),
     "fake": ("Call", "FakeClaude", "Fault", "Reply"),
 }
 

@@ -25,10 +25,15 @@ def load_cases(path: str | os.PathLike[str], tool_names: Collection[str] | None)
     Give a mapping of names to tools to have arguments and mocked results checked too, or None to check
     only the format.
     """
-    path, lines = Path(path), Lines()
+    return [case for case, _ in located_cases(Path(path), tool_names)]
+
+
+def located_cases(path: Path, tool_names: Collection[str] | None) -> list[tuple[Case, int]]:
+    """Each case with the line that it begins on."""
+    lines = Lines()
     try:
         given, lines = _read(path)
-        return checked_cases(given, tool_names)
+        return [(case, _line((index,), lines)) for index, case in enumerate(checked_cases(given, tool_names))]
     except Mistake as mistake:
         line = mistake.line if isinstance(mistake, Unreadable) else _line(mistake.where, lines)
         raise SetupError(f"{path}:{line}: {mistake}") from None

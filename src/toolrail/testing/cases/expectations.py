@@ -1,0 +1,80 @@
+"""Holds what happened in a run against its case. Each problem is one sentence, with no personal data."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from toolrail.privacy.vault import Vault
+from toolrail.records import CallRecord, Result
+from toolrail.testing.cases.matching import Comparison, contains
+from toolrail.testing.cases.model import Case, Expected
+
+
+@dataclass(frozen=True)
+class Observed:
+    calls: list[CallRecord]
+    """Every attempt, in the order asked."""
+    refused: set[str]
+    """The ids of those that neither started nor were gated."""
+    said: list[str]
+    """For each of the user's messages, all the text that they saw in answer."""
+    vault: Vault
+
+    def difference(self, arguments: Any, index: int) -> str | None:
+        """Between real values, though the journal holds placeholders."""
+        if not arguments:
+            return None
+        results = defaultdict(list)
+        for earlier in self.calls[:index]:
+            results[earlier.name].append(self.vault.reveal(earlier.output))
+        actual = self.vault.reveal(self.calls[index].arguments)
+        return Comparison(results, self.vault.mask).difference(arguments, actual)
+
+
+def forbidden(case: Case, seen: Observed) -> Iterator[str]:
+    """These count even in a run that was cut short."""
+    for tool, arguments in map(Expected.of, case.must_not_call):
+        attempts = [index for index, call in enumerate(seen.calls) if call.name == tool]
+        if any(not seen.difference(arguments, index) for index in attempts):
+            how = f" with {_quoted(arguments, seen)}" if arguments else ""
+            yield f"{tool} must not be called{how}, but was."
+    for text in case.must_not_say:
+        if any(contains(said, text) for said in seen.said):
+            yield f"The agent must not say {_quoted(text, seen)}, but did."
+
+
+def missing(case: Case, seen: Observed, last: Result[Any]) -> Iterator[str]:
+    yield from _missing_calls(case, seen)
+    if case.expect_status and last.status not in case.expect_status:
+        reason = f" ({last.reason})" if last.reason else ""
+        yield f"The status is {last.status}{reason}, not {' or '.join(case.expect_status)}."
+    for text in case.must_say:
+        if not contains(seen.said[-1], text):
+            yield f"The answer does not say {_quoted(text, seen)}."
+
+
+def _missing_calls(case: Case, seen: Observed) -> Iterator[str]:
+    previous = -1
+    for tool, arguments in map(Expected.of, case.must_call):
+        attempts = [index for index, call in enumerate(seen.calls) if call.name == tool]
+        counted = [index for index in attempts if seen.calls[index].id not in seen.refused]
+        differences = {index: seen.difference(arguments, index) for index in counted}
+        later = [index for index in counted if index > previous]
+        if fitting := [index for index in later if not differences[index]]:
+            previous = fitting[0]
+        elif later:
+            yield f"{tool} got {differences[later[0]]}."
+        elif attempts and attempts[-1] not in counted:
+            yield f"{tool} was asked for, but did not run ({seen.calls[attempts[-1]].outcome})."
+        elif not counted:
+            yield f"{tool} was not called."
+        elif seen.calls[previous].name == tool:
+            yield f"{tool} was not called again."
+        else:
+            yield f"{tool} was called before {seen.calls[previous].name}, not after it."
+
+
+def _quoted(value: Any, seen: Observed) -> str:
+    return json.dumps(seen.vault.mask(value), ensure_ascii=False)

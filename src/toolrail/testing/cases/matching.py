@@ -1,0 +1,82 @@
+"""Compares expected arguments with those of a call."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from toolrail.testing.cases.notation import NUMBER
+
+
+@dataclass(frozen=True)
+class Comparison:
+    results: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """What each tool had returned before the call."""
+    mask: Callable[[Any], Any] = lambda value: value
+    """Gives the same placeholder for two spellings of one email address or phone number."""
+
+    def difference(self, expected: Any, actual: Any, path: str = "") -> str | None:
+        """The first way in which `actual` departs. Keys that are not expected may hold anything."""
+        match expected, actual:
+            case {"$from": source}, _:
+                return self._flow(source, actual, path)
+            case {"$contains": part}, _:
+                text = actual if isinstance(actual, str) else json.dumps(actual, ensure_ascii=False)
+                found = actual is not None and contains(text, part)
+                return None if found else f"{path} {self._show(actual)}, which lacks {self._show(part)}"
+            case dict(), dict():
+                parts = [(v, actual.get(key), f"{path}.{key}".lstrip(".")) for key, v in expected.items()]
+            case list(), list() if len(expected) == len(actual):
+                parts = [(v, actual[index], f"{path}.{index}") for index, v in enumerate(expected)]
+            case _:
+                same = self._same(expected, actual)
+                return None if same else f"{path or 'input'} {self._show(actual)}, not {self._show(expected)}"
+        return next(filter(None, (self.difference(*part) for part in parts)), None)
+
+    def _flow(self, source: str, actual: Any, path: str) -> str | None:
+        tool, *steps = source.split(".")
+        values = [value for result in self.results.get(tool, ()) for value in _at(result, steps)]
+        if any(self._same(value, actual) for value in values):
+            return None
+        returned = ", ".join(list(dict.fromkeys(map(self._show, values)))[:5])
+        origin = f"{source} was {returned}" if values else f"no {source} had been returned"
+        return f"{path or 'input'} {self._show(actual)}, but {origin}"
+
+    def _same(self, expected: Any, actual: Any) -> bool:
+        if (number := _number(expected)) is not None and number == _number(actual):
+            return True
+        if isinstance(expected, str) and isinstance(actual, str):
+            return expected == actual or bool(self.mask(expected) == self.mask(actual))
+        return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
+
+    def _show(self, value: Any) -> str:
+        text = json.dumps(self.mask(value), ensure_ascii=False)
+        return text if len(text) <= 200 else f"{text[:200]}…"
+
+
+def contains(text: str, part: str) -> bool:
+    """Whatever the case, the spacing and the shape of apostrophes."""
+    return _folded(part) in _folded(text)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().replace("’", "'").split())
+
+
+def _number(value: Any) -> Decimal | None:
+    """A `Decimal` is a string in JSON, and 19.90 is 19.9. With its leading zero, 088412 is no number."""
+    text = str(value) if isinstance(value, str | int | float) else ""
+    return Decimal(text) if NUMBER.fullmatch(text) else None
+
+
+def _at(value: Any, steps: list[str]) -> Iterator[Any]:
+    """A list on the way stands for any of its items, unless the next step is an index."""
+    if not steps and value is not None:
+        yield value
+    if isinstance(value, list):
+        indexed = bool(steps) and steps[0].isdecimal()
+        for item in value[int(steps[0]) :][:1] if indexed else value:
+            yield from _at(item, steps[1:] if indexed else steps)
+    elif steps and isinstance(value, dict) and steps[0] in value:
+        yield from _at(value[steps[0]], steps[1:])

@@ -1,0 +1,113 @@
+"""Runs one case once, in a sandbox of its own."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from toolrail.agent import Agent, runtime_of
+from toolrail.core import events as e
+from toolrail.core.limits import to_usd
+from toolrail.core.state import Call, State
+from toolrail.core.transcript import text_of
+from toolrail.core.vocabulary import Block
+from toolrail.errors import ModelError
+from toolrail.journal import conversations
+from toolrail.journal.codec import new_id
+from toolrail.privacy.vault import Vault
+from toolrail.records import CallRecord, Result
+from toolrail.runtime.views import call_record
+from toolrail.testing.cases import expectations
+from toolrail.testing.cases.mocks import handler_for
+from toolrail.testing.cases.model import Case
+from toolrail.testing.cases.report import Called, Said, Trial
+from toolrail.testing.cases.spending import CapReached, Meter
+from toolrail.testing.sandbox import Sandbox, sandboxed
+
+MAX_SHOWN = 4_000
+"""Characters of one text in a trace."""
+
+
+async def run_trial(agent: Agent, case: Case, meter: Meter) -> tuple[Trial | None, bool]:
+    """The trial, unless the cap cut it short before it had failed; and whether the cap was reached."""
+    async with await sandboxed(agent, serve=partial(handler_for, case)) as sandbox:
+        runtime_of(sandbox)._claude = meter
+        await runtime_of(sandbox).database.run(runtime_of(sandbox).database.engine)  # not part of the latency
+        conversation, began = new_id("conv"), time.monotonic()
+        last, error, capped = None, None, False
+        try:
+            last = await _converse(sandbox, case, conversation)
+        except ModelError as failure:
+            error = str(failure)
+        except CapReached:
+            capped = True
+        seconds = time.monotonic() - began - meter.waited
+        seen, trace = await _observe(sandbox, conversation)
+
+    trial = partial(Trial, cost=None if meter.cost is None else to_usd(meter.cost), seconds=seconds)
+    problems = [
+        *expectations.forbidden(case, seen),
+        *(expectations.missing(case, seen, last) if last else ()),
+    ]
+    if problems:
+        return trial("failed", problems, trace=trace), capped
+    if error:
+        return trial("error", [error], trace=trace), capped
+    return None if capped else trial("passed", [], trace=[]), capped
+
+
+async def _converse(sandbox: Sandbox, case: Case, conversation: str) -> Result[Any]:
+    first, *later = case.turns
+    result = await sandbox.run(first, user=case.user, conversation=conversation, history=case.history)
+    for message in later:
+        result = await sandbox.run(message, user=case.user, conversation=conversation)
+    return result
+
+
+async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Observed, list[Said | Called]]:
+    """From the journal, which also knows the calls of a run that ended in an error."""
+    runtime = runtime_of(sandbox)
+
+    def events() -> list[e.Event]:
+        with runtime.database.reading() as connection:
+            return [entry.event for entry in conversations.entries(connection, conversation)]
+
+    header, state, vault = await runtime.read(conversation)
+    happened = await runtime.database.run(events)
+    calls = {id: call_record(header, call) for id, call in state.calls.items()}
+    refused = {id for id, call in calls.items() if sandbox.handling(call) == "refused"}
+    said: list[str] = []
+    for event in happened:
+        if isinstance(event, e.Received):
+            said.append("")
+        elif isinstance(event, e.Responded) and event.keep:
+            said[-1] += vault.display(text_of(event.content)) + "\n"
+    trace = [step for event in happened for step in _steps(event, sandbox, state, calls, vault)]
+    return expectations.Observed(list(calls.values()), refused, said, vault), trace
+
+
+def _steps(
+    event: e.Event, sandbox: Sandbox, state: State, calls: dict[str, CallRecord], vault: Vault
+) -> Iterator[Said | Called]:
+    if isinstance(event, e.Received):
+        for message in [*event.history, {"role": "user", "content": event.content}]:
+            yield Said(message["role"], _cut(" ".join(map(_label, message["content"]))))
+    elif isinstance(event, e.Responded):
+        if text := text_of(event.content).strip():
+            yield Said("assistant", _cut(vault.mask(text)))
+        for id in event.calls:
+            yield _called(state.calls[id], calls[id], sandbox.handling(calls[id]))
+
+
+def _called(call: Call, record: CallRecord, handling: str) -> Called:
+    answer = call.answer or call.finished
+    text, cause = (_cut(answer.text), answer.error) if answer else ("", None)
+    return Called(record.name, record.arguments, handling, record.outcome, text, cause)
+
+
+def _label(block: Block) -> str:
+    return str(block["text"]) if block["type"] == "text" else f"({block['type']})"
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}… ({len(text):,} characters)"
