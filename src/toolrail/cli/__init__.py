@@ -1,25 +1,79 @@
 """The command line. A command imports what it needs when it runs, so that `--help` stays quick."""
 
-import typer
+import io
+import os
+import sys
+from typing import Annotated, Any
 
-from toolrail.cli import checks, mcp, recordings, serve, testing, worker
-from toolrail.cli.terminal import plain
+import typer
+from typer.core import TyperGroup
+
+from toolrail.cli import (
+    approvals,
+    audit,
+    checks,
+    demo,
+    mcp,
+    recordings,
+    running,
+    serve,
+    show,
+    starter,
+    testing,
+    upkeep,
+    worker,
+)
+from toolrail.cli.terminal import remark
 from toolrail.errors import ToolrailError
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Typer would exit with 1, which here means findings
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(141) from None
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Run, review and test agents that use tools with Claude.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-for module in (testing, recordings, checks, mcp, serve, worker):
+_EVERYDAY = (demo, starter, running, approvals, audit, show, upkeep)
+for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker):
     app.add_typer(module.commands)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"toolrail {version('toolrail')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an answer is not lost to the locale
     try:
-        app()
-    except ToolrailError as error:
-        typer.echo(f"Error: {plain(str(error))}", err=True)
+        app(prog_name="toolrail")
+    except (ToolrailError, OSError) as error:
+        remark(f"Error: {error}")
+        if conversation := getattr(error, "conversation", None):
+            remark(f"It happened in conversation {conversation}.", "dim")
         raise SystemExit(2) from None

@@ -1,10 +1,78 @@
 """Keeps text from users, tools and the model from steering the terminal."""
 
+import contextlib
+import dataclasses
+import json
+import os
 import re
+import shutil
+import textwrap
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+import typer
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
     """Control characters become visible escapes; tabs and line breaks stay."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def line(text: str, width: int | None = None) -> str:
+    """Like `plain`, but on one line, so that it cannot pose as another. It is cut at `width`."""
+    text = plain(text).replace("\n", "\\n").replace("\t", "\\t")
+    return text if width is None or len(text) <= width else f"{text[: width - 3]}..."
+
+
+def columns() -> int:
+    return max(shutil.get_terminal_size((110, 24)).columns, 60)
+
+
+def say(text: str = "", colour: str | None = None, *, err: bool = False, end: str = "\n") -> None:
+    """Prints any text safely."""
+    text = plain(text)
+    if colour and not os.environ.get("NO_COLOR"):
+        text = typer.style(text, dim=True) if colour == "dim" else typer.style(text, fg=colour)
+    typer.echo(text + end, err=err, nl=False)
+
+
+def remark(text: str, colour: str | None = None) -> None:
+    """Prints to stderr. Work goes on if nobody reads it."""
+    with contextlib.suppress(BrokenPipeError):
+        say(text, colour, err=True)
+
+
+def labelled(label: str, text: str) -> str:
+    """Wraps `text` beside its label. None of its lines reaches the margin, where it could pose as a label."""
+    wrap = textwrap.TextWrapper(columns() - len(label), break_on_hyphens=False).wrap
+    lines = [part for whole in plain(text).split("\n") for part in wrap(whole) or [""]]
+    return label + f"\n{' ' * len(label)}".join(lines)
+
+
+def compact(value: Any) -> str:
+    """A JSON value for people."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_json(value: Any) -> str:
+    """One line for programs. It is ASCII, so it is safe in a terminal too."""
+    return json.dumps(value, default=_encode)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def dollars(cost: Decimal | None) -> str:
+    return "cost unknown" if cost is None else f"${cost:.4f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,249 @@
+"""`approvals`: lists what waits for a person, and decides it."""
+
+import contextlib
+import getpass
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from json import loads
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from toolrail.cli import progress
+from toolrail.cli.loading import Db, open_journal
+from toolrail.cli.progress import Json, Verbose, working_agent
+from toolrail.cli.terminal import as_json, compact, labelled, line, remark, say
+from toolrail.cli.times import stamp
+from toolrail.errors import SetupError, ToolrailError
+
+if TYPE_CHECKING:
+    from toolrail import Approval, Journal
+    from toolrail.journal.decisions import Verdict
+    from toolrail.journal.moments import Message
+
+commands = typer.Typer()
+approvals = typer.Typer()
+commands.add_typer(approvals, name="approvals")
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `toolrail approvals` lists it, or the call's id.")]
+By = Annotated[str | None, typer.Option(help="Who decides, for the audit log. By default your login name.")]
+WithApp = Annotated[
+    str | None, typer.Option("--app", metavar="APP", help="The agent, to carry the decision out at once.")
+]
+
+
+@dataclass(frozen=True)
+class _Options:
+    app: str | None
+    db: str | None
+    json: bool
+    verbose: bool = False
+
+    def after(self, context: typer.Context) -> "_Options":
+        """These may also stand before the subcommand."""
+        first: _Options = context.obj
+        return _Options(self.app or first.app, self.db or first.db, self.json or first.json, self.verbose)
+
+
+@approvals.callback(invoke_without_command=True)
+def waiting(
+    context: typer.Context,
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Only this conversation's.")] = None,
+    all: Annotated[bool, typer.Option("--all", help="Also those that are decided or expired.")] = False,
+    app: Annotated[str | None, typer.Option("--app", metavar="APP", help="Only this agent's.")] = None,
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """List and decide approvals and unknown outcomes."""
+    context.obj = _Options(app, db, json)
+    if context.invoked_subcommand:
+        return
+    with _journal(app, db) as (journal, agents):
+        found = journal.approvals(
+            agents=agents, user=user, conversation=conversation, pending=not all, reveal=True
+        )
+        for approval in found:
+            since = _written_since(journal, approval)
+            if json:
+                say(as_json(vars(approval) | {"written_since": [message.text for message in since]}))
+            else:
+                _print(approval, since)
+    if not found and not json:
+        remark("Nothing waits for a person.")
+    for kind in sorted({it.kind for it in found if it.state == "pending" and not json}):
+        verbs = "approve ID, or deny ID" if kind == "approval" else "resolve ID --happened, or --not-happened"
+        remark(f"To decide: toolrail approvals {verbs}", "dim")
+
+
+@contextlib.contextmanager
+def _journal(app: str | None, db: str | None) -> Iterator[tuple["Journal", list[str] | None]]:
+    if app is None:
+        with open_journal(db) as journal:
+            yield journal, None
+    else:
+        with working_agent(app, db, verbose=False, create=False) as agent:
+            yield agent.journal, [agent.name]
+
+
+def _written_since(journal: "Journal", approval: "Approval") -> list["Message"]:
+    from toolrail.journal.timeline import timeline
+
+    if approval.state != "pending":
+        return []
+    return timeline(journal, approval.conversation, reveal=True).written_since(approval)
+
+
+def _print(approval: "Approval", since: list["Message"]) -> None:
+    need = "needs approval" if approval.kind == "approval" else "has an unknown outcome"
+    state = approval.state + (f" by {approval.decided_by}" if approval.decided_by else "")
+    say(f"{approval.id}  {approval.tool} {need if approval.state == 'pending' else state}", "yellow")
+    expiry = f", expires {stamp(approval.expires_at)}" if approval.expires_at else ""
+    rows = [
+        ("summary" if approval.kind == "approval" else "cause", approval.summary),
+        ("arguments", "" if approval.arguments is None else compact(approval.arguments)),
+        (
+            "from",
+            f"{approval.user or 'no user'}, agent {approval.agent}, conversation {approval.conversation}",
+        ),
+        ("asked", f"{stamp(approval.created_at)}{expiry} (UTC)"),
+        ("reason", approval.reason or ""),
+    ]
+    for label, text in rows:
+        if text:
+            say(labelled(f"  {label:12}", line(text)))
+    for message in since:
+        parts = [message.text, *(f"[{kind}]" for kind in message.attachments)]
+        say(labelled("  wrote since ", " ".join(parts)), "cyan")
+    say()
+
+
+@approvals.command()
+def approve(
+    context: typer.Context,
+    id: Id,
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="All arguments, in place of Claude's. Needs --app.")
+    ] = None,
+    by: By = None,
+    app: WithApp = None,
+    db: Db = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Let a gated call run."""
+    options = _Options(app, db, json, verbose).after(context)
+    if arguments is not None and options.app is None:
+        raise SetupError("Edited arguments are checked against the tool, so --arguments needs --app APP.")
+    _decide(options, id, "approved", by, arguments=None if arguments is None else _parse(arguments))
+
+
+@approvals.command()
+def deny(
+    context: typer.Context,
+    id: Id,
+    reason: Annotated[str | None, typer.Option(help="Claude reads it, and may pass it on.")] = None,
+    by: By = None,
+    app: WithApp = None,
+    db: Db = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Decline a gated call."""
+    _decide(_Options(app, db, json, verbose).after(context), id, "denied", by, reason=reason)
+
+
+@approvals.command()
+def resolve(
+    context: typer.Context,
+    id: Id,
+    happened: Annotated[bool, typer.Option("--happened", help="The call took effect.")] = False,
+    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not.")] = False,
+    note: Annotated[str | None, typer.Option(help="What you found. Claude reads it.")] = None,
+    by: By = None,
+    app: WithApp = None,
+    db: Db = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Say what became of a call with an unknown outcome."""
+    if happened == not_happened:
+        raise SetupError("Check the system that the tool acts on, then pass --happened or --not-happened.")
+    options = _Options(app, db, json, verbose).after(context)
+    _decide(options, id, "happened" if happened else "not_happened", by, reason=note)
+
+
+def _parse(arguments: str) -> dict[str, Any]:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not a number")
+
+    try:
+        value = loads(arguments, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"--arguments is not JSON: {error}. Put single quotes around it.") from None
+    if not isinstance(value, dict):
+        raise SetupError("--arguments must be a JSON object, such as '{\"amount\": 20}'.")
+    return value
+
+
+def _decide(
+    options: _Options,
+    id: str,
+    verdict: "Verdict",
+    by: str | None,
+    *,
+    reason: str | None = None,
+    arguments: dict[str, Any] | None = None,
+) -> None:
+    by = _login() if by is None else by
+    if options.app is None:
+        return _record(options, id, verdict, by, reason)
+
+    from toolrail.agent import runtime_of
+    from toolrail.runtime import portal
+
+    with (
+        working_agent(options.app, options.db, verbose=options.verbose, create=False) as agent,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        runtime = runtime_of(agent)
+        decided = portal.wait_for(runtime.decide(id, verdict, by=by, reason=reason, arguments=arguments))
+        remark(_confirmation(decided))
+        try:
+            work = runtime.advance(decided.conversation, progress.report, call=decided.call_id)
+            result = portal.wait_for(work)
+        except ToolrailError:
+            remark(f"The decision stands. `toolrail resume {options.app}` does what is left.")
+            raise
+    assert result is not None
+    raise progress.conclude(result, json=options.json, quiet=False)
+
+
+def _record(options: _Options, id: str, verdict: "Verdict", by: str, reason: str | None) -> None:
+    from toolrail.journal.decisions import record
+    from toolrail.journal.queries import database_of
+
+    with open_journal(options.db) as journal:
+        repeated = journal.approval(id).state == verdict
+        decided = record(database_of(journal), id, verdict, by=by, reason=reason)
+    if options.json:
+        say(as_json(decided))
+    elif repeated:
+        say(f"{_confirmation(decided)} That was already stored, so nothing has changed.")
+    else:
+        what = "It has not run yet. It runs" if verdict == "approved" else "Claude hears of it"
+        say(_confirmation(decided))
+        say(f"{what} when a server, a worker or `toolrail resume APP` picks it up, or the user writes again.")
+
+
+def _confirmation(decided: "Approval") -> str:
+    state = decided.state if decided.kind == "approval" else f"resolved as {decided.state.replace('_', ' ')}"
+    return f"{decided.tool} ({decided.id}) is {state}, by {decided.decided_by}."
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise SetupError("This account has no login name. Say who decides with --by.") from None

@@ -1,0 +1,126 @@
+"""What a run does, a line at a time, and what its status means."""
+
+import contextlib
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from toolrail.cli.loading import describe, load_agent, require_journal
+from toolrail.cli.terminal import as_json, columns, compact, count, dollars, labelled, line, remark, say
+from toolrail.errors import ToolrailError
+
+if TYPE_CHECKING:
+    from toolrail import Agent, CallRecord, Result
+    from toolrail.events import Event
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print no progress.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print tracebacks and each iteration.")]
+
+EXIT_CODES = {
+    "completed": 0,
+    "pending_approval": 3,
+    "needs_review": 4,
+    "limit_reached": 5,
+    "truncated": 6,
+    "refused": 7,
+}
+_OPEN = ("queued", "running", "pending_approval", "approved")
+
+
+@contextlib.contextmanager
+def working_agent(app: str, db: str | None, *, verbose: bool, create: bool = True) -> Iterator["Agent"]:
+    """Loads an agent and closes it afterwards. Whatever goes wrong in between is one line."""
+    try:
+        agent = load_agent(app, db)
+        if not create:
+            require_journal(agent)
+        with closing(agent), logs(verbose=verbose):
+            yield agent
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except Exception as error:
+        if verbose:
+            remark("".join(traceback.format_exception(error)).rstrip())
+        if isinstance(error, ToolrailError):
+            raise
+        raise ToolrailError(f"{describe(error)} (--verbose shows the traceback)") from error
+
+
+@contextlib.contextmanager
+def closing(agent: "Agent") -> Iterator["Agent"]:
+    from toolrail.runtime import portal
+
+    try:
+        yield agent
+    finally:
+        portal.wait_for(agent.aclose())  # on the loop that the `_sync` methods use
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.level <= logging.INFO:
+            return remark(self.format(record), "dim")
+        first, _, rest = record.getMessage().partition("\n")
+        more = " (--verbose shows the traceback)" if rest or record.exc_info else ""
+        return remark(f"  {first}{more}", "yellow")
+
+
+@contextlib.contextmanager
+def logs(*, verbose: bool) -> Iterator[None]:
+    handler, ours = _Log(logging.INFO if verbose else logging.WARNING), logging.getLogger("toolrail")
+    before = ours.level
+    ours.setLevel(logging.INFO if verbose else before)
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+        ours.setLevel(before)
+
+
+def colour_of(outcome: str) -> str:
+    return "green" if outcome in ("ok", "happened") else "yellow" if outcome in _OPEN else "red"
+
+
+def outcome_of(call: "CallRecord") -> str:
+    facts = [] if call.latency_ms is None or not call.attempts else [f"{call.latency_ms:,.0f} ms"]
+    facts += [count(call.attempts, "attempt")] if call.attempts > 1 else []
+    return f"{call.outcome} ({', '.join(facts)})" if facts else call.outcome
+
+
+def report(event: "Event", write: Callable[[str, str], None] = remark) -> None:
+    """An `on_event` that prints everything but Claude's text."""
+    match event.kind:
+        case "call_started":
+            write(line(f"  -> {event.name} {compact(event.arguments)}", columns()), "dim")
+        case "progress" | "call_slow":
+            write(line(f"  .. {event.name}: {event.text}", columns()), "dim")
+        case "call_finished":
+            call = event.call
+            cause = f": {line(call.error, 300)}" if call.error else ""
+            text = f"{call.name or 'a tool'} {outcome_of(call)}{cause}"
+            write(labelled("  <- ", text), colour_of(call.outcome))
+        case "approval_requested":
+            it = event.approval
+            write(labelled("  ?? ", f"{it.tool} waits for {it.kind} ({it.id}): {line(it.summary)}"), "yellow")
+
+
+def summary(result: "Result[Any]") -> str:
+    reason = f" ({result.reason})" if result.reason else ""
+    spent = f"{count(result.usage.total_tokens, 'token')}, {dollars(result.cost)}"
+    return f"{result.status}{reason}, {spent}, conversation {result.conversation}"
+
+
+def conclude(result: "Result[Any]", *, json: bool, quiet: bool) -> typer.Exit:
+    """Prints the answer, and gives the exit for its status."""
+    if json:
+        say(as_json(result))
+    elif result.text:
+        say(result.text)
+    if not quiet or result.status != "completed":
+        remark(summary(result), "dim")
+    return typer.Exit(EXIT_CODES[result.status])

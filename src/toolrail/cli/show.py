@@ -1,0 +1,126 @@
+"""`show`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, assert_never
+
+import typer
+
+from toolrail.cli.loading import Db, open_journal
+from toolrail.cli.progress import Json, colour_of, outcome_of
+from toolrail.cli.terminal import as_json, compact, count, dollars, labelled, line, say
+from toolrail.cli.times import stamp
+from toolrail.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from toolrail import CallRecord, Usage
+    from toolrail.journal.moments import Moment, Reply
+    from toolrail.journal.timeline import Timeline
+
+commands = typer.Typer()
+
+Row = tuple[str, str, str | None]
+"""A label, a text and a colour."""
+
+BRIEF = 300
+
+
+@commands.command()
+def show(
+    conversation: Annotated[str | None, typer.Argument(help="Its id. By default the newest.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Whole results, and Claude's thinking.")] = False,
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """Print a conversation as a timeline, with its cost."""
+    from toolrail.journal.timeline import timeline
+
+    with open_journal(db) as journal:
+        if conversation is None:
+            if not (newest := journal.conversations(limit=1)):
+                raise NotFoundError("This journal holds no conversation yet.")
+            conversation = newest[0].id
+        story = timeline(journal, conversation)
+    if json:
+        say(as_json(story))
+    else:
+        _print(story, None if full else BRIEF)
+
+
+def _print(story: "Timeline", width: int | None) -> None:
+    record, day = story.conversation, None
+    user = "erased" if record.erased else f"user {record.user}" if record.user else "no user"
+    say(f"Conversation {record.id}, agent {record.agent}, {user}")
+    for moment in story.moments:
+        if moment.time.date() != day:
+            day = moment.time.date()
+            say(f"\n{day} (UTC)", "dim")
+        for index, (label, text, colour) in enumerate(_rows(moment, width)):
+            say(labelled(f"{'' if index else stamp(moment.time)[11:]:8}  {label:9} ", text), colour)
+    tokens = "" if record.erased else f"{count(story.usage.total_tokens, 'token')}, "
+    say(f"\nTotal: {count(len(story.calls), 'call')}, {tokens}{dollars(record.cost)}")
+
+
+def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
+    match moment.kind:
+        case "message":
+            marks = [f"[{kind}]" for kind in moment.attachments]
+            label = "history" if moment.history else "waiting" if moment.waiting else "user"
+            who = [f"{moment.role}:"] if moment.history else []
+            yield label, " ".join([*who, moment.text, *marks]), "cyan"
+        case "reply":
+            yield from _reply(moment, width)
+        case "request" if moment.error:
+            ending = " It was tried again." if moment.retried else ""
+            yield "failed", f"{moment.error}{ending} ({moment.model}, {dollars(moment.cost)})", "red"
+        case "request":
+            yield "routing", f"{moment.model}, {_tokens(moment.usage)}, {dollars(moment.cost)}", "dim"
+        case "turn":
+            for number, call in enumerate(moment.calls, 1):
+                together = f" {number}/{len(moment.calls)}" if len(moment.calls) > 1 else ""
+                yield from _call(f"call{together}", call, width)
+        case "asked":
+            approval = moment.approval
+            yield approval.kind, f"{approval.id} ({approval.state}) {approval.summary}", "yellow"
+        case "decided":
+            text = f"{moment.tool} {moment.decision}" + (f" by {moment.by}" if moment.by else "")
+            text += f", with {compact(moment.arguments)}" if moment.arguments is not None else ""
+            text += " (not carried out yet)" if moment.waiting else ""
+            yield "decision", text + (f": {moment.reason}" if moment.reason else ""), "yellow"
+        case "finished":
+            yield from _call("late" if moment.late else "call", moment.call, width)
+        case "routed":
+            tools = line(", ".join(moment.tools) or "no tools", width)
+            yield "routed", f"by {moment.by} to {moment.model}, with {tools}", "dim"
+        case "note":
+            yield "note", moment.text, "yellow"
+        case "ended":
+            reason = f" ({moment.reason})" if moment.reason else ""
+            ending = f"{moment.status}{reason}" if moment.status else f"error: {moment.error}"
+            yield "end", f"{ending}, {dollars(moment.cost)}", "dim" if moment.status else "red"
+        case _:
+            assert_never(moment)
+
+
+def _reply(reply: "Reply", width: int | None) -> Iterator[Row]:
+    facts = f"{reply.model}, {_tokens(reply.usage)}, {dollars(reply.cost)}, {reply.latency_ms:,.0f} ms"
+    yield "request", facts, "dim"
+    if reply.thinking and width is None:
+        yield "thinking", reply.thinking, "dim"
+    if reply.server_tools:
+        yield "server", ", ".join(reply.server_tools), None
+    if reply.dropped:
+        yield "dropped", f"({reply.stop_reason}) {reply.text}", "red"
+    elif reply.text.strip():
+        yield "claude", reply.text, None
+
+
+def _call(label: str, call: "CallRecord", width: int | None) -> Iterator[Row]:
+    arguments = "" if call.arguments is None else line(compact(call.arguments), width)
+    yield label, f"{call.name or '(no such tool)'} {arguments}", None
+    detail = call.error if call.output is None else compact(call.output)
+    yield "", outcome_of(call) + (f": {line(detail, width)}" if detail else ""), colour_of(call.outcome)
+
+
+def _tokens(usage: "Usage") -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    return f"{usage.prompt_tokens:,} in{cached}, {usage.output_tokens:,} out"

@@ -1,0 +1,71 @@
+"""`init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolrail.cli.terminal import say
+from toolrail.errors import SetupError
+
+commands = typer.Typer()
+
+_AGENT = '''\
+from typing import Annotated
+
+from pydantic import Field
+
+from toolrail import Agent, Limits, ToolError, tool
+
+OrderId = Annotated[str, Field(pattern=r"^ORD-[0-9]{6}$", description="Such as ORD-123456.")]
+
+ORDERS = {"ORD-000001": "shipped", "ORD-000002": "paid"}  # stands in for your own system
+
+
+@tool(effect="read")
+def order_status(order_id: OrderId) -> str:
+    """Gets the status of one order. Use it for any question about where an order is.
+    Do not use it to change an order: use cancel_order for that."""
+    if order_id not in ORDERS:
+        raise ToolError(f"There is no order {order_id}. Ask the customer to check the number.")
+    return ORDERS[order_id]
+
+
+@tool(effect="write", approval=True)
+def cancel_order(order_id: OrderId) -> str:
+    """Cancels an order, once a person approves. Use it when the customer asks to cancel.
+    Do not use it for an order that has shipped: check with order_status first."""
+    if order_status(order_id) != "paid":
+        raise ToolError(f"{order_id} is {ORDERS[order_id]}, so it cannot be cancelled.")
+    ORDERS[order_id] = "cancelled"
+    return f"{order_id} is cancelled."
+
+
+agent = Agent(
+    "shop",
+    system="You help the customers of an online shop with their orders. Be brief.",
+    tools=[order_status, cancel_order],
+    limits=Limits(usd=0.25),
+)
+'''
+
+
+@commands.command()
+def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("app.py")) -> None:
+    """Write a small working agent. An existing file is never overwritten."""
+    if path.is_dir():
+        path /= "app.py"
+    if path.suffix != ".py":
+        raise SetupError(f"{path} is not a folder or a Python file. Give a name such as app.py.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_AGENT)
+    except FileExistsError:
+        raise SetupError(f"{path} already exists. Give another name: toolrail init other.py") from None
+    app = shlex.quote(f"{path}:agent")
+    say(f"Wrote {path}. With ANTHROPIC_API_KEY set, try:\n")
+    say(f'  toolrail run {app} "Where is order ORD-000001?"')
+    say(f'  toolrail run {app} "Please cancel ORD-000002"')
+    say("  toolrail approvals")

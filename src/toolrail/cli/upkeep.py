@@ -1,0 +1,53 @@
+"""`erase` and `migrate`."""
+
+from typing import Annotated
+
+import typer
+
+from toolrail.cli.loading import Db, open_journal
+from toolrail.cli.progress import Json
+from toolrail.cli.terminal import as_json, count, remark, say
+from toolrail.cli.times import parse_time
+from toolrail.errors import SetupError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def erase(
+    user: Annotated[str | None, typer.Option(help="All of this user's conversations.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="This conversation.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(help="All with no activity since this age or time: 90d, 2026-03-01.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Also those with open work.")] = False,
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """Remove the content of conversations for good, and close them.
+
+    Several options narrow each other. Exits with 1 if any was skipped for its open work.
+    """
+    if user is None and conversation is None and older_than is None:
+        raise SetupError("Say what to erase: --user, --conversation or --older-than.")
+    before = parse_time("--older-than", older_than)
+    if before and before > before.now(before.tzinfo):
+        raise SetupError(f"--older-than {older_than} lies in the future, and would erase everything.")
+    with open_journal(db) as journal:
+        done = journal.erase(user=user, conversation=conversation, before=before, force=force)
+    say(as_json(done) if json else f"Erased {count(len(done.erased), 'conversation')}.")
+    for id in done.skipped:
+        remark(f"Skipped {id}: a run, a message, an approval or a review is open. Settle it, or use --force.")
+    raise typer.Exit(1 if done.skipped else 0)
+
+
+@commands.command()
+def migrate(db: Db = None) -> None:
+    """Bring a journal to this version's format."""
+    from toolrail.journal.upgrade import upgrade
+
+    name, before, after = upgrade(db)
+    if before == after:
+        say(f"The journal at {name} is up to date (format {after}).")
+    else:
+        say(f"Migrated the journal at {name} from format {before} to {after}.")
