@@ -1,3 +1,134 @@
+"""`toolrail serve` and `toolrail tokens`."""
+
+import contextlib
+import enum
+import getpass
+import importlib.util
+import os
+import shlex
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from toolrail.cli.loading import Db, load_agent
+from toolrail.cli.terminal import plain
+from toolrail.errors import missing_extra
+from toolrail.server.tokens import DEFAULT_FILE, Tokens
+
+if TYPE_CHECKING:
+    from toolrail import Agent
+
 commands = typer.Typer()
+token_commands = typer.Typer(help="Add, list and revoke the service's tokens.", no_args_is_help=True)
+commands.add_typer(token_commands, name="tokens")
+
+TokenFile = Annotated[
+    Path, typer.Option("--tokens", envvar="TOOLRAIL_TOKENS", help="The file with the tokens' hashes.")
+]
+Name = Annotated[str, typer.Argument(help="Whose it is. A reviewer's name goes into the audit log.")]
+
+
+class Role(enum.StrEnum):
+    reviewer = "reviewer"
+    application = "application"
+
+
+@commands.command()
+def serve(
+    apps: Annotated[list[str], typer.Argument(metavar="APP...", help="Agents, such as app.py:agent.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    db: Db = None,
+    tokens: TokenFile = Path(DEFAULT_FILE),
+    chat_as: Annotated[
+        str | None, typer.Option(metavar="USER", help="Let reviewers use the chat page as this user.")
+    ] = None,
+    max_runs: Annotated[int, typer.Option(min=1, help="Runs at once; more are refused.")] = 1000,
+    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request's body.")] = 1024 * 1024,
+    temporal: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Hand runs to workers, through this Temporal server."),
+    ] = None,
+    temporal_namespace: Annotated[str | None, typer.Option(help="The workers' namespace.")] = None,
+) -> None:
+    """Serve agents over HTTP, with a console for reviewers."""
+    serve_agents(
+        [load_agent(app, db) for app in apps],
+        port=port,
+        host=host,
+        tokens_file=tokens,
+        chat_as=chat_as,
+        max_runs=max_runs,
+        max_body=max_body,
+        temporal=temporal,
+        temporal_namespace=temporal_namespace,
+    )
+
+
+def serve_agents(
+    agents: Iterable["Agent"],
+    *,
+    port: int,
+    tokens_file: str | os.PathLike[str],
+    host: str = "127.0.0.1",
+    **options: Any,
+) -> None:
+    """Blocks until SIGTERM or Ctrl-C. `options` are those of `create_app`."""
+    if not all(map(importlib.util.find_spec, ("fastapi", "jinja2", "uvicorn"))):
+        raise missing_extra("server", "The HTTP service")
+    from toolrail.server import create_app, process
+
+    tokens = Tokens(tokens_file)
+    process.run(create_app(agents, tokens=tokens, **options), host, port, partial(_announce, tokens))
+
+
+@token_commands.command()
+def add(
+    name: Name,
+    role: Annotated[Role, typer.Option(help="Reviewers decide; applications send messages.")],
+    tokens: TokenFile = Path(DEFAULT_FILE),
+) -> None:
+    """Make a token, and print it this once."""
+    typer.echo(Tokens(tokens).add(name, role.value))
+
+
+@token_commands.command("list")
+def list_tokens(tokens: TokenFile = Path(DEFAULT_FILE)) -> None:
+    """Show who has a token."""
+    store = Tokens(tokens)
+    for holder in store.holders():
+        typer.echo(f"{holder.role:<12} {plain(holder.name)}")
+    if not store.holders():
+        typer.echo(f"There are no tokens in {store.path}.", err=True)
+
+
+@token_commands.command()
+def revoke(name: Name, tokens: TokenFile = Path(DEFAULT_FILE)) -> None:
+    """End a token and its console sessions, also in a running service."""
+    Tokens(tokens).revoke(name)
+    typer.echo(f"Revoked the token of {plain(name)}.")
+
+
+def _announce(tokens: Tokens, address: str) -> None:
+    typer.echo(f"Serving at {address}")
+    if tokens.holders():
+        file = shlex.quote(str(tokens.path))
+        typer.echo(f"For a new token: toolrail tokens add NAME --role reviewer --tokens {file}")
+        return
+    name = _login_name()
+    reviewer, application = tokens.add(name, "reviewer"), tokens.add("first-application", "application")
+    # Browsers keep a fragment to themselves, so the token reaches no proxy's log.
+    typer.echo(
+        f"\nSign in to the console as {name}:\n  {address}/sign-in#{reviewer}\n"
+        f"Application token, for the API and the chat page:\n  {application}\n\n"
+        f"They are shown only this once; {tokens.path} holds their hashes."
+    )
+
+
+def _login_name() -> str:
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return "reviewer"

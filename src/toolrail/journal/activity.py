@@ -1,0 +1,43 @@
+"""Cheap questions that an open console asks again and again."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from toolrail.journal.tables import calls, conversations, mailbox
+from toolrail.records import utc
+
+
+class DecidedCall(NamedTuple):
+    time: datetime
+    id: str
+    agent: str
+    conversation: str
+    user: str | None
+    tool: str
+    outcome: str
+    by: str
+
+
+def marks(connection: sa.Connection, ids: Sequence[str]) -> list[tuple[object, ...]]:
+    """Something that differs once any of these conversations has changed."""
+    mail = sa.select(sa.func.count()).where(mailbox.c.conversation == conversations.c.id).scalar_subquery()
+    query = sa.select(conversations.c.id, conversations.c.seq, conversations.c.erased_at, mail)
+    query = query.where(conversations.c.id.in_([id for id in ids if id.isprintable()]))
+    return [tuple(row) for row in connection.execute(query.order_by(conversations.c.id))]
+
+
+def decided_calls(connection: sa.Connection, agent: str, since: datetime, limit: int) -> list[DecidedCall]:
+    """Calls that a person has had a say in, as they stand now, the latest first."""
+    by = sa.func.coalesce(calls.c.resolved_by, calls.c.decided_by)
+    owner = (conversations.c.agent, conversations.c.id, conversations.c.user_id)
+    query = (
+        sa.select(calls.c.updated_at, calls.c.id, *owner, calls.c.tool, calls.c.outcome, by)
+        .join(conversations, conversations.c.id == calls.c.conversation)
+        .where(calls.c.updated_at >= since.timestamp(), by.is_not(None), conversations.c.agent == agent)
+        .order_by(calls.c.updated_at.desc())
+        .limit(limit)
+    )
+    return [DecidedCall(utc(at), *rest) for at, *rest in connection.execute(query)]

@@ -1,0 +1,166 @@
+"""The routes under /v1, and /healthz.
+
+Routes read their own bodies, because FastAPI would read and parse one before it looks at the token.
+"""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from pydantic import BaseModel
+
+from toolrail.agent import Agent
+from toolrail.errors import AccessError, ToolrailError
+from toolrail.journal.conversations import MAX_NAME, check_name
+from toolrail.records import Result
+from toolrail.server import access, dialogue, inbox, shapes
+from toolrail.server.access import Reviewer, Served
+from toolrail.server.bodies import json_response, read_json
+from toolrail.server.feed import Feed
+from toolrail.server.problems import Problem, callers_input
+
+_FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": shapes.Failure, "description": "The request was refused."},
+    "5XX": {"model": shapes.Failure, "description": "The service, its journal or the model failed."},
+}
+_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/event-stream": {}}, "description": "The result, or with `stream` its events."}
+}
+
+Name = Annotated[str | None, Query(min_length=1, max_length=MAX_NAME)]
+
+for_anyone = APIRouter()
+for_applications = APIRouter(
+    prefix="/v1", tags=["application"], dependencies=[Depends(access.application)], responses=_FAILURES
+)
+for_reviewers = APIRouter(
+    prefix="/v1/approvals", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=_FAILURES
+)
+
+
+class RunResult(Result[None]):
+    """The result of one run."""
+
+
+def _takes(body: type[BaseModel]) -> dict[str, Any]:
+    schema = body.model_json_schema()
+    return {
+        "requestBody": {"required": "required" in schema, "content": {"application/json": {"schema": schema}}}
+    }
+
+
+@for_anyone.get("/healthz", response_model=shapes.Health, responses={503: {"model": shapes.Health}})
+async def check_health(service: Served) -> Response:
+    """Whether the journals answer. It needs no token, and so gives no details."""
+    try:
+        for agent in service.agents.values():
+            await asyncio.to_thread(agent.journal.approvals, limit=1)
+    except ToolrailError:
+        return json_response(shapes.Health("unavailable"), 503)
+    return json_response(shapes.Health("ok"))
+
+
+@for_anyone.get("/v1/openapi.json", dependencies=[Depends(access.anyone)], include_in_schema=False)
+async def describe(request: Request) -> Response:
+    return json_response(
+        {**request.app.openapi(), "servers": [{"url": request.scope.get("root_path") or "/"}]}
+    )
+
+
+@for_applications.post(
+    "/messages", response_model=RunResult, responses=_STREAM, openapi_extra=_takes(shapes.Send)
+)
+async def send_message(
+    request: Request, service: Served, last_event_id: Annotated[str | None, Header()] = None
+) -> Response:
+    """Answers a customer's message. The run goes on if the client goes away."""
+    body = await read_json(request, shapes.Send, service.options.max_body)
+    feed = await service.send(
+        service.agent(body.agent),
+        body.message,
+        streamed=body.stream,
+        last_event_id=last_event_id,
+        **body.model_dump(include={"user", "conversation", "message_id", "consent"}),
+    )
+    return await feed.response(last_event_id) if body.stream else json_response(await feed.result())
+
+
+@for_applications.get("/conversations/{id:path}", response_model=shapes.Conversation)
+async def read_conversation(service: Served, id: str, user: Name = None, agent: Name = None) -> Response:
+    """What the customer would see. `user` must be the one that it belongs to."""
+    return json_response(await asyncio.to_thread(_conversation, service.agent(agent), id, user))
+
+
+@for_reviewers.get("", response_model=shapes.Inbox)
+async def list_approvals(
+    service: Served,
+    agent: Name = None,
+    user: Name = None,
+    conversation: Name = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 100,
+) -> Response:
+    """Pending approvals and unknown outcomes, oldest first, with real values."""
+    with callers_input():
+        for field, value in {"user": user, "conversation": conversation}.items():
+            if value is not None:
+                check_name(field, value)
+
+    def read() -> shapes.Inbox:
+        found = inbox.pending(service.some_agents(agent), limit + 1, user=user, conversation=conversation)
+        return shapes.Inbox([inbox.item(*pair) for pair in found[:limit]], has_more=len(found) > limit)
+
+    return json_response(await asyncio.to_thread(read))
+
+
+@for_reviewers.get("/{id}", response_model=inbox.InboxItem)
+async def read_approval(service: Served, id: str) -> Response:
+    """Pending or not, by its own id or its call's."""
+    return json_response(await asyncio.to_thread(inbox.item, *await service.approval(id)))
+
+
+@for_reviewers.post("/{id}/approve", response_model=RunResult, openapi_extra=_takes(shapes.Approve))
+async def approve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
+    """Runs the call, and has Claude report on it."""
+    body = await read_json(request, shapes.Approve, service.options.max_body)
+    return await _report(await service.decide(id, "approved", by=reviewer.name, arguments=body.arguments))
+
+
+@for_reviewers.post("/{id}/deny", response_model=RunResult, openapi_extra=_takes(shapes.Deny))
+async def deny(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
+    """Declines the call, and has Claude say so."""
+    body = await read_json(request, shapes.Deny, service.options.max_body)
+    return await _report(await service.decide(id, "denied", by=reviewer.name, reason=body.reason))
+
+
+@for_reviewers.post("/{id}/resolve", response_model=RunResult, openapi_extra=_takes(shapes.Resolve))
+async def resolve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
+    """Says what became of a call with an unknown outcome."""
+    body = await read_json(request, shapes.Resolve, service.options.max_body)
+    return await _report(
+        await service.decide(
+            id, "happened" if body.happened else "not_happened", by=reviewer.name, reason=body.note
+        )
+    )
+
+
+async def _report(feed: Feed) -> Response:
+    try:
+        return json_response(await feed.result())
+    except Problem as problem:
+        message = f"The decision is stored, and the call may have run. {problem.message}"
+        raise Problem(problem.type, message, problem.conversation) from None
+
+
+def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversation:
+    said = dialogue.read(agent, id)
+    if said.user != user:
+        raise AccessError(f"Conversation {id!r} belongs to another user. Name its owner with ?user=.")
+    return shapes.Conversation(
+        id=id,
+        agent=agent.name,
+        user=user,
+        status=agent.journal.conversation(id).status,
+        working=said.working,
+        messages=said.messages,
+        approvals=agent.journal.approvals(conversation=id),
+    )

@@ -1,0 +1,124 @@
+"""Puts the API and the console together as one ASGI app."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterable
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import Message, Receive, Scope, Send
+
+from toolrail.agent import Agent
+from toolrail.errors import SetupError, ToolrailError
+from toolrail.journal.conversations import check_name
+from toolrail.server import api, console
+from toolrail.server.bodies import invalid, json_response
+from toolrail.server.problems import Problem, log, problem_of
+from toolrail.server.service import Options, Service
+from toolrail.server.tokens import DEFAULT_FILE, Tokens
+
+_HEADERS = {
+    "Content-Security-Policy": console.POLICY,
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def create_app(
+    agents: Agent | Iterable[Agent],
+    *,
+    tokens: str | os.PathLike[str] | Tokens = DEFAULT_FILE,
+    chat_as: str | None = None,
+    max_body: int = 1024 * 1024,
+    max_runs: int = 1000,
+    temporal: str | None = None,
+    temporal_namespace: str | None = None,
+) -> "App":
+    """The API and the console. To mount it, also give its `lifespan` to the app that it is mounted in.
+
+    `chat_as` lets reviewers use the chat page as that one user. With `temporal`, the address of a Temporal
+    server, workers drive the runs.
+    """
+    served = list(agents) if isinstance(agents, Iterable) else [agents]
+    if not all(isinstance(agent, Agent) for agent in served):
+        raise SetupError("`agents` is an Agent, or a list of them.")
+    if chat_as is not None:
+        check_name("chat_as", chat_as)
+    options = Options(max_body, max_runs, chat_as, temporal, temporal_namespace)
+    return App(Service(served, tokens if isinstance(tokens, Tokens) else Tokens(tokens), options))
+
+
+class App:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._routes = FastAPI(
+            title="toolrail",
+            version=version("toolrail"),
+            openapi_url=None,
+            lifespan=self.lifespan,
+            generate_unique_id_function=lambda route: route.name,
+        )
+        self._routes.state.service = service
+        for router in (api.for_anyone, api.for_applications, api.for_reviewers):
+            self._routes.include_router(router)
+        for router in console.ROUTERS:
+            self._routes.include_router(router, include_in_schema=False)
+        for kind in (Problem, ToolrailError, HTTPException, RequestValidationError, Exception):
+            self._routes.add_exception_handler(kind, _explain)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Resumes due work on entry, and lets running writes finish on exit."""
+        self._service.stopping = False
+        await self._service.start()
+        try:
+            yield
+        finally:
+            await self._service.stop()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = await self._refusal() if scope["type"] == "http" else None
+        app = json_response(refusal.body, refusal.status, refusal.headers) if refusal else self._routes
+        await app(scope, receive, with_headers)
+
+    async def _refusal(self) -> Problem | None:
+        """A mounted app may never hear of a lifespan, so a request starts the service too."""
+        if self._service.stopping:
+            return Problem("stopping", "The service is shutting down. Send the same request again.")
+        try:
+            await self._service.start()
+        except ToolrailError as error:
+            log.error("The service cannot start. %s", error)
+            return Problem(problem_of(error).type, "The service cannot start. Its log has the cause.")
+        return None
+
+
+def service_of(app: App) -> Service:
+    """For the rest of toolrail; not part of its interface."""
+    return app._service
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    headers = {}
+    if isinstance(error, RequestValidationError):
+        problem = invalid(error.errors())
+    elif isinstance(error, HTTPException) and error.status_code == 405:
+        headers = dict(error.headers or {})
+        problem = Problem("method_not_allowed", f"This route does not take {request.method}.")
+    elif isinstance(error, HTTPException):
+        problem = Problem("not_found", "There is nothing at this address.")
+    else:
+        problem = problem_of(error)
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    if path.startswith(("/v1", "/healthz")):
+        return json_response(problem.body, problem.status, problem.headers | headers)
+    return console.explain(request, problem)

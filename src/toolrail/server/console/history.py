@@ -1,0 +1,67 @@
+"""The list of conversations, and the timeline of one."""
+
+import asyncio
+from typing import Annotated, Any, Literal, get_args
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import AwareDatetime
+
+from toolrail.agent import Agent, runtime_of
+from toolrail.core.vocabulary import Status
+from toolrail.errors import NotFoundError
+from toolrail.journal.timeline import timeline
+from toolrail.privacy import Redactor
+from toolrail.server.access import Served
+from toolrail.server.console import pages, sessions
+
+PAGE = 50
+
+router = APIRouter(dependencies=[Depends(sessions.reviewer)])
+
+
+@router.get("/conversations")
+async def list_conversations(
+    request: Request,
+    service: Served,
+    q: Annotated[str, Query(max_length=200)] = "",
+    status: Literal[Status, ""] = "",
+    agent: str = "",
+    before: AwareDatetime | None = None,
+) -> Response:
+    def page() -> Response:
+        found = [
+            record
+            for one in service.some_agents(agent)
+            for record in one.journal.conversations(
+                agents=[one.name], status=status or None, containing=q.strip(), before=before, limit=PAGE + 1
+            )
+        ]
+        found.sort(key=lambda record: record.created_at, reverse=True)
+        return pages.render(
+            request,
+            "conversations.html",
+            found=found[:PAGE],
+            older=found[PAGE - 1].created_at.isoformat() if len(found) > PAGE else None,
+            search={"q": q, "status": status, "agent": agent},
+            statuses=get_args(Status),
+        )
+
+    return await asyncio.to_thread(page)
+
+
+@router.get("/timeline")
+async def show_timeline(request: Request, service: Served, conversation: str, agent: str = "") -> Response:
+    return await asyncio.to_thread(_timeline, request, service.agent(agent or None), conversation)
+
+
+def _timeline(request: Request, agent: Agent, conversation: str) -> Response:
+    def context() -> dict[str, Any]:
+        redact = runtime_of(agent).settings.redact
+        story = timeline(
+            agent.journal, conversation, redactor=redact if isinstance(redact, Redactor) else None
+        )
+        if story.conversation.agent != agent.name:
+            raise NotFoundError(f"{agent.name} has no conversation {conversation!r}.")
+        return {"story": story}
+
+    return pages.render_live(request, "timeline.html", pages.marks(agent, [conversation]), context)

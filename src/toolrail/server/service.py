@@ -1,0 +1,192 @@
+"""The agents being served, and their runs, which outlive the requests that began them."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from toolrail.agent import Agent, runtime_of
+from toolrail.errors import NotFoundError, SetupError
+from toolrail.journal.decisions import Verdict
+from toolrail.records import Approval, Result
+from toolrail.runtime.intake import Message
+from toolrail.server.dispatch import Dispatch, Due, InProcess
+from toolrail.server.feed import Feed
+from toolrail.server.problems import Problem, callers_input, log, problem_of
+from toolrail.server.tokens import Tokens
+
+FINISHED_FEEDS = 200
+FINISHED_SECONDS = 60
+"""So many feeds are kept for so long after their end, for a client that lost the last events."""
+
+
+@dataclass(frozen=True)
+class Options:
+    max_body: int
+    max_runs: int
+    chat_as: str | None
+    temporal: str | None
+    temporal_namespace: str | None
+
+
+class Key(NamedTuple):
+    """With the user in it, nobody attaches to another's run."""
+
+    agent: Agent
+    conversation: str
+    user: str | None
+    message: str | None = None
+    approval: str | None = None
+
+
+class Service:
+    def __init__(self, agents: Sequence[Agent], tokens: Tokens, options: Options) -> None:
+        self.agents = {agent.name: agent for agent in agents}
+        if not agents or len(self.agents) < len(agents):
+            raise SetupError("The service needs at least one agent, and each needs a name of its own.")
+        if options.max_body < 1 or options.max_runs < 1:
+            raise SetupError("`max_body` and `max_runs` must be at least 1.")
+        self.tokens, self.options = tokens, options
+        self.stopping = False
+        self._dispatch: Dispatch | None = None
+        self._switch = asyncio.Lock()
+        self._running: dict[Key, tuple[Feed, asyncio.Task[None]]] = {}
+        self._finished: OrderedDict[Key, Feed] = OrderedDict()
+
+    async def start(self) -> None:
+        """Does nothing if it has started."""
+        async with self._switch:
+            if self._dispatch is None:
+                for agent in self.agents.values():
+                    await asyncio.to_thread(runtime_of(agent).database.engine)
+                self._dispatch = await self._connect()
+
+    async def stop(self) -> None:
+        """Lets running writes finish. Whatever else is unfinished stays due in the journal."""
+        self.stopping = True
+        async with self._switch:
+            if self._dispatch is None:
+                return
+            runtimes = [runtime_of(agent) for agent in self.agents.values()]
+            await asyncio.gather(*(runtime.shutdown.drain() for runtime in runtimes))
+            tasks = [task for _, task in self._running.values()]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._dispatch.aclose()
+            self._dispatch = None
+            for runtime in runtimes:
+                await runtime.aclose()
+                runtime.shutdown.begun = False  # the agent is its owner's, who may go on using it
+
+    def agent(self, name: str | None) -> Agent:
+        names = ", ".join(self.agents)
+        if name is None and len(self.agents) > 1:
+            raise Problem("invalid_request", f"Say which `agent` is meant: {names}.")
+        if name is not None and name not in self.agents:
+            raise Problem("not_found", f"There is no agent {name[:200]!r} here. The agents are: {names}.")
+        return self.agents[name or next(iter(self.agents))]
+
+    def some_agents(self, name: str | None) -> list[Agent]:
+        """All of them, unless one is named."""
+        return [self.agent(name)] if name else list(self.agents.values())
+
+    async def send(
+        self, agent: Agent, text: str, *, streamed: bool, last_event_id: str | None = None, **options: Any
+    ) -> Feed:
+        """Starts the message's run, or joins it if this is a repeat."""
+        runtime = runtime_of(agent)
+        await runtime.catalogue()  # an MCP server that cannot start is not the caller's mistake
+        with callers_input():
+            message = await runtime.message(text, **options)
+        key = Key(agent, message.conversation, message.sender.user, message=message.id)
+        if (finished := self._finished.get(key)) and finished.issued(last_event_id):
+            return finished
+        if key not in self._running and len(self._running) >= self.options.max_runs:
+            limit = f"{self.options.max_runs:,}"
+            raise Problem(
+                "too_many_runs", f"The limit of {limit} runs at once is reached. Try again shortly."
+            )
+        return self._join(key, lambda dispatch, feed: _send(dispatch, feed, agent, message, streamed))
+
+    async def decide(
+        self,
+        id: str,
+        verdict: Verdict,
+        *,
+        by: str,
+        reason: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Feed:
+        """Stores the decision, and starts to carry it out."""
+        agent, _ = await self.approval(id)
+        self._check_open()
+        with callers_input():
+            approval = await runtime_of(agent).decide(id, verdict, by=by, reason=reason, arguments=arguments)
+        key = Key(agent, approval.conversation, approval.user, approval=approval.id)
+        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, approval, None))
+
+    async def approval(self, id: str) -> tuple[Agent, Approval]:
+        """With real values. A shared journal also holds those of agents that are not served here."""
+        for agent in self.agents.values():
+            try:
+                approval = await asyncio.to_thread(agent.journal.approval, id, reveal=True)
+            except NotFoundError:
+                continue
+            if approval.agent == agent.name:
+                return agent, approval
+        raise Problem("not_found", f"There is no approval or unknown outcome {id[:200]!r}.")
+
+    async def _connect(self) -> Dispatch:
+        agents = list(self.agents.values())
+        if self.options.temporal is None:
+            return InProcess(agents, self._in_hand)
+        from toolrail.temporal import Workers
+
+        return await Workers.connect(self.options.temporal, agents, namespace=self.options.temporal_namespace)
+
+    def _in_hand(self) -> set[Due]:
+        return {(key.agent, key.conversation) for key in self._running}
+
+    def _check_open(self) -> Dispatch:
+        if self.stopping or self._dispatch is None:
+            raise Problem("stopping", "The service is shutting down. Send the same request again.")
+        return self._dispatch
+
+    def _join(self, key: Key, work: Callable[[Dispatch, Feed], Awaitable[Result[Any]]]) -> Feed:
+        if key not in self._running:
+            dispatch, feed = self._check_open(), Feed()
+
+            async def run() -> None:
+                feed.end(await work(dispatch, feed))
+
+            task = asyncio.create_task(run())
+            task.add_done_callback(lambda _: self._finish(key))
+            self._running[key] = (feed, task)
+        return self._running[key][0]
+
+    def _finish(self, key: Key) -> None:
+        feed, task = self._running.pop(key)
+        if task.cancelled():
+            advice = "The service is shutting down. Repeat the request, with the same ids, to get the result."
+            feed.end(Problem("stopping", advice, key.conversation))
+        elif error := task.exception():
+            problem = problem_of(error)
+            if problem.status >= 500 and problem.type != "stopping":
+                cause = error if problem.type == "internal" else None
+                log.error("Conversation %r: %s", key.conversation, problem.message, exc_info=cause)
+            feed.end(problem)
+        self._finished[key] = feed
+        if len(self._finished) > FINISHED_FEEDS:
+            self._finished.popitem(last=False)
+        asyncio.get_running_loop().call_later(FINISHED_SECONDS, self._finished.pop, key, None)
+
+
+async def _send(
+    dispatch: Dispatch, feed: Feed, agent: Agent, message: Message, streamed: bool
+) -> Result[Any]:
+    if streamed:  # a stream's status goes out before the run, so the message is stored first
+        await runtime_of(agent).post(message)
+        feed.accept(message.conversation, message.id)
+    return await dispatch.send(agent, message, feed.on_event)

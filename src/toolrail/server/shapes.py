@@ -1,0 +1,82 @@
+"""The JSON that the API takes and gives, beside the records that the Python interface has too."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from toolrail.core.vocabulary import Status
+from toolrail.journal.conversations import MAX_NAME
+from toolrail.journal.decisions import MAX_REASON
+from toolrail.records import Approval
+from toolrail.runtime.intake import MAX_MESSAGE
+from toolrail.server.dialogue import Said
+from toolrail.server.inbox import InboxItem
+from toolrail.server.problems import ProblemType
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Remark = Annotated[str, Field(max_length=MAX_REASON)]
+
+
+class _Body(BaseModel):
+    # A misspelt `message_id` or `arguments` must not pass for one that was left out.
+    model_config = ConfigDict(extra="forbid")
+
+
+class Send(_Body):
+    message: str = Field(min_length=1, max_length=MAX_MESSAGE)
+    user: Name | None = Field(None, description="Your id of the signed-in customer.")
+    conversation: Name | None = Field(None, description="Continues it, or starts it under this id.")
+    message_id: Name | None = Field(None, description="A repeat joins the first run, or gets its result.")
+    agent: Name | None = Field(None, description="Needed if several are served.")
+    consent: bool | None = Field(None, description="The conversation may be recorded for tests.")
+    stream: bool = Field(False, description="Answer with server-sent events.")
+
+
+class Approve(_Body):
+    arguments: dict[str, Any] | None = Field(None, description="All of them, in place of Claude's.")
+
+
+class Deny(_Body):
+    reason: Remark | None = Field(None, description="Claude reads it, and may pass it on.")
+
+
+class Resolve(_Body):
+    happened: bool
+    note: Remark | None = None
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """As its customer sees it."""
+
+    id: str
+    agent: str
+    user: str | None
+    status: Status | None
+    working: bool
+    messages: list[Said]
+    approvals: list[Approval]
+
+
+@dataclass(frozen=True)
+class Inbox:
+    approvals: list[InboxItem]
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class Health:
+    status: Literal["ok", "unavailable"]
+
+
+@dataclass(frozen=True)
+class Error:
+    type: ProblemType
+    message: str
+    conversation: str | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: Error
