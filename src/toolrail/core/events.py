@@ -166,7 +166,7 @@ class Postponed:
 
 @dataclass(frozen=True)
 class CallStarted:
-    """`locked`: the starter holds a lock that dies with it, so whoever gets that lock knows it is dead."""
+    """`locked` (it holds a lock that dies with it) and `process` help a successor to tell if it is dead."""
 
     call: str
     arguments: Any
@@ -174,6 +174,7 @@ class CallStarted:
     effect: str
     deadline: float
     locked: bool
+    process: str | None = None
 
 
 @dataclass(frozen=True)

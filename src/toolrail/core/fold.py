@@ -163,7 +163,7 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
 
 
 def _repeats(turn: list[Call], previous: list[Call]) -> bool:
-    if len(turn) != len(previous) or any(call.outcome in _TRANSIENT for call in previous):
+    if not turn or len(turn) != len(previous) or any(call.outcome in _TRANSIENT for call in previous):
         return False
     return _signature(turn) == _signature(previous)
 

@@ -68,4 +68,4 @@ def _complies(choice: Block | None, content: list[Block]) -> bool:
     names = {block["name"] for block in content if block["type"] in ("tool_use", *SERVER_CALLS)}
     if choice["type"] == "tool":
         return names == {choice["name"]}
-    return bool(names) == (choice["type"] == "any")
+    return bool(names) if choice["type"] == "any" else not names

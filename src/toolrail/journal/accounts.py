@@ -14,7 +14,7 @@ DAY = 86_400
 IN_FLIGHT = 900
 """A reservation older than this many seconds is taken for one that a dead process left."""
 
-_ACCOUNT = sa.bindparam("account")
+_ACCOUNT = sa.bindparam("account", type_=sa.Text)
 _LOCK = sa.select(accounts.c.id).where(accounts.c.id == _ACCOUNT).with_for_update(key_share=True)
 _IS_IN_FLIGHT = sa.and_(sa.not_(usage.c.settled), usage.c.at > sa.bindparam("recent"))
 _SPEND = sa.select(sa.func.sum(usage.c.cost), sa.func.sum(sa.case((_IS_IN_FLIGHT, usage.c.cost)))).where(

@@ -37,7 +37,7 @@ class Sender(NamedTuple):
     consent: bool | None = None
 
 
-_ID = sa.bindparam("conversation_id")
+_ID = sa.bindparam("conversation_id", type_=sa.Text)
 _FIND = sa.select(conversations).where(conversations.c.id == _ID)
 _LOCK = _FIND.with_for_update()
 _UPDATE = conversations.update().where(conversations.c.id == _ID)

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError, missing_extra
 from toolrail.journal import schema
+from toolrail.journal.forks import after_fork
 
 T = TypeVar("T")
 
@@ -32,6 +33,15 @@ class Database:
         self.name = self.url.render_as_string() if self.postgres else str(self.path or ":memory:")
         self._create = create
         self._engine: sa.Engine | None = None
+        self._start_threads()
+        after_fork(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        if self._engine is not None and (self.postgres or self.path):
+            self._engine.dispose(close=False)  # those connections are the parent's
+        self._start_threads()
+
+    def _start_threads(self) -> None:
         self._opening = threading.Lock()
         # Tools never run here, so a hung one cannot keep the journal waiting. SQLite has one writer anyway.
         self._threads = ThreadPoolExecutor(POSTGRES_THREADS if self.postgres else 1, "toolrail-journal")

@@ -39,8 +39,8 @@ def write(
     for entry in entries:
         _write_usage(connection, header, entry)
     approvals.index(connection, header.id, entries, changed)
-    for run in ended:
-        totals.add(connection, header.agent, run)
+    if ended:
+        totals.add(connection, header.agent, ended)
 
 
 def _identity(header: Header, call: Call) -> dict[str, Any]:

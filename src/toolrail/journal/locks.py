@@ -16,6 +16,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from toolrail.journal.database import Database
+from toolrail.journal.forks import after_fork
 
 
 class FileLocks:
@@ -108,12 +109,22 @@ class AdvisoryLocks:
         self._held.clear()
 
 
+_inherited: list[AdvisoryLocks] = []  # collecting one would disturb the parent's connection
+
+
 class Locks:
     """Serves this process's waiters in order, whichever event loop they are on."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._advisory = AdvisoryLocks(database) if database.postgres else None
+        self._advisory: AdvisoryLocks | None = None
+        self._start_afresh()
+        after_fork(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        if self._advisory:
+            _inherited.append(self._advisory)
+        self._advisory = AdvisoryLocks(self._database) if self._database.postgres else None
         self._queues: dict[str, deque[object]] = {}
         self._guard = threading.Lock()
 

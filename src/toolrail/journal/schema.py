@@ -17,7 +17,8 @@ _version = sa.Table(
 def revision(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table(_version.name):
         return None
-    return connection.scalar(sa.select(_version.c.version_num))
+    found: str | None = connection.scalar(sa.select(_version.c.version_num))
+    return found
 
 
 def is_current(connection: sa.Connection, name: str, *, may_change: bool) -> bool:

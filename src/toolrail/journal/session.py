@@ -67,7 +67,8 @@ class Session:
 
     def read_mail(self) -> None:
         with self.database.writing() as connection:
-            conversations.find(connection, self.header.id, lock=True)
+            if conversations.find(connection, self.header.id, lock=True).epoch != self.header.epoch:
+                raise self._displaced()
             self._take_in_mail(connection)
 
     def _take_in_mail(self, connection: sa.Connection) -> None:
@@ -122,7 +123,7 @@ class Session:
             "status": indexes.status(state),
         }
         if connection.execute(_ADVANCE, values).rowcount != 1:
-            raise DisplacedError(f"Conversation {header.id!r} was taken over by another process, or erased.")
+            raise self._displaced()
         if entries:
             rows = [
                 {"conversation": header.id, "seq": seq, **codec.encode(event, at)}
@@ -143,3 +144,8 @@ class Session:
             {},
         )
         return len(self.uncommitted)
+
+    def _displaced(self) -> DisplacedError:
+        return DisplacedError(
+            f"Conversation {self.header.id!r} was taken over by another process, or erased."
+        )

@@ -31,7 +31,7 @@ class Total(NamedTuple):
     value: int
 
 
-def add(connection: sa.Connection, agent: str, run: Run) -> None:
+def _sums(run: Run) -> Counter[tuple[Metric, str, str]]:
     assert run.ended is not None
     sums: Counter[tuple[Metric, str, str]] = Counter()
     sums["runs", run.status or "failed", run.ended.reason or ""] = 1
@@ -45,12 +45,16 @@ def add(connection: sa.Connection, agent: str, run: Run) -> None:
             if call.finished and call.finished.latency_ms is not None:
                 bound = 2 ** math.ceil(math.log2(max(call.finished.latency_ms, 1)))
                 sums["latency", call.shown_name, str(bound)] += 1
+    return sums
+
+
+def add(connection: sa.Connection, agent: str, runs: list[Run]) -> None:
+    sums = sum(map(_sums, runs), Counter[tuple[Metric, str, str]]())
     day = datetime.now(UTC).date().isoformat()
     # In one order, or two transactions could wait for each other's rows.
     rows = [
         {"day": day, "agent": agent, "metric": metric, "subject": subject, "label": label, "value": value}
         for (metric, subject, label), value in sorted(sums.items())
-        if value
     ]
     insert = upsert(connection, totals)
     increase = {"value": totals.c.value + insert.excluded.value}

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import os
+import socket
 import time
+from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -15,7 +18,7 @@ from toolrail.journal import accounts
 from toolrail.runtime import admission, outcomes, routes, telemetry
 from toolrail.runtime.admission import Permit
 from toolrail.runtime.conversation import Conversation
-from toolrail.tools import clean_text
+from toolrail.tools import Tool, clean_text
 from toolrail.tools.execution import Ending, Execution
 
 SLOW_AFTER = 2.0
@@ -30,12 +33,10 @@ async def work(conversation: Conversation, calls: list[Call]) -> None:
     batch: list[Permit] = []
     for call in calls:
         tool = conversation.catalogue.tools.get(call.tool)
-        alone = (tool is not None and tool.effect == "write") or (
-            call.started and call.started.effect == "write"
-        )
+        alone = tool is not None and tool.effect == "write"
         if alone and batch:
             break
-        if call.outcome == "running" and ((alone and call.may_have_acted) or call.starts >= MAX_STARTS):
+        if call.outcome == "running" and not _may_run_again(call, tool):
             await _give_up(conversation, call)
             continue
         verdict = await admission.admit(conversation, call, batch)
@@ -52,6 +53,11 @@ async def work(conversation: Conversation, calls: list[Call]) -> None:
         await _run_together(conversation, batch, acts=acts)
 
 
+def _may_run_again(call: Call, tool: Tool | None) -> bool:
+    assert call.started is not None
+    return tool is not None and tool.effect == call.started.effect != "write" and call.starts < MAX_STARTS
+
+
 def _record_unstarted(
     conversation: Conversation, call: Call, event: e.CallFinished | e.ApprovalRequested
 ) -> None:
@@ -65,13 +71,33 @@ def _record_unstarted(
 async def _give_up(conversation: Conversation, call: Call) -> None:
     """For a call that another driver started and that must not be started again."""
     assert call.started is not None
-    if not (call.started.locked and conversation.locked):  # so that driver may be alive
+    if call.may_have_acted and not _is_dead(conversation, call.started):
         while call.outcome == "running" and time.time() < call.started.deadline + _LATE_GRACE:
             conversation.shutdown.check()
             await asyncio.sleep(0.2)
             await conversation.read_mail()
     if call.outcome == "running":
         conversation.add(interrupted(call))
+
+
+def _process() -> str:
+    return f"{os.getpid()}@{socket.gethostname()}"
+
+
+def _is_dead(conversation: Conversation, started: e.CallStarted) -> bool:
+    """Whether the driver that started a call is known to be gone. Getting its file lock proves that.
+    Getting its advisory lock does not, since a restart of the server frees it too."""
+    if not (started.locked and conversation.locked):
+        return False
+    if not conversation.session.database.postgres or started.process == _process():
+        return True
+    pid, _, host = (started.process or "").partition("@")
+    if host == socket.gethostname():
+        try:
+            os.kill(int(pid), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False
 
 
 def interrupted(call: Call) -> e.CallFinished:
@@ -103,19 +129,20 @@ async def _run_together(conversation: Conversation, batch: list[Permit], *, acts
                 conversation.add(*task.result())
             if tasks or acts:
                 await conversation.commit()
-    except BaseException:
+    except BaseException as error:
+        for_good = isinstance(error, asyncio.CancelledError) and conversation.cancel_ends_run
         for task in tasks:
             task.cancel()
         for permit in batch:
             if permit.call.outcome == "running" and permit.call.starts > starts[permit.call]:
-                _stop(conversation, permit, executions[permit.call])
+                _stop(conversation, permit, executions[permit.call], for_good=for_good)
         raise
 
 
-def _stop(conversation: Conversation, permit: Permit, execution: Execution) -> None:
+def _stop(conversation: Conversation, permit: Permit, execution: Execution, *, for_good: bool) -> None:
     """If the run is to be resumed, what may safely run again is left as it is."""
     ending = execution.stop("cancelled")
-    if ending.kind != "cancelled" or permit.tool.effect == "write" or conversation.cancel_ends_run:
+    if ending.kind != "cancelled" or permit.tool.effect == "write" or for_good:
         conversation.add(*_events(conversation, permit, ending))
 
 
@@ -124,10 +151,10 @@ async def _start(conversation: Conversation, permit: Permit) -> None:
     call, tool, checked = permit
 
     def started(now: float) -> e.CallStarted:
-        deadline = now + tool.timeout
-        return e.CallStarted(
-            call.id, checked.redacted, checked.digest, tool.effect, deadline, conversation.locked
+        event = e.CallStarted(
+            call.id, checked.redacted, checked.digest, tool.effect, now + tool.timeout, conversation.locked
         )
+        return event if tool.effect == "read" else replace(event, process=_process())
 
     def claim(connection: sa.Connection) -> e.Event:
         assert tool.rate is not None

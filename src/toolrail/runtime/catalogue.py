@@ -37,9 +37,9 @@ class Catalogue:
         self.routable = list(tools)
         self.search = search_tool(self.find) if self.router else None
         every = [*([self.search] if self.search else []), *tools]
-        self.tools = {tool.name: tool for tool in every}
         self.placeholder = PLACEHOLDER if redactor else None
         self.definitions = {d["name"]: d for d in wire_definitions(every, placeholder=self.placeholder)}
+        self.tools = {tool.name: tool for tool in every}
         self.server_tools = [
             _server_tool(item, self.tools) for item in settings.tools if isinstance(item, dict)
         ]

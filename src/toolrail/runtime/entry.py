@@ -1,5 +1,6 @@
 """The ways into a conversation, for `Agent`, the HTTP service, the MCP server and workers."""
 
+import asyncio
 import contextlib
 import threading
 from collections import OrderedDict
@@ -7,12 +8,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from functools import partial
 from typing import Any
 
+from sqlalchemy import Connection
+
 from toolrail import events
 from toolrail.claude import Claude, Prices
 from toolrail.core import fold
 from toolrail.core.state import Call, Run, State
 from toolrail.driver import drive
-from toolrail.errors import ModelError, NotFoundError, SetupError, ToolError, ToolrailError
+from toolrail.errors import JournalError, ModelError, NotFoundError, SetupError, ToolError, ToolrailError
 from toolrail.journal import Journal, conversations, decisions
 from toolrail.journal.conversations import Header, Sender
 from toolrail.journal.locks import Locks
@@ -94,25 +97,27 @@ class Runtime:
             held.message, held.output = message.id, message.output
             if not held.state.knows(message.id):
                 _check_fits(message, held.state)
-                held.add(message.received(held.vault))
+                held.add(await message.received(held.vault))
             await self._drive(held, answered)
         return held
 
     async def post(self, message: Message) -> None:
         """Only stores the message. Whoever drives the conversation next runs it."""
-        await self.database.run(self._post, message)
-
-    def _post(self, message: Message) -> None:
-        with self.database.writing() as connection:
-            header = conversations.enter(connection, message.conversation, self.settings.name, message.sender)
-        header, state, vault = self._read(header.id, with_state=bool(message.history or message.direct))
+        id, agent = message.conversation, self.settings.name
+        await self.database.run(
+            self.database.write, lambda c: conversations.enter(c, id, agent, message.sender)
+        )
+        _, state, vault = await self.database.run(self._read, id, bool(message.history or message.direct))
         if not state.knows(message.id):
             _check_fits(message, state)
-            received = message.received(vault)
-            with self.database.writing() as connection:
-                conversations.find(connection, header.id, lock=True)
-                conversations.post(connection, header.id, received)
-                conversations.save_secrets(connection, header.id, vault.unsaved)
+            received = await message.received(vault)
+
+            def post(connection: Connection) -> None:
+                conversations.find(connection, id, lock=True)
+                conversations.post(connection, id, received)
+                conversations.save_secrets(connection, id, vault.unsaved)
+
+            await self.database.run(self.database.write, post)
 
     async def decide(
         self,
@@ -126,7 +131,8 @@ class Runtime:
         """Only stores the decision. `advance` carries it out."""
         edit = None if arguments is None else partial(_edit, (await self.catalogue()).tools, arguments)
         record = partial(decisions.record, self.database, id, verdict, by=by, reason=reason, edit=edit)
-        return await self.database.run(partial(record, agent=self.settings.name, new_vault=self.new_vault))
+        # Not on the journal's threads, since an edit runs the tool's own validators.
+        return await asyncio.to_thread(record, agent=self.settings.name, new_vault=self.new_vault)
 
     async def advance(
         self,
@@ -187,6 +193,7 @@ class Runtime:
         for source in self._sources:
             await source.aclose()
         await self._claude.aclose()
+        await self._late.post_all()
         await self.database.run(self._locks.close)
         await self.database.run(self.database.close)
 
@@ -223,7 +230,11 @@ class Runtime:
         )
 
     async def _drive(self, held: Conversation, until: Callable[[State], bool]) -> None:
-        await drive(held, until)
+        try:
+            await drive(held, until)
+        except JournalError:
+            await self._late.post_all()
+            raise
         with self._recent_guard:
             self._recent[held.id] = held.state
             if len(self._recent) > RECENT_CONVERSATIONS:
@@ -232,9 +243,12 @@ class Runtime:
     async def _late_result_posted(self, conversation: str) -> None:
         """Updates the review and the audit log. Telling Claude is left due, for a caller who listens."""
         if self.wake:
-            return await self.wake(conversation)
+            await self.wake(conversation)
+            return
         async with Listeners(self.settings.on_event) as listeners, self._hold(conversation, wait=True):
-            return await self._drive(await self._take(conversation, listeners), lambda state: True)
+            _, state, _ = await self.read(conversation)
+            if state.run is None:  # else its next driver reads the mail, and a worker may be at it now
+                await self._drive(await self._take(conversation, listeners), lambda state: True)
 
 
 def _is_concluded(state: State, call: str) -> bool:

@@ -1,5 +1,6 @@
 """Checks a caller's message, and redacts it on its way into the journal."""
 
+import asyncio
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from toolrail.tools import InvalidResult, OutputFormat, Tool, output_format, to_
 
 MAX_MESSAGE = 500_000
 """Characters of text in one message."""
+_QUICK_TO_REDACT = 2_000
 
 Content = str | Sequence[Mapping[str, Any]]
 ToolChoice = Literal["auto", "any", "none"] | Tool
@@ -36,7 +38,13 @@ class Message:
     output: OutputFormat[Any] | None = None
     direct: Block | None = None
 
-    def received(self, vault: Vault) -> Received:
+    async def received(self, vault: Vault) -> Received:
+        """A long text made of number-like pieces takes seconds to redact, so it leaves the event loop."""
+        if len(str([self.content, self.history, self.direct])) > _QUICK_TO_REDACT:
+            return await asyncio.to_thread(self._redact, vault)
+        return self._redact(vault)
+
+    def _redact(self, vault: Vault) -> Received:
         return Received(
             self.id,
             history=[{**m, "content": _redacted(m["content"], vault)} for m in self.history],
@@ -128,7 +136,7 @@ def _blocks(content: object, what: str) -> list[Block]:
     return blocks
 
 
-def _is_block(block: object) -> bool:
+def _is_block(block: Any) -> bool:
     match block:
         case {"type": "text", "text": str()} | {"type": "tool_use" | "server_tool_use", "id": str()}:
             return True

@@ -1,11 +1,12 @@
 """Results that their own run could not record: it had timed out, was displaced, or lost the journal."""
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections.abc import Awaitable, Callable
 
-from toolrail.errors import AccessError, JournalError, ToolrailError
+from toolrail.errors import AccessError, JournalError, NotFoundError, ToolrailError
 from toolrail.journal import conversations
 from toolrail.journal.conversations import Header
 from toolrail.journal.database import Database
@@ -26,7 +27,7 @@ class LateResults:
     ) -> None:
         self._database, self._new_vault, self._posted = database, new_vault, posted
         self._waiting: dict[str, list[LateResult]] = {}
-        self._guard = threading.Lock()
+        self._guard, self._posting = threading.Lock(), threading.Lock()
 
     def deliver(self, conversation: str, result: LateResult) -> None:
         """From any thread, also once the run's own loop has closed."""
@@ -36,23 +37,35 @@ class LateResults:
 
     def post(self, conversation: str) -> None:
         """Blocks. It is also called before a conversation is taken, so that we use what we know."""
-        with self._guard:
-            results = self._waiting.pop(conversation, None)
-        if not results:
+        if conversation not in self._waiting:
             return
-        try:
-            with self._database.writing() as connection:
-                header = conversations.find(connection, conversation, lock=True)
-                vault = vaults.load(
-                    self._new_vault(header), conversations.load_secrets(connection, conversation)
-                )
-                for result in results:
-                    conversations.post(connection, conversation, result(vault))
-                conversations.save_secrets(connection, conversation, vault.unsaved)
-        except JournalError:
+        with self._posting:
+            results = self._waiting.get(conversation, []).copy()
+            with contextlib.suppress(AccessError, NotFoundError):  # erased meanwhile
+                self._store(conversation, results)
             with self._guard:
-                self._waiting.setdefault(conversation, []).extend(results)
-            raise
+                if rest := self._waiting.pop(conversation, [])[len(results) :]:
+                    self._waiting[conversation] = rest
+
+    async def post_all(self) -> None:
+        """One more try, for a process that may be about to exit."""
+        for conversation in list(self._waiting):
+            try:
+                await self._database.run(self.post, conversation)
+            except JournalError:
+                vaults.log.error(
+                    "A call in conversation %s has a result that the journal cannot take. "
+                    "If this process ends first, its outcome will be unknown.",
+                    conversation,
+                )
+
+    def _store(self, conversation: str, results: list[LateResult]) -> None:
+        with self._database.writing() as connection:
+            header = conversations.find(connection, conversation, lock=True)
+            vault = vaults.load(self._new_vault(header), conversations.load_secrets(connection, conversation))
+            for result in results:
+                conversations.post(connection, conversation, result(vault))
+            conversations.save_secrets(connection, conversation, vault.unsaved)
 
     async def _keep_trying(self, conversation: str) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -60,7 +73,7 @@ class LateResults:
             try:
                 await self._database.run(self.post, conversation)
                 return await self._posted(conversation)
-            except AccessError:  # erased meanwhile
+            except (AccessError, NotFoundError):
                 return None
             except ToolrailError:
                 await asyncio.sleep(1)

@@ -169,7 +169,7 @@ def _responded(conversation: Conversation, reserved: e.Requested, reply: Reply) 
         reply.stop_reason,
         content,
         *requests.charge(conversation, reserved.model, reply.usage),
-        *judged,
+        **judged._asdict(),
         calls=calls,
         malformed=malformed,
         stop_details=reply.stop_details,

@@ -93,7 +93,7 @@ async def send(
 
 def charge(conversation: Conversation, model: str, usage: Usage) -> tuple[dict[str, int], int | None]:
     cost = conversation.prices.cost(model, usage)
-    counts = {name: count for name in Usage.__match_args__ if (count := getattr(usage, name))}
+    counts: dict[str, int] = {name: count for name in Usage.__match_args__ if (count := getattr(usage, name))}
     return counts, None if cost is None else to_nano(cost)
 
 
