@@ -1,0 +1,75 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.agents import results
+from toolrail import Journal, tool
+from toolrail.journal import queries, totals
+from toolrail.testing import Call
+
+
+@tool(effect="read")
+def look(n: int) -> dict:
+    """Looks."""
+    return {"n": n}
+
+
+@pytest.fixture
+async def filled(scripted, db):
+    turn = [Call("look", {"n": 1}), Call("look", {"n": "x"}), Call("peek", {})]
+    agent, _ = scripted(lambda request: "Done." if results(request) else turn, look, db=db)
+    return [await agent.run(f"100% for {user}", user=user, consent=user == "a") for user in "ab"], Journal(db)
+
+
+async def test_every_call_has_a_row_and_can_be_filtered(filled, monkeypatch):
+    (first, second), journal = filled
+    monkeypatch.setattr(queries, "_PAGE", 2)
+    assert journal.calls() == first.calls + second.calls
+    row = journal.calls()[0]
+    assert (row.user, row.name, row.arguments, row.output, row.attempts) == (
+        "a",
+        "look",
+        {"n": 1},
+        {"n": 1},
+        1,
+    )
+    assert row.response_id.startswith("msg_") and row.request_id.startswith("req_") and row.latency_ms > 0
+    assert journal.calls(user="b") == journal.calls(limit=3) == second.calls
+    assert journal.calls(since=second.calls[0].time - timedelta(microseconds=2)) == second.calls
+    assert journal.calls(until=second.calls[0].time - timedelta(microseconds=2)) == first.calls
+    assert [c.outcome for c in journal.calls(tool="peek")] == ["unknown_tool"] * 2
+    assert journal.calls(outcome="invalid_arguments", conversation=first.conversation) == [first.calls[1]]
+    assert journal.calls(user="' OR 1=1 --") == journal.calls(agents=["sales"]) == []
+
+
+async def test_conversations_are_searched_as_text(filled):
+    (first, second), journal = filled
+
+    def ids(**filters):
+        return [found.id for found in journal.conversations(**filters)]
+
+    assert (
+        ids()
+        == ids(containing="100%")
+        == ids(status="completed")
+        == [second.conversation, first.conversation]
+    )
+    assert ids(containing="FOR A") == ids(consented=True) == ids(user="a") == [first.conversation]
+    assert ids(containing="1%f") == []
+
+
+async def test_totals_agree_with_the_log(filled):
+    runs, journal = filled
+    with queries.database_of(journal).reading() as connection:
+        rows = totals.read(connection, datetime.now(UTC).date() - timedelta(days=1), None)
+
+    def total(*key):
+        return sum(row.value for row in rows if row[1:4] == key)
+
+    assert (
+        total("runs", "completed", "")
+        == total("calls", "look", "ok")
+        == total("calls", "", "unknown_tool")
+        == 2
+    )
+    assert total("cost", "", "") == sum(run.cost for run in runs) * 10**9

@@ -1,0 +1,197 @@
+import json
+import logging
+import re
+import sqlite3
+from typing import Annotated
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic import BaseModel, Field
+
+from tests.agents import last_texts, outcomes, results
+from toolrail import Context, ToolError, tool
+from toolrail.privacy import Personal, Redactor
+from toolrail.runtime import telemetry
+from toolrail.testing import Call, Reply
+
+ERIKA, MAX = "erika@example.org", "max@example.net"
+Email = Annotated[str, Field(json_schema_extra={"format": "email"})]
+
+
+def placeholders(request):
+    return list(dict.fromkeys(re.findall(r"\[[A-Z]+_\w{8}\]", json.dumps(request["messages"]))))
+
+
+class Customer(BaseModel):
+    name: Annotated[str, Personal("name")]
+    emails: list[str]
+
+
+@tool(effect="read")
+def customer() -> Customer:
+    """Looks up. Support is at help@shop.example."""
+    return Customer(name="Erika Mustermann", emails=[ERIKA, MAX, "help@shop.example"])
+
+
+@pytest.fixture
+def mailed():
+    return []
+
+
+@pytest.fixture
+def mail(mailed):
+    @tool(effect="write")
+    def mail(to: Email) -> str:
+        """Mails."""
+        mailed.append(to)
+        return f"Sent to {to}"
+
+    return mail
+
+
+def mail_to(index):
+    return lambda request: Call("mail", {"to": placeholders(request)[index]})
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(telemetry, "_tracer", provider.get_tracer("test"))
+    return exporter.get_finished_spans
+
+
+@pytest.mark.parametrize("strict", [False, True])
+async def test_after_a_restart_the_tool_gets_the_real_second_address(scripted, db, mail, mailed, strict):
+    script = [Call("customer", {}), "Which?", mail_to(2), "Sent."]
+    agent, claude = scripted(script, customer, mail.replace(strict=strict), db=db)
+    await agent.run("Who am I?", conversation="c")
+    result = await agent.replace().run(f"Use {MAX.upper()}, says Erika Mustermann", conversation="c")
+    name, _, second = placeholders(claude.requests[-1])
+    assert (mailed, result.calls[0].output) == ([MAX], f"Sent to {second}")
+    assert last_texts(claude.requests[2]) == [f"Use {second}, says {name}"]
+    assert not re.search("(?i)erika|max@", json.dumps(claude.requests))
+    assert "help@shop.example" in results(claude.requests[1])[0]["content"]
+
+
+async def test_a_placeholder_from_elsewhere_is_an_error(scripted, mail, mailed):
+    stolen = []
+    script = [
+        lambda r: stolen.extend(placeholders(r)) or "Noted.",
+        lambda _: Call("mail", {"to": stolen[0]}),
+        "No.",
+    ]
+    agent, _ = scripted(script, mail)
+    await agent.run(ERIKA)
+    [call] = (await agent.run(ERIKA)).calls
+    assert (call.outcome, mailed) == ("invalid_arguments", []) and "not a placeholder" in call.error
+
+
+async def test_a_barred_tool_gets_no_real_value(scripted, mail, mailed):
+    agent, _ = scripted([mail_to(0), "No."], mail.replace(real_values=False))
+    assert (outcomes(await agent.run(ERIKA)), mailed) == (["invalid_arguments"], [])
+
+
+async def test_a_value_typed_with_spaces_fits_a_compact_pattern(scripted):
+    got = []
+
+    @tool(effect="write")
+    def pay(iban: Annotated[str, Field(pattern=r"^DE\d{20}$")]) -> None:
+        """Pays."""
+        got.append(iban)
+
+    agent, _ = scripted([lambda r: Call("pay", {"iban": placeholders(r)[0]}), "Paid."], pay)
+    await agent.run("To DE89 3704 0044 0532 0130 00 please")
+    assert got == ["DE89370400440532013000"]
+
+
+@pytest.mark.parametrize("chunk", range(1, len(ERIKA) + 2))
+async def test_an_address_leaks_nowhere_however_it_is_split(
+    scripted, mail, spans, caplog, monkeypatch, chunk
+):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    caplog.set_level(logging.DEBUG, "toolrail")
+
+    @tool(effect="read")
+    def fail(ctx: Context, politely: bool) -> None:
+        """Fails."""
+        ctx.progress(f"Asking {ERIKA}")
+        raise (ToolError if politely else KeyError)(f"No {ERIKA}")
+
+    calls = [
+        Call("mail", {"to": [ERIKA]}),
+        Call(ERIKA, {}),
+        *(Call("fail", {"politely": p}) for p in (True, False)),
+    ]
+    script = [Reply(calls, thinking=f"Is it {ERIKA}?", chunk=chunk), Reply(f"Write to {ERIKA}.", chunk=chunk)]
+    agent, claude = scripted(script, mail, fail)
+    events = [event async for event in agent.stream("Go")]
+    streams = [
+        "".join(e.text for e in events if e.kind == kind) for kind in ("text", "thinking", "arguments")
+    ]
+    assert streams[0] == events[-1].result.text == "Write to e***@example.org."
+    seen = [
+        events,
+        streams,
+        caplog.text,
+        agent.journal.calls(),
+        [s.to_json() for s in spans()],
+        results(claude.requests[1]),
+    ]
+    assert ERIKA not in repr(seen) and "KeyError" in caplog.text
+
+
+async def test_real_values_are_stored_in_one_table_and_shown_to_a_reviewer(scripted, sqlite_db, mail, mailed):
+    history = [
+        {"role": "user", "content": f"I am {ERIKA}"},
+        {"role": "assistant", "content": f"Hello {ERIKA}"},
+    ]
+    agent, claude = scripted([mail_to(0), "Waiting.", "Sent."], mail.replace(approval=True))
+    [approval] = (await agent.run("Mail me", history=history)).approvals
+    assert ERIKA not in repr([approval, agent.journal.approvals()])
+    revealed = agent.journal.approval(approval.id, reveal=True)
+    assert revealed.arguments == {"to": ERIKA} and ERIKA in revealed.summary
+    await agent.approve(approval.id, by="ops", arguments={"to": MAX})
+    assert mailed == [MAX] and "@example" not in json.dumps(claude.requests)
+    holders = {line.split('"')[1] for line in sqlite3.connect(sqlite_db).iterdump() if "@example" in line}
+    assert holders == {"toolrail_secrets"}
+
+
+async def test_output_is_restored_while_text_shows_a_hint(scripted):
+    class Contact(BaseModel):
+        email: Email
+
+    agent, _ = scripted([lambda request: json.dumps({"email": placeholders(request)[0]})])
+    result = await agent.run(f"I am {ERIKA}", output=Contact)
+    assert result.output.email == ERIKA and "e***@example.org" in result.text
+
+
+@pytest.mark.parametrize(("redact", "claude_sees_it"), [(Redactor(reveal=True), False), (False, True)])
+async def test_the_application_can_ask_for_real_values(scripted, redact, claude_sees_it):
+    agent, claude = scripted([lambda request: last_texts(request)[0]], redact=redact)
+    events = [event async for event in agent.stream(ERIKA)]
+    assert "".join(e.text for e in events[:-1]) == events[-1].result.text == ERIKA
+    assert (ERIKA in json.dumps(claude.requests)) == claude_sees_it
+
+
+async def test_spans_follow_the_genai_conventions_and_hold_no_content(scripted, spans):
+    agent, _ = scripted([[Call("customer", {}), Call("customer", {"secret": 1})], "Found you."], customer)
+    result = await agent.run("Who am I?")
+    *children, run = spans()
+    assert [span.name for span in spans()] == [
+        "chat claude-sonnet-5-6",
+        "execute_tool customer",
+        "execute_tool customer",
+        "chat claude-sonnet-5-6",
+        "invoke_agent support",
+    ]
+    assert {span.parent.span_id for span in children} == {run.context.span_id}
+    assert run.attributes["gen_ai.conversation.id"] == result.conversation
+    assert children[1].attributes["error.type"] == "invalid_arguments"
+    assert (
+        sum(span.attributes.get("gen_ai.usage.output_tokens", 0) for span in children)
+        == result.usage.output_tokens
+    )
+    assert not re.search("Who am|Found you|secret|EMAIL", "".join(span.to_json() for span in spans()))
