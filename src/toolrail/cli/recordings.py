@@ -1,3 +1,224 @@
+"""`toolrail record`, `replay` and `drift`."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from toolrail.cli.loading import App, Db, load_agent
+from toolrail.cli.terminal import plain
+from toolrail.errors import SetupError
+
+if TYPE_CHECKING:
+    from toolrail import Agent, Tool
+    from toolrail.journal import Journal
+    from toolrail.privacy import Redactor
+    from toolrail.testing.drift import Sample
+    from toolrail.testing.recordings import Recording
+
 commands = typer.Typer()
+
+
+@commands.command()
+def record(
+    conversations: Annotated[list[str] | None, typer.Argument(help="Only these conversations.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the recordings.")] = Path("recordings"),
+    source: Annotated[
+        Path | None, typer.Option("--from", help="Read an OpenAI-format chat log or a recording instead.")
+    ] = None,
+    as_cases: Annotated[Path | None, typer.Option(help="Write a new YAML file of cases instead.")] = None,
+    app: Annotated[str | None, typer.Option(help="Use this agent's journal and redaction rules.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the newest so many.")] = None,
+    db: Db = None,
+) -> None:
+    """Export consented conversations as fixtures, with stand-ins for personal data."""
+    from toolrail.testing.recordings.chatlogs import import_file
+    from toolrail.testing.recordings.export import export_consented
+    from toolrail.testing.recordings.files import save_recording
+
+    if source and (conversations or db or limit):
+        raise SetupError("--from reads a whole file, so it goes with no conversation id, --db or --limit.")
+    agent = load_agent(app, db) if app else None
+    if source:
+        recordings = dict(import_file(source, _redactor(agent)))
+    else:
+        with closing(_journal(agent, db)) as journal:
+            recordings = export_consented(
+                journal, _redactor(agent), ids=conversations, agent=agent.name if agent else None, limit=limit
+            )
+        if not recordings:
+            _say("No conversation with a reply has consent. Mark one with agent.run(..., consent=True).")
+            return
+    if as_cases:
+        _save_cases(recordings, as_cases)
+        return
+    for name, recording in recordings.items():
+        save_recording(recording, out / name)
+        _say(str(out / name))
+    _say(f"Wrote {_count(len(recordings), 'recording')}. {_UNDETECTED}")
+
+
+_UNDETECTED = "Names and addresses in free text are not detected, so read before you commit."
+
+
+def _save_cases(recordings: dict[str, "Recording"], path: Path) -> None:
+    from toolrail.testing.cases import dump_cases
+    from toolrail.testing.recordings.as_case import as_case
+    from toolrail.testing.recordings.files import write_text
+
+    if path.exists():
+        raise SetupError(f"{path} exists, and may hold your own cases. Name a new file.")
+    cases = []
+    for name, recording in recordings.items():
+        try:
+            cases.append(as_case(recording, name.removesuffix(".json")))
+        except SetupError as error:
+            _say(f"Left out: {error}")
+    if not cases:
+        raise SetupError("There is no case to write.")
+    write_text(dump_cases(cases), path)
+    _say(f"Wrote {_count(len(cases), 'case')} to {path}. {_UNDETECTED}")
+
+
+@commands.command()
+def replay(
+    app: App,
+    recordings: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
+    offline: Annotated[bool, typer.Option("--offline", help="Replay the model's side too.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Also compare the model's own sentences.")] = False,
+    lift_limits: Annotated[
+        bool, typer.Option("--lift-limits", help="Ignore limits on iterations, calls and repeats.")
+    ] = False,
+    recorded_guards: Annotated[
+        bool, typer.Option("--recorded-guards", help="Replay the recorded vetoes instead of running guards.")
+    ] = False,
+) -> None:
+    """Send recorded conversations to today's agent, and show how its calls differ. No tool runs."""
+    import asyncio
+    import logging
+
+    from toolrail.testing import recordings as kit
+    from toolrail.testing.recordings.files import load_recordings
+
+    loaded, agent = load_recordings(recordings), load_agent(app)
+    # A recorded failure is logged again when it is played back, and would read as a new one.
+    logging.getLogger("toolrail").addHandler(logging.NullHandler())
+    options = {"exact": exact, "lift_limits": lift_limits, "recorded_guards": recorded_guards}
+
+    async def count_differing() -> int:
+        differing = 0
+        async with agent:
+            for name, recording in loaded.items():
+                differences = await kit.replay(agent, recording, offline=offline, **options)
+                differing += bool(differences)
+                _say(f"{'differs' if differences else 'same   '}  {name}")
+                for difference in differences:
+                    _say(f"  {difference}")
+        return differing
+
+    differing = asyncio.run(count_differing())
+    _say(f"{_count(len(loaded), 'recording')}: {len(loaded) - differing} the same, {differing} different.")
+    raise typer.Exit(1 if differing else 0)
+
+
+@commands.command()
+def drift(
+    app: App,
+    recordings: Annotated[
+        list[Path] | None, typer.Argument(help="Files or folders. Without any, the journal is read.")
+    ] = None,
+    db: Db = None,
+    days: Annotated[int, typer.Option(min=1, max=36_500, help="How far back to read the journal.")] = 30,
+    snapshot: Annotated[Path | None, typer.Option(help="Write the tools' definitions to this file.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Fail if the snapshot is stale.")] = False,
+) -> None:
+    """Hold real outputs against the tools' schemas and descriptions, or keep a snapshot of those."""
+    import asyncio
+
+    from toolrail.testing.drift import samples
+    from toolrail.testing.recordings.files import load_recordings
+
+    if check and not snapshot:
+        raise SetupError("--check compares a snapshot. Name it with --snapshot FILE.")
+    agent = load_agent(app, db)
+    tools = asyncio.run(_tools_of(agent))
+    failed = snapshot is not None and _is_stale(tools, snapshot, check=check)
+    if recordings:
+        failed |= _has_drifted(tools, samples.from_recordings(load_recordings(recordings)))
+    if db or not (recordings or snapshot):
+        since = datetime.now(UTC) - timedelta(days=days)
+        with closing(_journal(agent, db)) as journal:
+            failed |= _has_drifted(tools, samples.from_journal(journal, agent.name, since))
+    raise typer.Exit(1 if failed else 0)
+
+
+def _is_stale(tools: list["Tool"], path: Path, *, check: bool) -> bool:
+    from toolrail.testing.drift.snapshot import save_snapshot, snapshot_changes
+
+    if not check:
+        save_snapshot(tools, path)
+        _say(f"Wrote {_count(len(tools), 'definition')} to {path}.")
+        return False
+    changes = snapshot_changes(tools, path)
+    for line in changes:
+        _say(line)
+    _say(f"{path} is stale. To update it, leave out --check." if changes else f"{path} is up to date.")
+    return bool(changes)
+
+
+def _has_drifted(tools: list["Tool"], samples: Iterable["Sample"]) -> bool:
+    from collections import Counter
+
+    from toolrail.testing.drift import find_drift
+
+    counts = Counter[str]()
+
+    def counted(sample: "Sample") -> "Sample":
+        counts[sample.tool] += 1
+        return sample
+
+    findings = find_drift(tools, map(counted, samples))
+    for finding in findings:
+        _say(f"{finding.tool}: {finding.message}")
+        _say(f"  See {'; '.join(finding.sources)}")
+    if unseen := [tool.name for tool in tools if not counts[tool.name]]:
+        _say(f"Not checked, for want of outputs: {', '.join(unseen)}.")
+    outputs = sum(counts[tool.name] for tool in tools)
+    _say(f"{_count(len(findings), 'finding')} in {_count(outputs, 'output')}.")
+    return bool(findings)
+
+
+async def _tools_of(agent: "Agent") -> list["Tool"]:
+    from toolrail.agent import runtime_of
+
+    async with agent:
+        return (await runtime_of(agent).catalogue()).routable
+
+
+def _journal(agent: "Agent | None", db: str | None) -> "Journal":
+    """Unlike the agent's own, it never creates one."""
+    from toolrail.agent import runtime_of
+    from toolrail.journal import Journal
+
+    return Journal(runtime_of(agent).settings.db if agent else db)
+
+
+def _redactor(agent: "Agent | None") -> "Redactor":
+    """Also for an agent that does not redact."""
+    from toolrail.agent import runtime_of
+    from toolrail.privacy import Redactor
+
+    own = runtime_of(agent).settings.redact if agent else None
+    return own if isinstance(own, Redactor) else Redactor()
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _say(line: str) -> None:
+    """One line, so that a tool's text cannot pose as another result."""
+    typer.echo(plain(line).replace("\n", "\\n"))

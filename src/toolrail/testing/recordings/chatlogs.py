@@ -1,0 +1,161 @@
+"""Imports chat logs in the format of OpenAI's Chat Completions."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+from pydantic import BaseModel
+
+from toolrail.errors import SetupError
+from toolrail.privacy import Redactor
+from toolrail.testing.recordings.anonymise import Anonymiser
+from toolrail.testing.recordings.files import file_name, is_recording, json_values, parse_recording
+from toolrail.testing.recordings.format import Earlier, RecordedCall, RecordedReply, Recording, ToolName, Turn
+from toolrail.tools import InvalidResult, to_json
+from toolrail.tools.problems import pydantic_problems, sentence
+
+_FAILURE = re.compile(r"(?i)\s*error\b")
+"""The format has no flag for a failed call."""
+
+
+class _Function(BaseModel):
+    name: ToolName
+    arguments: Any = None
+
+
+class _ToolCall(BaseModel):
+    id: str | None = None
+    function: _Function
+
+
+class _Content(BaseModel):
+    type: str
+    text: str | None = None
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[_Content] | None = None
+    tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "\n".join(f"[{p.type} left out]" if p.text is None else p.text for p in self.content)
+        return self.content or ""
+
+
+class _Log(BaseModel):
+    messages: list[_Message]
+    user: str | None = None
+
+
+def import_file(path: Path, redactor: Redactor) -> Iterator[tuple[str, Recording]]:
+    """A file name and a recording for each conversation. A file that is a recording stays as it is."""
+    found = [(line, log) for line, value in json_values(path) for log in _split(value)]
+    if not found:
+        raise SetupError(f"{path} holds no conversation.")
+    for number, (line, log) in enumerate(found, 1):
+        if is_recording(log):
+            yield path.name, parse_recording(log, str(path))
+            continue
+        try:
+            recording = Anonymiser(redactor).anonymise(_recording(log))
+        except SetupError as error:
+            raise SetupError(f"{path}, line {line}, conversation {number}: {error}") from None
+        digest = hashlib.sha256(recording.model_dump_json().encode()).hexdigest()[:6]
+        yield file_name(path.stem, f"{number:04}-{digest}"), recording
+
+
+def _split(value: Any) -> list[Any]:
+    """An array holds either the messages of one conversation, or conversations."""
+    if isinstance(value, list) and not any(isinstance(item, dict) and "role" in item for item in value):
+        return value
+    return [value]
+
+
+def _recording(value: Any) -> Recording:
+    value = value if isinstance(value, dict) else {"messages": value}
+    try:
+        log = _Log.model_validate(value)
+    except pydantic.ValidationError as error:
+        raise SetupError(sentence(pydantic_problems(error, value), "The conversation")) from None
+    parts = (part for m in log.messages if isinstance(m.content, list) for part in m.content)
+    if any(part.type in ("tool_use", "tool_result") for part in parts):
+        raise SetupError("Its calls are in Anthropic's format. Only OpenAI's `tool_calls` can be imported.")
+    turns: list[Turn] = []
+    history: list[Earlier] = []
+    unanswered: list[tuple[str | None, RecordedCall]] = []
+    count = 0
+    for index, message in enumerate(log.messages):
+        if message.role == "user" and message.text.strip():
+            _add_message(turns, message.text)
+        elif message.role == "assistant":
+            asked = _calls(message)
+            # Logs reuse ids, so a result can only answer the latest reply.
+            unanswered = [(call.id, _call(call.function, count + n)) for n, call in enumerate(asked, 1)]
+            count += len(asked)
+            if turns:
+                _add_reply(turns[-1], RecordedReply(text=message.text, calls=[c for _, c in unanswered]))
+            elif message.text.strip():
+                history.append(Earlier(role="assistant", content=message.text))
+        elif message.role in ("tool", "function"):
+            waiting = next((pair for pair in unanswered if message.tool_call_id in (None, pair[0])), None)
+            if waiting is None:
+                raise SetupError(f"`messages[{index}]` is a result for no call of the reply before it.")
+            unanswered.remove(waiting)
+            _answer(waiting[1], message.text)
+    if not turns:
+        raise SetupError("It has no message from a user.")
+    opening = [Earlier(role="user", content="[The chat was opened.]")] if history else []
+    return Recording(user=(log.user or "").strip() or None, history=opening + history, turns=turns)
+
+
+def _calls(message: _Message) -> list[_ToolCall]:
+    return [_ToolCall(function=message.function_call)] if message.function_call else message.tool_calls or []
+
+
+def _add_message(turns: list[Turn], text: str) -> None:
+    if turns and not turns[-1].replies:
+        turns[-1].message = f"{turns[-1].message}\n\n{text}"
+    else:
+        turns.append(Turn(message=text))
+
+
+def _add_reply(turn: Turn, reply: RecordedReply) -> None:
+    if turn.replies and not turn.replies[-1].calls:
+        reply.text = f"{turn.replies.pop().text}\n\n{reply.text}".strip()
+    turn.replies.append(reply)
+    turn.status = None if reply.calls else "completed"
+
+
+def _call(function: _Function, id: int) -> RecordedCall:
+    """It counts as running until its result is met."""
+    arguments = function.arguments or {}
+    if isinstance(arguments, str):
+        arguments = _structured(arguments)
+    return RecordedCall(id=id, tool=function.name, arguments=arguments, outcome="running")
+
+
+def _answer(call: RecordedCall, text: str) -> None:
+    if call.arguments is None:
+        call.outcome, call.error = "invalid_arguments", text
+    elif _FAILURE.match(text):
+        call.outcome, call.error = "error", text
+    else:
+        value = _structured(text)
+        call.outcome, call.result = "ok", text if value is None else value
+
+
+def _structured(text: str) -> Any:
+    try:
+        value = json.loads(text)
+        return to_json(value) if isinstance(value, dict | list) else None
+    except (ValueError, RecursionError, InvalidResult):
+        return None

@@ -1,0 +1,101 @@
+"""What a recording holds. This file is the stored format.
+
+A field is never renamed or removed. Unknown fields are refused, so adding one raises `VERSION`.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from toolrail.core.vocabulary import Decision, Outcome, Status
+
+VERSION = 1
+MARKER = "toolrail_recording"
+
+Words = Annotated[str, StringConstraints(pattern=r"\S")]
+ToolName = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_-]{1,64}$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class RecordedCall(_Part):
+    id: int
+    tool: ToolName
+    arguments: Any
+    """As the model wrote them; None if that was not JSON."""
+    gated: bool = False
+    outcome: Outcome
+    result: Any = None
+    partial: bool = False
+    """The result was cut, or held an image or a document."""
+    error: str | None = None
+
+
+class RecordedReply(_Part):
+    text: str = ""
+    calls: list[RecordedCall] = Field(default_factory=list)
+
+
+class RecordedDecision(_Part):
+    call: int
+    decision: Decision
+    arguments: dict[str, Any] | None = None
+    reason: str | None = None
+
+
+class Earlier(_Part):
+    role: Literal["user", "assistant"]
+    content: Words
+
+
+class Turn(_Part):
+    """One run: what people decided and said, then the model's replies."""
+
+    decisions: list[RecordedDecision] = Field(default_factory=list)
+    message: Words | None = None
+    tool_choice: Literal["auto", "any", "none"] = "auto"
+    forced_tool: ToolName | None = None
+    replies: list[RecordedReply] = Field(default_factory=list)
+    status: Status | None = None
+    """None if the recording stops before the run does."""
+
+    @property
+    def calls(self) -> list[RecordedCall]:
+        return [call for reply in self.replies for call in reply.calls]
+
+    @model_validator(mode="after")
+    def _has_a_cause(self) -> Self:
+        if self.message is None and not self.decisions:
+            raise ValueError("a turn needs a `message` or `decisions`")
+        if not all(reply.calls for reply in self.replies[:-1]):
+            raise ValueError("only a turn's last reply can be without calls")
+        return self
+
+
+class Recording(_Part):
+    """A conversation with stand-ins for its personal data."""
+
+    agent: str | None = None
+    user: Words | None = None
+    history: list[Earlier] = Field(default_factory=list)
+    turns: Annotated[list[Turn], Field(min_length=1)]
+
+    def calls(self) -> Iterator[tuple[int, RecordedCall]]:
+        """Each call with the number of its turn."""
+        return ((number, call) for number, turn in enumerate(self.turns, 1) for call in turn.calls)
+
+    @model_validator(mode="after")
+    def _ids_fit(self) -> Self:
+        seen: set[int] = set()
+        for turn in self.turns:
+            for decision in turn.decisions:
+                if decision.call not in seen:
+                    raise ValueError(f"a decision is about call {decision.call}, which no earlier turn has")
+            for call in turn.calls:
+                if call.id in seen:
+                    raise ValueError(f"two calls have the id {call.id}")
+                seen.add(call.id)
+        return self
