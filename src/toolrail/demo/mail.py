@@ -34,19 +34,20 @@ def send(to: str, subject: str, body: str, *, key: str, outbox: Path) -> None:
 
 def _connect(url: str) -> smtplib.SMTP:
     """Until it is connected nothing can have been sent, so a failure here is safe to retry."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("smtp", "smtps") or not parts.hostname:
-        raise ToolError("Email is not set up: TOOLRAIL_DEMO_SMTP must be like smtp://host:25.")
     try:
+        parts, tls = urlsplit(url), ssl.create_default_context()
+        if parts.scheme not in ("smtp", "smtps") or not parts.hostname:
+            raise ValueError("no scheme or no host")
         if parts.scheme == "smtps":
-            tls = ssl.create_default_context()
-            server: smtplib.SMTP = smtplib.SMTP_SSL(parts.hostname, parts.port or 0, timeout=5, context=tls)
+            server: smtplib.SMTP = smtplib.SMTP_SSL(parts.hostname, parts.port or 0, timeout=8, context=tls)
         else:
-            server = smtplib.SMTP(parts.hostname, parts.port or 0, timeout=5)
+            server = smtplib.SMTP(parts.hostname, parts.port or 0, timeout=8)
         if parts.username:
             if parts.scheme == "smtp":
-                server.starttls(context=ssl.create_default_context())
+                server.starttls(context=tls)  # a password is never sent in the clear
             server.login(unquote(parts.username), unquote(parts.password or ""))
     except OSError as error:
         raise TransientError("The mail server cannot be reached, or refused the login.") from error
+    except ValueError as error:
+        raise ToolError("Email is not set up: TOOLRAIL_DEMO_SMTP must be like smtp://host:25.") from error
     return server

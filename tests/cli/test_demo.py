@@ -1,0 +1,96 @@
+import tempfile
+from collections import Counter
+
+import pytest
+
+from toolrail import Journal
+from toolrail.cli import serve
+from toolrail.cli.demo import script
+from toolrail.journal.timeline import timeline
+from toolrail.testing import Call, FakeClaude
+
+
+def test_the_demo_runs_again_and_again_and_leaves_nothing(toolrail, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("TOOLRAIL_DB", "mine.db")
+    for _ in range(2):
+        code, out, err = toolrail("demo")
+        assert (code, err) == (0, "") and out.startswith("The model's side is scripted, not Claude")
+        steps = [
+            "-> lookup_order",
+            "-> lookup_customer",
+            "<- lookup_",
+            "create_ticket invalid_arguments",
+            "create_ticket ok",
+            "To: erika@example.org",
+            " 0.00 of 89.90 EUR refunded",
+            "create_refund ok",
+            "create_refund has run once",
+            "The audit trail",
+        ]
+        places = [out.index(step) for step in steps]
+        assert places == sorted(places) and out.count("89.90 of 89.90 EUR refunded") == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_kept_demo_can_be_read_and_is_not_overwritten(toolrail):
+    assert toolrail("demo", "--keep", "kept").code == 0
+    assert "Total: 6 calls" in toolrail("show", "--db", "kept/toolrail.db").out
+    code, _, err = toolrail("demo", "--keep", "kept")
+    assert code == 2 and "kept is in use" in err
+
+
+def test_with_a_key_it_asks_the_server_and_takes_any_message(toolrail, monkeypatch):
+    fake = FakeClaude([Call("search_orders"), "Three so far."])
+    with fake.serve() as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
+        code, out, _ = toolrail("demo", "How many have I placed?")
+        assert "scripted" in toolrail("demo", "Hi", "--scripted").out
+    assert code == 0 and "scripted" not in out and "Three so far." in out
+    assert len(fake.requests) == 2 and "How many have I placed?" in str(fake.requests[0])
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Hello?", "I am a script"),
+        ("Show my orders", "Order ORD-071203 (Set of six glasses) is delivered. 6.00 of 36.00 EUR"),
+        ("Where is my tablecloth?", "The tracking number is PKG-3M8Q1."),
+        ("where's my last order", "ORD-090177 (Linen tablecloth) is shipped"),
+        ("Where is my order?", "Which order do you mean?"),
+        ("Where is ord-089020?", "You have no order ORD-089020."),
+        ("Where is ORD-12?", "that did not work"),
+        ("Refund €12,50 for the lamp", "refund of 12.50 EUR has not been paid yet"),
+        ("Refund the glasses", "refund of 30.00 EUR"),
+        ("Refund 500 euros for the lamp", "At most 89.90 EUR"),
+        ("Email me the status of ORD-090177", "to e***@example.org"),
+        ("What address do you have for me?", "e***@example.org"),
+    ],
+)
+def test_the_script_answers_from_real_results(support, message, expected):
+    agent, _ = support(script.answer, db=":memory:")
+    assert expected in agent.run_sync(message, user="CUST-00123").text
+
+
+def test_serve_starts_on_varied_conversations(toolrail, monkeypatch):
+    def look_around(agents, *, port, tokens_file, chat_as):
+        [agent] = agents
+        journal = Journal(tokens_file.with_name("toolrail.db"))
+        assert (port, tokens_file.exists()) == (8123, False)
+        waiting = journal.approvals()
+        assert Counter(it.kind for it in waiting) == {"approval": 2, "review": 1}
+        calls = journal.calls()
+        assert {"ok", "error", "invalid_arguments", "denied", "unknown"} <= {call.outcome for call in calls}
+        assert max(call.attempts for call in calls) == 2
+        moments = [it for each in journal.conversations() for it in timeline(journal, each.id).moments]
+        assert sorted(it.retried for it in moments if it.kind == "request") == [False, True]
+
+        assert "349.00 EUR is approved and paid" in agent.approve_sync(waiting[0].id, by="me").text
+        assert "email did go out" in agent.resolve_sync(waiting[-1].id, happened=True, by="me").text
+        assert agent.run_sync("Refund the lamp", user=chat_as).status == "pending_approval"
+        print("served")
+
+    monkeypatch.setattr(serve, "serve_agents", look_around)
+    code, out, err = toolrail("demo", "--serve", "--port", "8123")
+    assert (code, err) == (0, "") and out.endswith("served\n")

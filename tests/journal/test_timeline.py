@@ -1,0 +1,148 @@
+import asyncio
+import threading
+
+import pytest
+
+from toolrail import Agent, Limits, ModelError, NotFoundError, tool
+from toolrail.agent import runtime_of
+from toolrail.journal.timeline import timeline
+from toolrail.routing import LocalRouter
+from toolrail.testing import Call, FakeClaude, Fault, Reply
+
+
+@tool(effect="read")
+def look(order: str) -> str:
+    """Looks an order up."""
+    return f"{order} has shipped"
+
+
+@tool(effect="write", approval=True)
+def pay(amount: int) -> int:
+    """Pays."""
+    return amount
+
+
+@pytest.fixture
+async def make(sqlite_db):
+    agents = []
+
+    def make(script, **settings):
+        settings = {"tools": [look, pay], "db": sqlite_db, **settings}
+        agents.append(Agent("shop", client=FakeClaude(script).client(), **settings))
+        return agents[-1]
+
+    yield make
+    for agent in agents:
+        await agent.aclose()
+
+
+def told(agent, kind=None, **options):
+    moments = timeline(agent.journal, "c", **options).moments
+    return [it for it in moments if it.kind == kind] if kind else " ".join(it.kind for it in moments)
+
+
+async def test_a_conversation_is_told_in_order_with_each_call_as_it_stood(make, db):
+    agent = make([[Call("look", {"order": "A"}), Call("pay", {"amount": 9})], "It waits.", "Paid."], db=db)
+    first = await agent.run("Pay me", conversation="c")
+    second = await agent.approve(first.approvals[0].id, by="ops", arguments={"amount": 5})
+
+    assert told(agent) == "message reply turn asked reply ended decided finished reply ended"
+    [turn], [decided], [finished] = (told(agent, kind) for kind in ("turn", "decided", "finished"))
+    assert [(call.arguments, call.outcome, call.output) for call in turn.calls] == [
+        ({"order": "A"}, "ok", "A has shipped"),
+        ({"amount": 9}, "pending_approval", None),
+    ]
+    assert (decided.by, decided.arguments, decided.waiting) == ("ops", {"amount": 5}, False)
+    assert (finished.call.output, finished.late) == (5, False)
+    ends = [(it.status, it.cost) for it in told(agent, "ended")]
+    assert ends == [("pending_approval", first.cost), ("completed", second.cost)]
+    story = timeline(agent.journal, "c")
+    assert [call.outcome for call in story.calls] == ["ok", "ok"]
+    assert story.usage == first.usage + second.usage
+    assert sum(it.cost for it in told(agent, "reply")) == story.conversation.cost
+
+
+async def test_claudes_text_is_masked_and_only_the_users_is_revealed(make):
+    agent = make([Reply("Write to lee@example.org", thinking="Or to kim@example.org")])
+    await agent.run("I am kim@example.org", conversation="c")
+    assert "example.org" not in repr(timeline(agent.journal, "c"))
+    assert told(agent, "reply")[0].thinking.split()[-1] == told(agent, "message")[0].text.split()[-1]
+    assert told(agent, "message", reveal=True)[0].text == "I am kim@example.org"
+    assert "example.org" not in repr(told(agent, "reply", reveal=True))
+
+
+async def test_what_waits_in_the_mailbox_is_shown_once(make):
+    agent = make([Call("pay", {"amount": 9}), "It waits.", "Declined."])
+    [approval] = (await agent.run("Pay me", conversation="c")).approvals
+    runtime = runtime_of(agent)
+    message = await runtime.message("Never mind", conversation="c", message_id="m2")
+    await runtime.post(message)
+    await runtime.post(message)
+    await runtime.decide(approval.id, "denied", by="ops", reason="Withdrawn")
+    for waiting in (True, False):
+        since = timeline(agent.journal, "c").written_since(approval)
+        assert [(it.text, it.waiting) for it in since] == [("Never mind", waiting)]
+        assert [(it.reason, it.waiting) for it in told(agent, "decided")] == [("Withdrawn", waiting)]
+        await agent.resume("c")
+
+
+async def test_failed_requests_and_dropped_replies_are_shown_with_their_cost(make):
+    cut = Reply(["Half", Call("look", {"order": "A"})], stop_reason="max_tokens")
+    agent = make([Fault.cut("Lost words"), cut, Fault.status(400, message="No good")])
+    with pytest.raises(ModelError):
+        await agent.run("Hi", conversation="c")
+    assert told(agent) == "message request reply request note ended"
+    (lost, refused), [dropped], [ended] = (told(agent, kind) for kind in ("request", "reply", "ended"))
+    assert (lost.retried, refused.retried, refused.cost) == (True, False, 0) and lost.cost > 0
+    assert (dropped.text, dropped.dropped, dropped.stop_reason) == ("Half", True, "max_tokens")
+    assert (ended.status, ended.cost) == (None, lost.cost + dropped.cost) and "No good" in ended.error
+
+
+async def test_a_late_result_follows_the_review_that_it_settles(make):
+    release = threading.Event()
+
+    @tool(effect="write", timeout=0.2)
+    def send() -> str:
+        """Sends."""
+        release.wait(60)
+        return "sent"
+
+    agent = make([Call("send"), "A person will check."], tools=[send])
+    await agent.run("Send it", conversation="c")
+    release.set()
+    async with asyncio.timeout(60):
+        while agent.journal.approvals():
+            await asyncio.sleep(0.02)
+    assert told(agent) == "message reply turn asked reply ended finished"
+    [turn], [asked], [late] = (told(agent, kind) for kind in ("turn", "asked", "finished"))
+    assert (turn.calls[0].outcome, asked.approval.kind, asked.approval.state) == (
+        "unknown",
+        "review",
+        "settled",
+    )
+    assert (late.late, late.call.output) == (True, "sent")
+
+
+async def test_history_routing_and_limits_are_shown(make):
+    agent = make([Call("look", {"order": "A"}), "So far."], router=LocalRouter(), limits=Limits(iterations=1))
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    await agent.run("Look my order up", conversation="c", history=history)
+    messages = [(it.role, it.history) for it in told(agent, "message")]
+    assert messages == [("user", True), ("assistant", True), ("user", False)]
+    assert "look" in told(agent, "routed")[0].tools
+    assert "(iterations)" in told(agent, "note")[-1].text
+
+
+async def test_an_erased_conversation_keeps_its_calls_and_its_cost(make, db):
+    agent = make([[Call("look", {"order": "secret"}), Call("pay", {"amount": 9})], "A secret."], db=db)
+    result = await agent.run("My secret", conversation="c", user="secret-user")
+    agent.journal.erase(conversation="c", force=True)
+    story = timeline(agent.journal, "c")
+    assert (told(agent), story.conversation.erased, story.conversation.cost) == (
+        "turn asked",
+        True,
+        result.cost,
+    )
+    assert [call.name for call in story.moments[0].calls] == ["look", "pay"] and "secret" not in repr(story)
+    with pytest.raises(NotFoundError):
+        timeline(agent.journal, "other")
