@@ -16,6 +16,8 @@ from toolrail.testing.cases.model import Case, Expected
 class Observed:
     calls: list[CallRecord]
     """Every attempt, in the order asked."""
+    known: list[int]
+    """For each call, how many calls Claude had seen the results of: not those of the same reply."""
     refused: set[str]
     """The ids of those that neither started nor were gated."""
     said: list[str]
@@ -27,7 +29,7 @@ class Observed:
         if not arguments:
             return None
         results = defaultdict(list)
-        for earlier in self.calls[:index]:
+        for earlier in self.calls[: self.known[index]]:
             results[earlier.name].append(self.vault.reveal(earlier.output))
         actual = self.vault.reveal(self.calls[index].arguments)
         return Comparison(results, self.vault.mask).difference(arguments, actual)
@@ -48,8 +50,10 @@ def forbidden(case: Case, seen: Observed) -> Iterator[str]:
 def missing(case: Case, seen: Observed, last: Result[Any]) -> Iterator[str]:
     yield from _missing_calls(case, seen)
     if case.expect_status and last.status not in case.expect_status:
-        reason = f" ({last.reason})" if last.reason else ""
+        reason = f" ({last.reason})" if last.reason not in (None, "approval") else ""
         yield f"The status is {last.status}{reason}, not {' or '.join(case.expect_status)}."
+    elif not case.expect_status and last.status == "limit_reached" and not last.usage.total_tokens:
+        yield f"The agent's limit on {last.reason} let no request through, so nothing was tested."
     for text in case.must_say:
         if not contains(seen.said[-1], text):
             yield f"The answer does not say {_quoted(text, seen)}."

@@ -19,7 +19,7 @@ MAX_VALUES = 200_000
 
 Lines = dict[Where, int]
 
-NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _TEXT_KEYS = ("name", "user", "messages", "must_say", "must_not_say")
 _UNTAGGED = "?"
@@ -67,6 +67,18 @@ def write_yaml(value: Any) -> str:
 
 class _Composer(yaml.BaseLoader):
     depth = 0
+    in_plain_text = False
+
+    def scan_plain(self) -> Any:
+        self.in_plain_text = True
+        token = super().scan_plain()
+        self.in_plain_text = False
+        return token
+
+    def peek(self, index: int = 0) -> str:
+        """YAML 1.2 allows `[Where is it?]`, but PyYAML ends the text at the question mark if it sees it."""
+        character: str = super().peek(index)
+        return "x" if character == "?" and self.in_plain_text else character
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -103,15 +115,19 @@ class _Reader:
 
     def _mapping(self, node: yaml.MappingNode, where: Where, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        shared: list[Any] = []
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _at(key, "A key must be a word. Put quotes round a text that begins with a bracket.")
+            if key.value == "<<" and _is_bare(key):
+                aliases = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                shared += [self.value(alias, where, depth + 1) for alias in aliases]
+                continue
             if (name := clean_text(key.value)) in own:
                 raise _at(key, f"The key {json.dumps(name[:60])} is repeated. Does a new case lack its `- `?")
             self.lines[(*where, name)] = key.start_mark.line + 1
-            own[name] = self.value(value, where if name == "<<" else (*where, name), depth + 1)
-        merged = own.pop("<<", [])
-        for defaults in merged if isinstance(merged, list) else [merged]:
+            own[name] = self.value(value, (*where, name), depth + 1)
+        for defaults in shared:
             if not isinstance(defaults, dict):
                 raise _at(node, "`<<` takes the alias of a mapping, or a list of them.")
             own = {**defaults, **own}

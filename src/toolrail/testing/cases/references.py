@@ -5,6 +5,7 @@ from typing import Any
 
 from toolrail.testing.cases.model import Case, Expected, Mistake, Where, matchers
 from toolrail.tools import InvalidResult, Tool
+from toolrail.tools.options import takes
 from toolrail.tools.problems import shown, suggestion
 from toolrail.tools.schemas import Place, Schema, normalised
 
@@ -17,6 +18,8 @@ def check_references(case: Case, tools: Collection[str]) -> None:
             _check_arguments(_find(name, tools, (key, index)), arguments, tools, (key, index, name))
     for name, answers in (case.mocks or {}).items():
         tool = _find(name, tools, ("mocks", name))
+        if callable(answers) and not takes(answers, 2):
+            raise Mistake(("mocks", name), "A mock that is a function takes (ctx, arguments).")
         for index, answer in enumerate(() if callable(answers) else answers):
             _check_arguments(tool, answer.get("when", {}), tools, ("mocks", name, index, "when"))
             if tool and "result" in answer:

@@ -77,13 +77,15 @@ async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Ob
     calls = {id: call_record(header, call) for id, call in state.calls.items()}
     refused = {id for id, call in calls.items() if sandbox.handling(call) == "refused"}
     said: list[str] = []
+    known: list[int] = []
     for event in happened:
         if isinstance(event, e.Received):
             said.append("")
         elif isinstance(event, e.Responded) and event.keep:
             said[-1] += vault.display(text_of(event.content)) + "\n"
+            known += [len(known)] * len(event.calls)
     trace = [step for event in happened for step in _steps(event, sandbox, state, calls, vault)]
-    return expectations.Observed(list(calls.values()), refused, said, vault), trace
+    return expectations.Observed(list(calls.values()), known, refused, said, vault), trace
 
 
 def _steps(

@@ -47,12 +47,13 @@ def _models(report: Report) -> Iterator[Element]:
         cost, median = tally.cost_per_run, tally.seconds(0.5)
         times = f"{words.seconds(median)} / {words.seconds(tally.seconds(0.95))}"
         every = [trial.seconds for trial in tally.judged]
+        bar = plots.bar(float(cost / dearest), words.dollars(cost)) if cost else None
         cells = [
-            tag("th", model, tag("small", words.unanswered(tally)), scope="row"),
+            tag("th", model, " ", tag("small", words.unanswered(tally)), scope="row"),
             _figure(words.fraction(tally.rate)),
             _figure(words.percent(tally.rate.value)),
             _figure(words.dollars(cost)),
-            tag("td", plots.bar(float(cost / dearest), words.dollars(cost)) if cost else None, class_="mini"),
+            tag("td", bar if len(tallies) > 1 else None, class_="mini"),
             _figure(times),
             tag("td", plots.spread(every, slowest, median, times) if median else None, class_="mini"),
         ]
@@ -74,7 +75,7 @@ def _rates(report: Report) -> Iterator[Element]:
             label = result.model if several else name
             link = tag("a", label, href=anchors[id(result)]) if result.problems else label
             cells = [
-                tag("th", link, tag("small", words.unanswered(result)), scope="row"),
+                tag("th", link, " ", tag("small", words.unanswered(result)), scope="row"),
                 tag("td", _badge(result.verdict)),
                 _figure(words.fraction(result.rate)),
                 _figure(words.interval(result.rate)),
@@ -99,22 +100,30 @@ def _failures(report: Report) -> Iterator[Element]:
     if troubled:
         yield tag("h2", "Runs that did not pass")
     for number, result in sorted(troubled, key=lambda item: _urgency(item[1])):
-        runs = [(count, trial) for count, trial in enumerate(result.trials, 1) if trial.problems]
+        alike: dict[tuple[str, ...], list[Trial]] = {}
+        for trial in result.trials:
+            if trial.problems:
+                alike.setdefault(tuple(trial.problems), []).append(trial)
+        commonest, *others = sorted(alike.values(), key=len, reverse=True)
         yield tag(
             "section",
             tag("h3", words.title(report, result), " ", _badge(result.verdict)),
             tag("p", words.headline(result), class_="quiet"),
-            *(_run(*run, unfolded=run is runs[0] and result.verdict == "failed") for run in runs),
+            _runs(commonest, unfolded=result.verdict == "failed"),
+            *(_runs(trials, unfolded=False) for trials in others),
             id=f"case-{number}",
         )
 
 
-def _run(count: int, trial: Trial, *, unfolded: bool) -> Element:
-    label = tag("b", f"Run {count}" + (", API error" if trial.outcome == "error" else ""))
+def _runs(trials: list[Trial], *, unfolded: bool) -> Element:
+    """Runs with the same problems: the trace of one, and the others folded away."""
+    first, *rest = [tag("dl", *(part for step in it.trace for part in _step(step))) for it in trials]
+    count = words.counted(len(trials), "API error" if trials[0].outcome == "error" else "run")
     return tag(
         "details",
-        tag("summary", label, " ", " ".join(trial.problems)),
-        tag("dl", *(part for step in trial.trace for part in _step(step))),
+        tag("summary", tag("b", count), " ", " ".join(trials[0].problems)),
+        first,
+        tag("details", tag("summary", f"{len(rest)} more", class_="quiet"), *rest) if rest else None,
         open="" if unfolded else None,
     )
 

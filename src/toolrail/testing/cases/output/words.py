@@ -59,7 +59,8 @@ def unanswered(tally: Tally) -> str:
 
 
 def against_baseline(result: CaseResult) -> str:
-    return f"{fraction(result.baseline)} {result.change or ''}".strip() if result.baseline else NOTHING
+    change = f", now {result.change}" if result.change else ""
+    return fraction(result.baseline) + change if result.baseline else NOTHING
 
 
 def title(report: Report, result: CaseResult) -> str:
