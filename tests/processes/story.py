@@ -85,6 +85,11 @@ def snapshot(shop, agent, name):
     return Snapshot(stored, calls, Counter(effect["key"] for effect in shop.effects(name)))
 
 
+def mail(agent, name):
+    with database_of(agent.journal).reading() as connection:
+        return conversations.mail(connection, name)
+
+
 def reservations(agent):
     with database_of(agent.journal).reading() as connection:
         return connection.execute(sa.select(tables.usage).where(sa.not_(tables.usage.c.settled))).all()

@@ -13,8 +13,7 @@ import pytest
 
 from tests.processes.children import at
 from tests.processes.shop import PATIENCE, wait_until
-from toolrail.journal import conversations
-from toolrail.journal.queries import database_of
+from tests.processes.story import mail
 from toolrail.testing import Call
 
 EMAIL = Call("email", {"order": "A"})
@@ -35,11 +34,6 @@ def said(request):
     return [block.get("text", block["type"]) for block in blocks if block["type"] != "thinking"]
 
 
-def mail(agent):
-    with database_of(agent.journal).reading() as connection:
-        return conversations.mail(connection, "chat")
-
-
 async def test_messages_from_other_processes_wait_their_turn_while_a_tool_runs(open_shop, spawn):
     shop, fake = open_shop([EMAIL, "One.", "Two.", "Three."])
     children = [spawn(say, shop, "First", "email begins")]
@@ -47,7 +41,7 @@ async def test_messages_from_other_processes_wait_their_turn_while_a_tool_runs(o
     async with shop.agent() as agent:
         for text in ("Second", "Third"):
             children.append(spawn(say, shop, text))
-            wait_until(lambda: len(mail(agent)) == len(children) - 1)
+            wait_until(lambda: len(mail(agent, "chat")) == len(children) - 1)
         assert len(fake.requests) == 1
         shop.signal("released")
 
@@ -63,7 +57,7 @@ async def test_a_waiting_process_takes_over_from_one_that_is_killed(open_shop, s
     shop.wait_for("held")
     second = spawn(say, shop, "Second")
     async with shop.agent() as agent:
-        wait_until(lambda: mail(agent))
+        wait_until(lambda: mail(agent, "chat"))
         first.send(signal.SIGKILL)
 
         assert second.result().text == "A person will check."

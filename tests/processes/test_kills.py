@@ -40,7 +40,7 @@ class Trial:
         name = next(self._names)
         killed = self.spawn(die_at, point, self.shop, name).was_killed()
         self.tally["kills"] += killed
-        calls = await self._recover(name, recovery, [self._snapshot(name)], f"killed at {point!r}")
+        calls = await self._recover(name, [recovery], [self._snapshot(name)], f"killed at {point!r}")
         return calls if killed else None
 
     async def kill_at_random(self, dice):
@@ -58,7 +58,8 @@ class Trial:
             self.tally.update({"kills": killed, "kills in recovery": killed and bool(crashes)})
             crashes.append(self._snapshot(name))
             log.append(f"{part.__name__} killed {delay:.3f} s {point}")
-        await self._recover(name, dice.choice(story.RECOVERIES), crashes, ", ".join(log))
+        # Repeating the first message does not finish the run of a later one, which is left to the sweep.
+        await self._recover(name, [dice.choice(story.RECOVERIES), story.sweep], crashes, ", ".join(log))
 
     def _snapshot(self, name):
         # A COMMIT that was already sent to PostgreSQL may land after its sender has died.
@@ -67,12 +68,13 @@ class Trial:
             connection.execute(table.select().where(table.c.id == name).with_for_update())
         return story.snapshot(self.shop, self.agent, name)
 
-    async def _recover(self, name, recovery, crashes, history):
+    async def _recover(self, name, recoveries, crashes, history):
         try:
-            await recovery(self.agent, name)
+            for recovery in recoveries:
+                await recovery(self.agent, name)
             calls = story.check(self.shop, self.fake, self.agent, name, crashes)
         except Exception as error:
-            error.add_note(f"{name}: {history}, recovered by {recovery.__name__}")
+            error.add_note(f"{name}: {history}, recovered by {recoveries[0].__name__}")
             raise
         self.tally.update(["stories", *(f"{call.name} {call.outcome}" for call in calls)])
         return calls

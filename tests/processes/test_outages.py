@@ -1,7 +1,9 @@
 """The journal cannot be written for a while."""
 
+import asyncio
 import itertools
 import resource
+import signal
 
 import psycopg
 import pytest
@@ -11,6 +13,8 @@ from tests.processes import story
 from tests.processes.children import at
 from tests.processes.shop import wait_until
 from toolrail import JournalError
+from toolrail.journal import conversations
+from toolrail.journal.queries import database_of
 from toolrail.testing import Call
 
 
@@ -103,26 +107,26 @@ async def test_an_idempotent_call_that_an_outage_cut_short_is_run_again(open_sho
         assert [call.outcome for call in agent.journal.calls(tool="tag")] == ["ok"]
 
 
-async def send_email(shop, back_after=None):
+async def send_email(shop, stay=False):
     outage = Outage(shop.db)
     at("email has acted", outage.begin)
     async with shop.agent() as agent:
         with pytest.raises(JournalError):
             await agent.run("Tell the warehouse", user="ann", conversation="chat")
         outage.end()
-        if back_after:
+        if stay:
             shop.signal("back")
-            shop.wait_for(back_after)
+            shop.wait_for("the kill")
 
 
 async def test_a_kept_result_is_stored_unasked_once_the_journal_is_back(open_shop, spawn):
     shop, _ = open_shop([Call("email", {"order": "A"}), "Sent."])
-    child = spawn(send_email, shop, "seen")
+    child = spawn(send_email, shop, True)
     shop.wait_for("back")
     async with shop.agent() as agent:
-        wait_until(lambda: agent.journal.calls(outcome="ok"))
-        shop.signal("seen")
-        child.result()
+        wait_until(lambda: story.mail(agent, "chat") or agent.journal.calls(outcome="ok"))
+        child.send(signal.SIGKILL)
+        assert child.was_killed()
 
         assert agent.journal.due() == ["chat"]
         result = await agent.resume("chat")
@@ -136,6 +140,41 @@ async def test_a_kept_result_is_stored_when_the_agent_closes(open_shop, spawn):
     async with shop.agent() as agent:
         result = await agent.resume("chat")
     assert (result.status, result.calls[0].output) == ("completed", "email done for A")
+
+
+async def lose_the_lock(shop):
+    def blink():
+        outage = Outage(shop.db)
+        outage.begin()
+        outage.end()
+        shop.signal("unlocked")
+        shop.wait_for("taken")
+
+    at("email begins", blink)
+    async with shop.agent() as agent:
+        with pytest.raises(JournalError, match="taken over"):
+            await agent.run("Tell the warehouse", user="ann", conversation="chat")
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+async def test_a_live_writer_that_lost_its_lock_is_waited_for(open_shop, spawn):
+    shop, _ = open_shop([Call("email", {"order": "A"}), "Sent."])
+    child = spawn(lose_the_lock, shop)
+    shop.wait_for("unlocked")
+    async with shop.agent() as agent:
+        resumed = asyncio.create_task(agent.resume("chat"))
+        await asyncio.to_thread(wait_until, lambda: epoch(agent) == 2)
+        shop.signal("taken")
+        result = await resumed
+    child.result()
+
+    assert (result.status, result.calls[0].output) == ("completed", "email done for A")
+    assert len(shop.effects("ann")) == 1
+
+
+def epoch(agent):
+    with database_of(agent.journal).reading() as connection:
+        return conversations.find(connection, "chat").epoch
 
 
 @pytest.mark.long
