@@ -128,7 +128,7 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
     _charge(state, event.usage, tokens, event.cost)
     state.measured = Measured(state.request.model, state.definitions, tokens) if tokens else None
     state.request = None
-    state.container = event.container or state.container
+    run.container = event.container or run.container
     state.transcript.accept(event.content if event.keep else [])
     if event.instruction:
         state.transcript.add("instruction", [text_block(event.instruction)])

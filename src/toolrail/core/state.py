@@ -102,6 +102,8 @@ class Run:
     ending: RunEnded | None = None
     paused: str | None = None
     ended: RunEnded | None = None
+    container: str | None = None
+    """Of server-side code execution. It expires, so it is not carried into later runs."""
     reply: list[Block] = field(default_factory=list)
     usage: Counter[str] = field(default_factory=Counter)
     tokens: int = 0
@@ -135,7 +137,6 @@ class State:
     definitions: str | None = None
     loaded: list[str] | None = None
     measured: Measured | None = None
-    container: str | None = None
     route: Routed | None = None
     waiting: dict[str, Received] = field(default_factory=dict)
     runs_by_message: dict[str, Run] = field(default_factory=dict)

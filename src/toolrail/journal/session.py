@@ -13,6 +13,7 @@ from toolrail.journal import approvals, codec, conversations, indexes
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Header, Secret, Sender
 from toolrail.journal.database import Database, upsert
+from toolrail.journal.recent import Recent
 
 Claim = Callable[[sa.Connection], e.Event | None]
 """Checks a shared limit inside the transaction, and gives the event that uses it up or is refused by it."""
@@ -48,7 +49,7 @@ class Session:
 
     @classmethod
     def take(
-        cls, database: Database, conversation: str, agent: str, sender: Sender | None, cached: State | None
+        cls, database: Database, conversation: str, agent: str, sender: Sender | None, recent: Recent
     ) -> "Session":
         """Raises the epoch, so that no earlier driver can commit again."""
         with database.writing() as connection:
@@ -58,7 +59,7 @@ class Session:
                 header = conversations.enter(connection, conversation, agent, sender)
             header = header._replace(epoch=header.epoch + 1)
             conversations.update(connection, conversation, epoch=header.epoch)
-            session = cls(database, header, cached or State())
+            session = cls(database, header, recent.take(header))
             if header.seq > session.state.seq:
                 for entry in conversations.entries(connection, conversation, session.state.seq):
                     fold.apply(session.state, entry)

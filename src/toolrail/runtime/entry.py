@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import threading
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -15,16 +13,17 @@ from toolrail.claude import Claude, Prices
 from toolrail.core import fold
 from toolrail.core.state import Call, Run, State
 from toolrail.driver import drive
-from toolrail.errors import JournalError, ModelError, NotFoundError, SetupError, ToolError, ToolrailError
+from toolrail.errors import JournalError, ModelError, SetupError, ToolrailError
 from toolrail.journal import Journal, conversations, decisions
 from toolrail.journal.conversations import Header, Sender
 from toolrail.journal.locks import Locks
 from toolrail.journal.queries import database_of
+from toolrail.journal.recent import Recent
 from toolrail.journal.session import Session
 from toolrail.privacy import Redactor
-from toolrail.privacy.vault import Vault, has_placeholder
+from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, Result
-from toolrail.runtime import admission, intake, vaults, views
+from toolrail.runtime import edits, intake, vaults, views
 from toolrail.runtime.catalogue import Catalogue
 from toolrail.runtime.conversation import Conversation
 from toolrail.runtime.intake import Message
@@ -32,10 +31,6 @@ from toolrail.runtime.late import LateResults
 from toolrail.runtime.listeners import Listeners
 from toolrail.runtime.settings import OnEvent, Settings, ToolSource
 from toolrail.runtime.shutdown import Shutdown
-from toolrail.tools import Tool
-
-RECENT_CONVERSATIONS = 64
-"""States that are kept, so that the next message does not fold a long conversation again."""
 
 
 class Runtime:
@@ -55,8 +50,7 @@ class Runtime:
             _ = self._catalogue.pinned  # refuses a wrong name now, not in the first run
         self._locks = Locks(self.database)
         self._late = LateResults(self.database, self.new_vault, self._late_result_posted)
-        self._recent: OrderedDict[str, State] = OrderedDict()
-        self._recent_guard = threading.Lock()
+        self._recent = Recent()
 
     async def catalogue(self) -> Catalogue:
         if self._sources:
@@ -75,31 +69,32 @@ class Runtime:
 
     async def send(self, message: Message, on_event: OnEvent | None = None) -> Result[Any]:
         """Stores the message, waits for its turn, and drives its run."""
-        async with Listeners(self.settings.on_event, on_event) as listeners:
-            with _in_conversation(message.conversation):
-                held = await self._deliver(message, listeners)
-                return _conclude(held, held.state.runs_by_message[message.id])
+        async with self._delivered(message, on_event) as held:
+            return _conclude(held, held.state.runs_by_message[message.id])
 
     async def call(self, message: Message, on_event: OnEvent | None = None) -> Call:
         """Takes an `intake.direct_call` down the guarded path."""
-        async with Listeners(self.settings.on_event, on_event) as listeners:
-            return (await self._deliver(message, listeners)).state.calls[message.id]
+        async with self._delivered(message, on_event) as held:
+            return held.state.calls[message.id]
 
-    async def _deliver(self, message: Message, listeners: Listeners) -> Conversation:
+    @contextlib.asynccontextmanager
+    async def _delivered(self, message: Message, on_event: OnEvent | None) -> AsyncIterator[Conversation]:
         def answered(state: State) -> bool:
-            return message.id in state.runs_by_message and state.runs_by_message[message.id].ended is not None
+            run = state.runs_by_message.get(message.id)
+            return run is not None and run.ended is not None
 
-        async with self._locks.ticket(message.conversation) as ticket:
+        id = message.conversation
+        async with self._listening(id, on_event) as listeners, self._locks.ticket(id) as ticket:
             if not await ticket.try_acquire():
                 await self.post(message)
                 await ticket.acquire()
-            held = await self._take(message.conversation, listeners, message.sender)
-            held.message, held.output = message.id, message.output
-            if not held.state.knows(message.id):
-                _check_fits(message, held.state)
-                held.add(await message.received(held.vault))
-            await self._drive(held, answered)
-        return held
+            async with self._taken(id, listeners, message.sender) as held:
+                held.message, held.output = message.id, message.output
+                if not held.state.knows(message.id):
+                    _check_fits(message, held.state)
+                    held.add(await message.received(held.vault))
+                await drive(held, answered)
+                yield held
 
     async def post(self, message: Message) -> None:
         """Only stores the message. Whoever drives the conversation next runs it."""
@@ -129,7 +124,9 @@ class Runtime:
         arguments: Mapping[str, Any] | None = None,
     ) -> Approval:
         """Only stores the decision. `advance` carries it out."""
-        edit = None if arguments is None else partial(_edit, (await self.catalogue()).tools, arguments)
+        edit = (
+            None if arguments is None else partial(edits.validate, (await self.catalogue()).tools, arguments)
+        )
         record = partial(decisions.record, self.database, id, verdict, by=by, reason=reason, edit=edit)
         # Not on the journal's threads, since an edit runs the tool's own validators.
         return await asyncio.to_thread(record, agent=self.settings.name, new_vault=self.new_vault)
@@ -148,13 +145,14 @@ class Runtime:
         is in other hands and `wait` is false.
         """
         await self.catalogue()
-        async with Listeners(self.settings.on_event, on_event) as listeners:
-            with _in_conversation(conversation):
-                async with self._hold(conversation, wait=wait) as free:
-                    if not free:
-                        return None
-                    held = await self._take(conversation, listeners)
-                    await self._drive(held, lambda state: call is not None and _is_concluded(state, call))
+        async with (
+            self._listening(conversation, on_event) as listeners,
+            self._hold(conversation, wait) as free,
+        ):
+            if not free:
+                return None
+            async with self._taken(conversation, listeners) as held:
+                await drive(held, lambda state: call is not None and _is_concluded(state, call))
                 run = held.state.calls[call].run if call else held.state.last_run
                 return _conclude(held, run) if run else None
 
@@ -198,7 +196,7 @@ class Runtime:
         await self.database.run(self.database.close)
 
     @contextlib.asynccontextmanager
-    async def _hold(self, conversation: str, *, wait: bool) -> AsyncIterator[bool]:
+    async def _hold(self, conversation: str, wait: bool) -> AsyncIterator[bool]:
         if self.wake:
             yield True
             return
@@ -206,49 +204,49 @@ class Runtime:
             await (ticket.acquire() if wait else ticket.try_acquire())
             yield ticket.held
 
-    async def _take(
+    @contextlib.asynccontextmanager
+    async def _listening(self, conversation: str, on_event: OnEvent | None) -> AsyncIterator[Listeners]:
+        async with Listeners(self.settings.on_event, on_event) as listeners:
+            with _in_conversation(conversation):
+                yield listeners
+
+    @contextlib.asynccontextmanager
+    async def _taken(
         self, conversation: str, listeners: Listeners, sender: Sender | None = None
-    ) -> Conversation:
+    ) -> AsyncIterator[Conversation]:
         def take() -> Session:
             self._late.post(conversation)
-            with self._recent_guard:
-                cached = self._recent.pop(conversation, None)
-            return Session.take(self.database, conversation, self.settings.name, sender, cached)
+            return Session.take(self.database, conversation, self.settings.name, sender, self._recent)
 
         session = await self.database.run(take)
-        return Conversation(
-            settings=self.settings,
-            catalogue=self._catalogue,
-            claude=self._claude,
-            prices=self._prices,
-            session=session,
-            vault=vaults.load(self.new_vault(session.header), session.secrets),
-            listeners=listeners,
-            shutdown=self.shutdown,
-            locked=self.wake is None,
-            deliver=partial(self._late.deliver, conversation),
-        )
-
-    async def _drive(self, held: Conversation, until: Callable[[State], bool]) -> None:
         try:
-            await drive(held, until)
+            yield Conversation(
+                settings=self.settings,
+                catalogue=self._catalogue,
+                claude=self._claude,
+                prices=self._prices,
+                session=session,
+                vault=vaults.load(self.new_vault(session.header), session.secrets),
+                listeners=listeners,
+                shutdown=self.shutdown,
+                locked=self.wake is None,
+                deliver=partial(self._late.deliver, conversation),
+            )
         except JournalError:
             await self._late.post_all()
             raise
-        with self._recent_guard:
-            self._recent[held.id] = held.state
-            if len(self._recent) > RECENT_CONVERSATIONS:
-                self._recent.popitem(last=False)
+        self._recent.keep(session.header, session.state)
 
     async def _late_result_posted(self, conversation: str) -> None:
         """Updates the review and the audit log. Telling Claude is left due, for a caller who listens."""
         if self.wake:
             await self.wake(conversation)
             return
-        async with Listeners(self.settings.on_event) as listeners, self._hold(conversation, wait=True):
+        async with self._listening(conversation, None) as listeners, self._hold(conversation, wait=True):
             _, state, _ = await self.read(conversation)
             if state.run is None:  # else its next driver reads the mail, and a worker may be at it now
-                await self._drive(await self._take(conversation, listeners), lambda state: True)
+                async with self._taken(conversation, listeners) as held:
+                    await held.commit()
 
 
 def _is_concluded(state: State, call: str) -> bool:
@@ -267,24 +265,6 @@ def _check_fits(message: Message, state: State) -> None:
         raise SetupError("`history` only starts a conversation, and this one has begun. Leave it out.")
     if state.runs_by_message and state.direct != bool(message.direct):
         raise SetupError("One conversation cannot hold both an MCP client's calls and messages for Claude.")
-
-
-def _edit(
-    tools: Mapping[str, Tool], arguments: Mapping[str, Any], approval: Approval, header: Header, vault: Vault
-) -> tuple[Any, Any, str]:
-    if approval.tool not in tools:
-        raise NotFoundError(f"This agent no longer has the tool {approval.tool}. Deny the call.")
-    tool = tools[approval.tool]
-    try:
-        given = intake.as_json(arguments, "The edited arguments")
-        admission.check(tool, given, vault, header.salt)  # this teaches the vault any field marked personal
-        redacted = vault.redact(given)
-        if not tool.real_values and has_placeholder(redacted):
-            raise ToolError("This tool may not receive personal data.")
-        checked = admission.check(tool, redacted, vault, header.salt)
-    except ToolError as error:
-        raise SetupError(f"The edited arguments cannot be used. {vault.mask(str(error))}") from None
-    return redacted, checked.redacted, checked.digest
 
 
 @contextlib.contextmanager

@@ -132,8 +132,8 @@ def _request(
     choice = {"type": "none"} if run.closing else run.choice
     if choice and choice["type"] != "none" and not can_force(reserved.model, extra):
         choice = None  # an instruction stands in for it
-    if conversation.state.container:
-        extra = {"container": conversation.state.container, **(extra or {})}
+    if run.container:
+        extra = {"container": run.container, **(extra or {})}
     return build_request(
         model=reserved.model,
         system=prefix.system,
