@@ -44,11 +44,11 @@ def install(connection: sa.Connection) -> None:
         migrate(connection)
 
 
-def migrate(connection: sa.Connection) -> None:
+def migrate(connection: sa.Connection, to: str = HEAD) -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection, "version_table": _version.name})
     settings.set_main_option(
         "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
     )
-    command.upgrade(settings, "head")
+    command.upgrade(settings, to)

@@ -1,0 +1,57 @@
+"""A journal of each released version opens whole, and its open work can be finished."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from tests.agents import outcomes
+from tests.journal.stored.story import agent_for
+from toolrail import AccessError
+from toolrail.core.events import KINDS
+from toolrail.journal import schema
+from toolrail.journal.database import Database
+from toolrail.journal.timeline import timeline
+
+STORED = sorted(Path(__file__).with_name("stored").glob("*.jsonl"))
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def test_the_current_version_is_stored_with_every_kind_of_event():
+    assert STORED[-1].stem == schema.HEAD
+    assert {row["kind"] for table, row in rows(STORED[-1]) if table == "toolrail_events"} == set(KINDS)
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch):
+    with sa.create_engine(Database(db, create=False).url, poolclass=sa.NullPool).begin() as connection:
+        schema.migrate(connection, path.stem)
+        tables = sa.MetaData()
+        tables.reflect(connection)
+        for table, row in rows(path):
+            connection.execute(tables.tables[table].insert(), row)
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 2 * 86_400)  # past the stored rate limit
+    paid = []
+    agent, claude = agent_for(lambda _: "Done.", db, deps=paid)
+    journal = agent.journal
+
+    assert len(journal.calls()) == 11 and journal.calls(conversation="paused")[0].output["city"] == "Köln"
+    assert all(timeline(journal, found.id).moments for found in journal.conversations() if not found.erased)
+    assert sorted(journal.due()) == ["decided", "postponed"]
+    for conversation in ("decided", "postponed", "paused"):
+        assert outcomes(await agent.resume(conversation)) == ["ok"]
+    approval, review = journal.approvals()
+    await agent.approve(approval.id, by="ops")
+    assert outcomes(await agent.resolve(review.call_id, happened=True, by="ops")) == ["happened"]
+    for conversation in ("withdrawn", "routed"):
+        assert (await agent.run("Hi", user=f"user-{conversation}", conversation=conversation)).text == "Done."
+    with pytest.raises(AccessError):
+        await agent.resume("erased")
+    assert paid == [("erika@example.org", euros) for euros in (20, 40, 10)] and claude.refused == []
+    await agent.aclose()
