@@ -1,0 +1,53 @@
+"""toolrail with every guard on: redaction, output contracts, a guard function, and both dollar caps."""
+
+from contextlib import asynccontextmanager
+
+from anthropic import AsyncAnthropic
+
+from benchmarks import shop
+from toolrail import Agent, Limits, ToolError, tool
+
+
+def signed_in(ctx, call):
+    if ctx.user is None or not call.arguments["order_id"].startswith("ORD-"):
+        raise ToolError("Ask the customer to sign in.")
+
+
+def build(client, db, longest):
+    """An agent whose limits leave room for a run of `longest` turns, even with nothing cached."""
+    tokens = 100_000 + longest * (10_000 + 500 * longest)
+    usd = tokens * 5 / 1e6
+    options = {shop.WRITE: {"effect": "write", "rate": f"{longest}/minute"}}
+    return Agent(
+        "support",
+        model=shop.MODEL,
+        max_tokens=shop.MAX_TOKENS,
+        system=shop.SYSTEM,
+        tools=[tool(**options.get(each.__name__, {"effect": "read"}))(each) for each in shop.TOOLS],
+        client=client,
+        db=db,
+        redact=True,
+        guards=[signed_in],
+        limits=Limits(
+            iterations=longest, calls_per_tool=longest, tokens=tokens, usd=usd, user_usd_per_day=2 * usd
+        ),
+    )
+
+
+@asynccontextmanager
+async def guarded(url, folder, longest):
+    async def talk(id, questions, show):
+        def listen(event):
+            if event.kind == "text":
+                show(event.text)
+
+        for question in questions:
+            result = await agent.run(question, user=f"user-of-{id}", conversation=id, on_event=listen)
+            if result.status != "completed":
+                raise RuntimeError(f"The run ended as {result.status}: {result.reason}")
+
+    async with (
+        AsyncAnthropic(base_url=url) as client,
+        build(client, folder / "toolrail.db", longest) as agent,
+    ):
+        yield talk
