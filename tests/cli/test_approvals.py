@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -125,3 +127,21 @@ def test_resume_goes_on_past_a_conversation_that_fails(toolrail, support):
     results = [(it["conversation"], it["status"]) for it in map(json.loads, out.splitlines())]
     assert (code, results) == (2, [("first", "error"), ("second", "completed")])
     assert "Error in first: The API key was not accepted" in err
+
+
+def test_resume_does_not_wait_for_a_run_in_progress(toolrail, support):
+    started, release = threading.Event(), threading.Event()
+
+    @tool(effect="read", timeout=120)
+    def slow() -> bool:
+        """Waits."""
+        started.set()
+        return release.wait(120)
+
+    agent, _ = support([Call("slow"), "Done."], tools=[slow])
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(agent.run_sync, "Hi", conversation="busy")
+        assert started.wait(60)
+        code, out, err = toolrail("resume", "support_app")
+        release.set()
+    assert (code, out, running.result().text) == (0, "", "Done.") and err.startswith("busy is left alone")

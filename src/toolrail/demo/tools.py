@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolrail import Context, ProposedCall, ToolError, tool
+from toolrail import Context, ProposedCall, Tool, ToolError, tool
 from toolrail.demo import mail
 from toolrail.demo import models as m
 from toolrail.demo.shop import Shop, check_refundable
@@ -136,7 +136,7 @@ def refund_is_possible(ctx: Context, call: ProposedCall) -> None:
         check_refundable(shop.order(customer, call.arguments["order_id"]), call.arguments["amount"])
 
 
-TOOLS = [
+TOOLS: list[Tool] = [
     lookup_order,
     search_orders,
     lookup_customer,
