@@ -18,7 +18,8 @@ _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
 def announce_marks(result: object) -> None:
-    pending, seen = [result], {}
+    pending: list[Any] = [result]
+    seen = {}
     for value in pending:
         if id(value) not in seen:
             seen[id(value)] = value
