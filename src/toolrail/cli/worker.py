@@ -18,10 +18,8 @@ def worker(
     apps: Annotated[
         list[str], typer.Argument(metavar="APP...", help="The agents: app.py:agent or package.module:agent.")
     ],
-    temporal: Annotated[
-        str, typer.Option(metavar="ADDRESS", envvar="TEMPORAL_ADDRESS", help="Temporal's host:port.")
-    ],
-    namespace: Annotated[
+    temporal: Annotated[str, typer.Option(metavar="ADDRESS", help="Temporal's host:port.")],
+    temporal_namespace: Annotated[
         str | None, typer.Option(help="Temporal's namespace; else TEMPORAL_NAMESPACE, else 'default'.")
     ] = None,
     concurrency: Annotated[
@@ -35,12 +33,13 @@ def worker(
 
     agents = [load_agent(app, db) for app in apps]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(_work(agents, temporal, namespace, concurrency))
+    asyncio.run(_work(agents, temporal, temporal_namespace, concurrency))
 
 
 async def _work(agents: "list[Agent]", address: str, namespace: str | None, concurrency: int) -> None:
     import asyncio
     import contextlib
+    import importlib
     import signal
 
     from toolrail.agent import runtime_of
@@ -48,6 +47,7 @@ async def _work(agents: "list[Agent]", address: str, namespace: str | None, conc
     from toolrail.temporal.worker import work
 
     scheduler = await Scheduler.connect(address, agents, namespace)
+    importlib.import_module("anthropic")  # it takes seconds, which the first conversation should not wait
     async with contextlib.AsyncExitStack() as stack:
         for agent in agents:
             runtime = runtime_of(await stack.enter_async_context(agent))

@@ -49,9 +49,11 @@ async def over_stdio(tools: ToolServer, wire: TextIO) -> None:
 
 def listen(port: int) -> socket.socket:
     try:
-        return socket.create_server((LOOPBACK, port))
+        listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise SetupError(f"Port {port} cannot be used: {error.strerror}. Name another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each part of an answer waits 40 ms
+    return listener
 
 
 def http_app(tools: ToolServer, token: str) -> ASGIApp:

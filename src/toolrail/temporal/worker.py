@@ -46,6 +46,7 @@ class AgentWorker:
             workflows=[ConversationWorkflow],
             activities=[self._activity],
             max_concurrent_activities=concurrency,
+            max_concurrent_workflow_tasks=4,  # in a burst, tasks time out in our queue, but not in Temporal's
             max_heartbeat_throttle_interval=_HEARTBEAT,
             graceful_shutdown_timeout=timedelta(days=7),  # `run` decides when it is safe to cancel
             # Each cached workflow and open poll of a lost worker holds a task back until it times out.
@@ -80,9 +81,12 @@ class AgentWorker:
         task = asyncio.create_task(self._pass(conversation, resume))
         self._passes[task] = conversation
         task.add_done_callback(self._passes.pop)
-        while not task.done():
-            activity.heartbeat()
-            await asyncio.wait([task], timeout=_HEARTBEAT.total_seconds())
+        try:
+            while not task.done():
+                activity.heartbeat()
+                await asyncio.wait([task], timeout=_HEARTBEAT.total_seconds())
+        except asyncio.CancelledError:
+            raise _failure(DisplacedError) from None
         if failure := _failure(StoppedError) if task.cancelled() else task.result():
             raise failure
 

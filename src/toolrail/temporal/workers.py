@@ -83,7 +83,8 @@ class Workers:
                 run = its_run()
                 if paused and state.run and state.run.paused and not (run and run.ended):
                     raise ModelError(state.run.paused)
-            result = views.result(follower.header, state, run, follower.vault, message and message.output)
+            output = message.output if message else None
+            result = views.result(follower.header, state, run, follower.vault, output)
             listeners.emit(events.Done(result))
         return result
 
