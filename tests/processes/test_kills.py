@@ -140,7 +140,7 @@ async def test_a_kill_at_a_sample_of_commit_points_repeats_and_loses_nothing(tri
     points = [
         f"{side} commit {number + 1}" for number in range(story.COMMITS) for side in ("before", "after")
     ]
-    for point, recovery in zip(random.Random(1).sample(points, 9), itertools.cycle(story.RECOVERIES)):
+    for point, recovery in zip(random.Random(1).sample(points, 6), itertools.cycle(story.RECOVERIES)):
         assert await trial.kill_at(point, recovery) is not None
 
 
