@@ -5,7 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from toolrail.cli import app, recordings
+from toolrail.cli import app, recordings, testing
 from toolrail.errors import JournalError, SetupError
 from toolrail.testing import Call, FakeClaude
 from toolrail.testing.cases import load_cases
@@ -107,6 +107,28 @@ def test_a_recording_becomes_a_case_in_one_step(project):
     )
     with pytest.raises(SetupError, match="exists"):
         project.run("record --as-cases cases.yaml")
+
+
+@pytest.mark.parametrize(("script", "exit_code"), [([GET, REOPEN], 0), ([REOPEN, GET], 1)])
+def test_the_case_passes_only_for_the_recorded_behaviour(project, monkeypatch, script, exit_code):
+    project.converse()
+    project.run("record --as-cases cases.yaml")
+    today = project.agent().replace(client=FakeClaude([*script, "It waits."]).client())
+    monkeypatch.setattr(testing, "load_agent", lambda app: today)
+    project.run("test app.py cases.yaml", exit_code)
+
+
+def test_with_the_app_a_case_leaves_out_fields_that_the_model_made_up(project):
+    function = {"name": "get_ticket", "arguments": {"ticket": "T-1", "verbose": True}}
+    log = [
+        {"role": "user", "content": "T-1?"},
+        {"role": "assistant", "tool_calls": [{"id": "a", "function": function}]},
+        {"role": "tool", "tool_call_id": "a", "content": "{}"},
+    ]
+    (project.folder / "log.json").write_text(json.dumps(log))
+    project.run("record --from log.json --app app.py --as-cases cases.yaml")
+    [case] = load_cases(project.folder / "cases.yaml", None)
+    assert case.must_call == [{"get_ticket": {"ticket": "T-1"}}]
 
 
 def test_a_log_with_a_bad_line_writes_nothing(project):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_UNDETECTED = "Names and addresses in free text are not detected, so read before you commit."
+
 
 @commands.command()
 def record(
@@ -53,7 +55,7 @@ def record(
             _say("No conversation with a reply has consent. Mark one with agent.run(..., consent=True).")
             return
     if as_cases:
-        _save_cases(recordings, as_cases)
+        _save_cases(recordings, as_cases, _tools_of(agent) if agent else [])
         return
     for name, recording in recordings.items():
         save_recording(recording, out / name)
@@ -61,10 +63,7 @@ def record(
     _say(f"Wrote {_count(len(recordings), 'recording')}. {_UNDETECTED}")
 
 
-_UNDETECTED = "Names and addresses in free text are not detected, so read before you commit."
-
-
-def _save_cases(recordings: dict[str, "Recording"], path: Path) -> None:
+def _save_cases(recordings: dict[str, "Recording"], path: Path, tools: list["Tool"]) -> None:
     from toolrail.testing.cases import dump_cases
     from toolrail.testing.recordings.as_case import as_case
     from toolrail.testing.recordings.files import write_text
@@ -74,7 +73,7 @@ def _save_cases(recordings: dict[str, "Recording"], path: Path) -> None:
     cases = []
     for name, recording in recordings.items():
         try:
-            cases.append(as_case(recording, name.removesuffix(".json")))
+            cases.append(as_case(recording, name.removesuffix(".json"), tools))
         except SetupError as error:
             _say(f"Left out: {error}")
     if not cases:
@@ -136,15 +135,13 @@ def drift(
     check: Annotated[bool, typer.Option("--check", help="Fail if the snapshot is stale.")] = False,
 ) -> None:
     """Hold real outputs against the tools' schemas and descriptions, or keep a snapshot of those."""
-    import asyncio
-
     from toolrail.testing.drift import samples
     from toolrail.testing.recordings.files import load_recordings
 
     if check and not snapshot:
         raise SetupError("--check compares a snapshot. Name it with --snapshot FILE.")
     agent = load_agent(app, db)
-    tools = asyncio.run(_tools_of(agent))
+    tools = _tools_of(agent)
     failed = snapshot is not None and _is_stale(tools, snapshot, check=check)
     if recordings:
         failed |= _has_drifted(tools, samples.from_recordings(load_recordings(recordings)))
@@ -191,11 +188,16 @@ def _has_drifted(tools: list["Tool"], samples: Iterable["Sample"]) -> bool:
     return bool(findings)
 
 
-async def _tools_of(agent: "Agent") -> list["Tool"]:
+def _tools_of(agent: "Agent") -> list["Tool"]:
+    import asyncio
+
     from toolrail.agent import runtime_of
 
-    async with agent:
-        return (await runtime_of(agent).catalogue()).routable
+    async def listed() -> list["Tool"]:
+        async with agent:
+            return (await runtime_of(agent).catalogue()).routable
+
+    return asyncio.run(listed())
 
 
 def _journal(agent: "Agent | None", db: str | None) -> "Journal":

@@ -272,7 +272,7 @@ async def test_history_and_a_forced_tool_reach_the_model():
         "Hello",
         "Hi",
     ]
-    assert "must call the tool lookup_order" in str(claude.requests[0]) or "tool_choice" in claude.requests[0]
+    assert "must call the tool lookup_order" in str(claude.requests[0])
 
 
 async def test_calls_after_the_end_of_a_recording_are_no_difference(broken_parcel):

@@ -1,5 +1,6 @@
 """Turns a recording into a behavioural case."""
 
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -7,11 +8,13 @@ from toolrail.errors import SetupError
 from toolrail.testing.cases import Case
 from toolrail.testing.recordings.differences import Wording
 from toolrail.testing.recordings.format import RecordedCall, Recording
+from toolrail.tools import Tool
+from toolrail.tools.schemas import Place, normalised
 
 _MOCKED = ("ok", "error", "unavailable", "timeout", "unknown")
 
 
-def as_case(recording: Recording, name: str) -> Case:
+def as_case(recording: Recording, name: str, tools: Iterable[Tool] = ()) -> Case:
     """It expects the recorded calls and mocks their results. No reviewer takes part in a case, so it
     ends before the first decision."""
     turns = [turn for turn in takewhile(lambda turn: not turn.decisions, recording.turns) if turn.replies]
@@ -21,7 +24,8 @@ def as_case(recording: Recording, name: str) -> Case:
     if not (calls or status):
         raise SetupError(f"{name} has neither a call nor an answer, so a case would have nothing to check.")
     wording = Wording(recording)
-    expected = {call.id: _stable(call.arguments, wording) for call in calls}
+    schemas = {tool.name: Place.root(normalised(tool.input_schema)) for tool in tools}
+    expected = {c.id: _stable(_declared(c.arguments, schemas.get(c.tool)), wording) for c in calls}
     mocks: dict[str, list[Any]] = {}
     for call in calls:
         if not (call.gated or call.partial):
@@ -36,6 +40,15 @@ def as_case(recording: Recording, name: str) -> Case:
         must_call=[{call.tool: expected[call.id]} if expected[call.id] else call.tool for call in calls],
         expect_status=[status] if status else [],
     )
+
+
+def _declared(value: Any, place: Place | None) -> Any:
+    """Models add fields that the schema lacks, and a case would take those for misspellings."""
+    if place and isinstance(value, list):
+        return [_declared(item, place.child(index)) for index, item in enumerate(value)]
+    if place and place.fields and isinstance(value, dict):
+        return {key: _declared(item, place.child(key)) for key, item in value.items() if key in place.fields}
+    return value
 
 
 def _stable(arguments: dict[str, Any], wording: Wording) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def import_file(path: Path, redactor: Redactor) -> Iterator[tuple[str, Recording
     if not found:
         raise SetupError(f"{path} holds no conversation.")
     for number, (line, log) in enumerate(found, 1):
-        if is_recording(log):
+        if is_recording(log) and len(found) == 1:
             yield path.name, parse_recording(log, str(path))
             continue
         try:

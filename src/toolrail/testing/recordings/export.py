@@ -155,7 +155,8 @@ def recorded_calls(state: State) -> dict[str, RecordedCall]:
     tried = [
         call
         for call in state.calls.values()
-        if (call.outcome not in _NEVER_TRIED or call.started) and not (state.route and call.tool == SEARCH)
+        if (call.outcome not in _NEVER_TRIED or call.started or call.approval)
+        and not (state.route and call.tool == SEARCH)
     ]
     return {call.id: _recorded(call, number) for number, call in enumerate(tried, 1)}
 

@@ -6,14 +6,21 @@ A field is never renamed or removed. Unknown fields are refused, so adding one r
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from toolrail.core.vocabulary import Decision, Outcome, Status
 
 VERSION = 1
 MARKER = "toolrail_recording"
 
-Words = Annotated[str, StringConstraints(pattern=r"\S")]
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is blank")
+    return text
+
+
+Words = Annotated[str, AfterValidator(_not_blank)]
 ToolName = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_-]{1,64}$")]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from toolrail.agent import Agent, runtime_of
 from toolrail.core.limits import Limits
 from toolrail.core.state import Call, State
-from toolrail.errors import NonComplianceError, SetupError
+from toolrail.errors import NonComplianceError, SetupError, ToolrailError
 from toolrail.journal.decisions import Verdict
 from toolrail.privacy.vault import Vault
 from toolrail.runtime.intake import ToolChoice
@@ -54,7 +54,11 @@ async def replay(
         limits = replace(limits, tokens=Limits().tokens * _NO_LIMIT, usd=None, user_usd_per_day=None)
         settings |= {"client": FakeClaude(session.reply, record=False, check=False).client(), "router": None}
     async with await sandboxed(agent, serve=session.playback.serve, limits=limits, **settings) as sandbox:
-        return await session.run(sandbox, exact=exact)
+        try:
+            return await session.run(sandbox, exact=exact)
+        except ToolrailError as error:
+            error.conversation = None  # it is gone with the sandbox
+            raise
 
 
 def _unhurried(tool: Tool, lift_limits: bool) -> Tool:
