@@ -111,7 +111,7 @@ def test_models_stand_side_by_side_against_a_baseline(toolrail_test):
     ("script", "options", "says"),
     [
         (lambda request: Fault.status(401), (), "The API key was not accepted"),
-        (stepping(), ("--max-usd", "0.001"), "Stopped at the spending cap of $0.001."),
+        (stepping(), ("--max-usd", "0.001"), "could have passed the spending cap of $0.001."),
     ],
 )
 def test_undecided_cases_exit_with_2(toolrail_test, script, options, says):

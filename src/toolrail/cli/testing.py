@@ -32,7 +32,7 @@ def _share(given: object) -> float:
 @commands.command()
 def test(
     app: App,
-    cases: Annotated[list[Path], typer.Argument(metavar="CASES...", help="YAML, JSON or Python files.")],
+    cases: Annotated[list[Path], typer.Argument(metavar="CASES", help="YAML, JSON or Python files.")],
     repeat: Annotated[int, typer.Option(metavar="N", help="Runs of each case.")] = 1,
     max_failure_rate: Annotated[
         float, typer.Option(parser=_share, metavar="SHARE", help="A case fails above this: 0.1 or 10%.")

@@ -137,6 +137,8 @@ RESULTS = {"find": [{"items": [{"sku": "A"}, {"sku": "B"}], "gone": None}]}
     [
         (19.9, "19.90", True),
         (88412, "088412", False),
+        ("20", 20.0, True),
+        ({"$contains": "cafe\u0301\xa0– “ok”"}, 'The Café - "OK"', True),
         (1, True, False),
         ({"a": {"b": 1}}, {"a": {"b": 1, "c": 2}, "d": 3}, True),
         ({"a": None}, {}, True),

@@ -102,6 +102,8 @@ BOMB = "".join(f"  - &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1
         (VALID + "  must_call: [send_email]", 3, 'The key "must_call" is repeated'),
         (VALID + OPENING + "  must_call: []", 3, "checks nothing"),
         (VALID + "  must_not_call: lookup_order", 3, "no run can pass"),
+        (VALID + "  must_not_call:", 3, "`must_not_call` is empty"),
+        (VALID + "  name:\xa0a\n  user: b", 3, "no-break space"),
         (VALID + "  expect_status: pending", 3, 'no status "pending"'),
         (VALID + "  mocks:\n    lookup: {error: x}", 4, 'no tool "lookup"'),
         (VALID + "  mocks:\n    lookup_order:\n      results: 1", 5, 'did you mean "result"'),

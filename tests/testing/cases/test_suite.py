@@ -89,7 +89,7 @@ async def test_the_cap_holds_across_concurrent_runs_that_use_every_token():
     assert Decimal("0.06") < billed(fake) <= Decimal("0.08")
     assert report.spent == billed(fake)
     assert (report.verdict, report.results[0].rate) == ("incomplete", (0, len(fake.requests)))
-    assert report.notes == ["Stopped at the spending cap of $0.08."]
+    assert report.notes == ["Stopped, as the next request could have passed the spending cap of $0.08."]
 
 
 async def test_a_cap_below_one_full_reply_still_buys_short_ones():

@@ -1,12 +1,15 @@
 """Compares expected arguments with those of a call."""
 
 import json
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from toolrail.testing.cases.notation import NUMBER
+
+_TYPED = str.maketrans("‘’“”‐–—", "''\"\"---")
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,12 @@ class Comparison:
 
 
 def contains(text: str, part: str) -> bool:
-    """Whatever the case, the spacing and the shape of apostrophes."""
+    """Whatever the case, the spacing and the shape of quotes and dashes."""
     return _folded(part) in _folded(text)
 
 
 def _folded(text: str) -> str:
-    return " ".join(text.casefold().replace("’", "'").split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_TYPED).split())
 
 
 def _number(value: Any) -> Decimal | None:

@@ -93,6 +93,9 @@ def case_from(given: object) -> Case:
     _only_keys(given, [field.name for field in fields(Case)], (), "A case")
     if "messages" not in given:
         raise Mistake((), "This case has no `messages`.")
+    for key in CHECKS:
+        if given.get(key, ()) is None:
+            raise Mistake((key,), f"`{key}` is empty, so it checks nothing. Fill it in, or remove it.")
     return Case(**given)
 
 

@@ -38,8 +38,12 @@ def read_yaml(text: str) -> tuple[Any, Lines]:
         # An open quote or bracket is noticed far below the place where it was opened.
         opened = error.context_mark if re.search("quoted|flow|simple key", error.context or "") else None
         mark = opened or error.problem_mark
+        line = mark.line + 1 if mark else 1
+        if odd := re.search(r"(?m)^ *(- )?(\w+:|-)?\xa0", text):
+            line = text.count("\n", 0, odd.end()) + 1
+            raise Unreadable(line, "YAML needs plain spaces, and this line has a no-break space.") from None
         raise Unreadable(
-            mark.line + 1 if mark else 1,
+            line,
             f"This is not valid YAML: {', '.join(filter(None, [error.context, error.problem]))}. "
             "Indent with spaces, and put quotes round a text that holds punctuation.",
         ) from None
@@ -54,7 +58,8 @@ def read_json(text: str) -> tuple[Any, Lines]:
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
-        raise Unreadable(error.lineno, f"This is not valid JSON: {error.msg}.") from None
+        advice = "It is one list, with no comments, code fence or comma after a last item."
+        raise Unreadable(error.lineno, f"This is not valid JSON ({error.msg}). {advice}") from None
     except RecursionError:
         raise Unreadable(1, f"Values are nested more than {MAX_DEPTH} deep.") from None
     # Without tabs, and in ASCII, JSON is YAML, whose parser knows the lines and sees repeated keys.

@@ -161,7 +161,8 @@ class Suite:
                 self._record(result, trial)
             if capped:
                 self._capped = True
-                self._note(f"Stopped at the spending cap of ${to_usd(self._purse.cap):f}.")
+                cap = to_usd(self._purse.cap)
+                self._note(f"Stopped, as the next request could have passed the spending cap of ${cap:f}.")
             on_trial()
 
     def _record(self, result: CaseResult, trial: Trial) -> None:
