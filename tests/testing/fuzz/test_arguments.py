@@ -40,6 +40,18 @@ async def test_a_crash_on_an_emoji_is_found_with_the_default_settings_and_shrunk
     assert not report.passed
 
 
+async def test_an_optional_field_deep_in_a_list_is_tried_whatever_chance_draws():
+    class Line(BaseModel):
+        note: str | None = None
+
+    @tool(effect="read")
+    def preview(lines: list[Line] | None = None) -> int:
+        return sum(len((line.note or "").encode("latin-1")) for line in lines or ())
+
+    [crash] = (await fuzz(agent_with(preview), examples=1)).crashes
+    assert crash.arguments == {"lines": [{"note": "😀"}]}
+
+
 async def test_the_mended_tool_passes():
     assert (await fuzz(agent_with(label_printer(broken=False)))).passed
 

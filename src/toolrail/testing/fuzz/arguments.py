@@ -5,7 +5,7 @@ import json
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from toolrail.testing.cases import Case
@@ -33,7 +33,11 @@ class Campaign:
         from toolrail.testing.fuzz.strategies import generate
 
         drawn = await asyncio.to_thread(generate, self._tool.input_schema, examples, seed)
-        mixed = _with_known(drawn or [{}], known_values(self._tool, cases), random.Random(seed))
+        # Chance may leave an optional field out of all those, and then it would never be changed.
+        complete = await asyncio.to_thread(generate, self._tool.input_schema, 1, seed, complete=True)
+        known = known_values(self._tool, cases)
+        plain = (_with_each_known(arguments, known) for arguments in [*(drawn[:1] or [{}]), *complete])
+        mixed = chain(*plain, _with_some_known([*drawn, *complete], known, random.Random(seed)))
         await self._send([*self._tool.input_examples, *mixed])
         await self._send(islice(self._changed(), examples * CHANGES_PER_EXAMPLE))
         return [self._crash(*await self._shrunk(*found)) for found in self._failures.values()]
@@ -92,10 +96,12 @@ class Campaign:
         return Crash(tool=self._tool.name, arguments=arguments, user=self._user, **failure._asdict())
 
 
-def _with_known(drawn: list[Any], known: dict[str, list[Any]], chance: random.Random) -> Iterator[Any]:
-    """The simplest input with each known value in turn, then all of them with some known values put in."""
-    for index in range(max(map(len, known.values()), default=0)):
-        yield drawn[0] | {key: values[index % len(values)] for key, values in known.items()}
+def _with_each_known(arguments: Any, known: dict[str, list[Any]]) -> Iterator[Any]:
+    for index in range(max(map(len, known.values()), default=1)):
+        yield arguments | {key: values[index % len(values)] for key, values in known.items()}
+
+
+def _with_some_known(drawn: list[Any], known: dict[str, list[Any]], chance: random.Random) -> Iterator[Any]:
     for arguments in drawn:
         chosen = [key for key in known if key in arguments and chance.random() < 0.6]
         yield arguments | {key: chance.choice(known[key]) for key in chosen}

@@ -40,8 +40,11 @@ _FORMATS: dict[str, Values] = {
 _SAME_FORMAT = {"uuid4": "uuid", "idn-email": "email", "idn-hostname": "hostname", "iri": "uri"}
 
 
-def generate(schema: Schema, count: int, seed: int) -> list[Any]:
-    """Up to `count` values, the simplest first. Where a schema is too intricate, some may miss it."""
+def generate(schema: Schema, count: int, seed: int, *, complete: bool = False) -> list[Any]:
+    """Up to `count` values, the simplest first. Where a schema is too intricate, some may miss it.
+
+    `complete` ones have every optional field, and an item in every array.
+    """
     found: list[Any] = []
 
     @hypothesis.seed(seed)
@@ -54,7 +57,7 @@ def generate(schema: Schema, count: int, seed: int) -> list[Any]:
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(_Builder(normalised({"type": "object", **schema})).whole())
+    @hypothesis.given(_Builder(normalised({"type": "object", **schema}), complete).whole())
     def collect(value: Any) -> None:
         found.append(value)
 
@@ -64,8 +67,8 @@ def generate(schema: Schema, count: int, seed: int) -> list[Any]:
 
 
 class _Builder:
-    def __init__(self, root: Schema) -> None:
-        self._root = root
+    def __init__(self, root: Schema, complete: bool) -> None:
+        self._root, self._complete = root, complete
         self._built: dict[tuple[str, int], Values] = {}
 
     def whole(self) -> Values:
@@ -123,6 +126,8 @@ class _Builder:
         if depth > _SPARSE_FROM:
             return st.fixed_dictionaries(required)
         optional = {key: self._values(child, depth) for key, child in fields.items() if key not in required}
+        if self._complete:
+            required |= {key: optional.pop(key) for key in [*optional] if not optional[key].is_empty}
         declared = st.fixed_dictionaries(required, optional=optional)
         free = [({"pattern": key}, child) for key, child in schema.get("patternProperties", {}).items()]
         if others is not False and (isinstance(others, dict) or not (fields or free or depth == 1)):
@@ -145,6 +150,7 @@ class _Builder:
         rest: Values = st.just([])
         if least <= min(most, 1000) and not items.is_empty:
             unique_by = repr if schema.get("uniqueItems") else None
+            least = max(least, int(self._complete))
             rest = st.lists(items, min_size=least, max_size=int(most), unique_by=unique_by)
         return st.builds(lambda head, tail: [*head, *tail], st.tuples(*first), rest)
 
