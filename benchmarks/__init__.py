@@ -1,6 +1,7 @@
 """toolrail's benchmarks. `python -m benchmarks --help` lists them."""
 
 import os
+import sys
 
 # Set on import, so that every child process has them too. Nothing here may leave the machine.
 os.environ.update(
@@ -15,3 +16,4 @@ os.environ.update(
 
 # Start-up is measured as after an install, with modules compiled once.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import subprocess
 import sys
 import time
 
@@ -20,6 +21,8 @@ def run(part, arguments):
     if hasattr(module, "add_options"):
         module.add_options(parser)
     options, started = parser.parse_args(arguments), time.monotonic()
+    sys.stdout.reconfigure(line_buffering=True)
+    print(report.machine(), end="\n\n")
     module.main(options)
     print(f"({part} took {time.monotonic() - started:.0f} s)\n", file=sys.stderr)
 
@@ -29,10 +32,11 @@ def main():
     parser.add_argument("part", nargs="?", choices=(*PARTS, "profiling"))
     parser.add_argument("options", nargs=argparse.REMAINDER, help="the part's own; see PART --help")
     chosen = parser.parse_args()
-    sys.stdout.reconfigure(line_buffering=True)
-    print(report.machine(), end="\n\n")
-    for part in [chosen.part] if chosen.part else PARTS:
-        run(part, chosen.options)
+    if chosen.part:
+        run(chosen.part, chosen.options)
+    # A process for each, so that one part's memory, threads or failure never reach the next.
+    elif failed := [part for part in PARTS if subprocess.call([sys.executable, "-m", "benchmarks", part])]:
+        sys.exit(f"These parts did not finish: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
