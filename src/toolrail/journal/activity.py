@@ -1,4 +1,4 @@
-"""Cheap questions that an open console asks again and again."""
+"""The console's own questions, which are cheap enough to ask again and again."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from toolrail.journal.tables import calls, conversations, mailbox
+from toolrail.core.events import Received
+from toolrail.core.transcript import text_of
+from toolrail.journal import codec
+from toolrail.journal.tables import calls, conversations, events, mailbox
 from toolrail.records import utc
 
 
@@ -41,3 +44,12 @@ def decided_calls(connection: sa.Connection, agent: str, since: datetime, limit:
         .limit(limit)
     )
     return [DecidedCall(utc(at), *rest) for at, *rest in connection.execute(query)]
+
+
+def openings(connection: sa.Connection, ids: Sequence[str]) -> dict[str, str]:
+    """The redacted text of each conversation's first message."""
+    query = sa.select(events.c.conversation, events.c.version, events.c.kind, events.c.payload).where(
+        events.c.conversation.in_(ids), events.c.seq == 1, events.c.payload.is_not(None)
+    )
+    first = {id: codec.decode(*stored) for id, *stored in connection.execute(query)}
+    return {id: text_of(event.content) for id, event in first.items() if isinstance(event, Received)}

@@ -1,7 +1,7 @@
 """What the customer and Claude said to each other, without the calls in between."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -31,6 +31,13 @@ class Dialogue:
     """A run is under way, or is about to start."""
     error: str | None
     """Why the last run stopped short, if the API was the cause."""
+    read_at: dict[str | None, datetime] = field(default_factory=dict)
+    """When a run took up each message, by its id."""
+
+    def came_after(self, said: Said, time: datetime) -> bool:
+        """Also true of a message that was written earlier, but that Claude had not read by then."""
+        known_at = self.read_at.get(said.message_id) if said.message_id else said.time
+        return known_at is None or known_at > time
 
 
 def read(agent: Agent, conversation: str, *, reveal: bool = False) -> Dialogue:
@@ -44,7 +51,8 @@ def read(agent: Agent, conversation: str, *, reveal: bool = False) -> Dialogue:
         vault = vaults.load(runtime.new_vault(header), conversations.load_secrets(connection, conversation))
     under_way, error = _progress(entries)
     messages = list(_messages([*entries, *mail], vault, reveal))
-    return Dialogue(header.user, messages, working=under_way or bool(mail), error=error)
+    read_at = {event.message: utc(at) for _, at, event in entries if isinstance(event, e.RunStarted)}
+    return Dialogue(header.user, messages, under_way or bool(mail), error, read_at)
 
 
 def _messages(entries: list[e.Entry], vault: Vault, reveal: bool) -> Iterator[Said]:

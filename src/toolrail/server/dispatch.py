@@ -59,8 +59,8 @@ class InProcess:
             for agent in self._agents:
                 try:
                     self._sweep(agent, await asyncio.to_thread(agent.journal.due, agent=agent.name))
-                except ToolrailError as error:
-                    log.error("Due work cannot be looked up. %s", error)
+                except Exception as error:
+                    _log_failure("Due work cannot be looked up", error)
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _sweep(self, agent: Agent, conversations: list[str]) -> None:
@@ -80,7 +80,10 @@ class InProcess:
         except Exception as error:
             wait = min(2 * self._backoff.get(due, (SWEEP_SECONDS, 0))[0], MAX_BACKOFF_SECONDS)
             self._backoff[due] = (wait, time.monotonic() + wait)
-            unexpected = not isinstance(error, ToolrailError)
-            log.warning("Conversation %r could not be resumed. %s", conversation, error, exc_info=unexpected)
+            _log_failure(f"Conversation {conversation!r} could not be resumed", error)
         finally:
             del self._resuming[due]
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    log.error("%s. %s", what, error, exc_info=not isinstance(error, ToolrailError))

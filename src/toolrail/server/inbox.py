@@ -40,9 +40,9 @@ def pending(
 def item(agent: Agent, approval: Approval) -> InboxItem:
     """It blocks."""
     try:
-        messages = dialogue.read(agent, approval.conversation, reveal=True).messages
+        spoken = dialogue.read(agent, approval.conversation, reveal=True)
     except AccessError:  # it has been erased
-        messages = []
-    before = [said for said in messages if said.time <= approval.created_at]
-    since = [said for said in messages if said.time > approval.created_at]
+        return InboxItem(**vars(approval), messages_before=[], messages_since=[])
+    before = [said for said in spoken.messages if not spoken.came_after(said, approval.created_at)]
+    since = [said for said in spoken.messages if spoken.came_after(said, approval.created_at)]
     return InboxItem(**vars(approval), messages_before=before[-MESSAGES_BEFORE:], messages_since=since)

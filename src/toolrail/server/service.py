@@ -188,5 +188,5 @@ async def _send(
 ) -> Result[Any]:
     if streamed:  # a stream's status goes out before the run, so the message is stored first
         await runtime_of(agent).post(message)
-        feed.accept(message.conversation, message.id)
+    feed.accept(message.conversation, message.id)
     return await dispatch.send(agent, message, feed.on_event)

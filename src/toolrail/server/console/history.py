@@ -1,6 +1,7 @@
 """The list of conversations, and the timeline of one."""
 
 import asyncio
+from datetime import datetime
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -9,6 +10,7 @@ from pydantic import AwareDatetime
 from toolrail.agent import Agent, runtime_of
 from toolrail.core.vocabulary import Status
 from toolrail.errors import NotFoundError
+from toolrail.journal import activity
 from toolrail.journal.timeline import timeline
 from toolrail.privacy import Redactor
 from toolrail.server.access import Served
@@ -28,30 +30,39 @@ async def list_conversations(
     agent: str = "",
     before: AwareDatetime | None = None,
 ) -> Response:
-    def page() -> Response:
-        found = [
-            record
-            for one in service.some_agents(agent)
-            for record in one.journal.conversations(
-                agents=[one.name], status=status or None, containing=q.strip(), before=before, limit=PAGE + 1
-            )
-        ]
-        found.sort(key=lambda record: record.created_at, reverse=True)
-        return pages.render(
-            request,
-            "conversations.html",
-            found=found[:PAGE],
-            older=found[PAGE - 1].created_at.isoformat() if len(found) > PAGE else None,
-            search={"q": q, "status": status, "agent": agent},
-            statuses=get_args(Status),
-        )
-
-    return await asyncio.to_thread(page)
+    search = {"q": q.strip(), "status": status, "agent": agent}
+    return await asyncio.to_thread(_list, request, service.some_agents(agent), search, before)
 
 
 @router.get("/timeline")
 async def show_timeline(request: Request, service: Served, conversation: str, agent: str = "") -> Response:
     return await asyncio.to_thread(_timeline, request, service.agent(agent or None), conversation)
+
+
+def _list(request: Request, agents: list[Agent], search: dict[str, str], before: datetime | None) -> Response:
+    found, openings = [], {}
+    for agent in agents:
+        records = agent.journal.conversations(
+            agents=[agent.name],
+            status=search["status"] or None,
+            containing=search["q"],
+            before=before,
+            limit=PAGE + 1,
+        )
+        found += records
+        with runtime_of(agent).database.reading() as connection:
+            for id, text in activity.openings(connection, [record.id for record in records]).items():
+                openings[agent.name, id] = text
+    found.sort(key=lambda record: record.created_at, reverse=True)
+    return pages.render(
+        request,
+        "conversations.html",
+        found=found[:PAGE],
+        openings=openings,
+        older=found[PAGE - 1].created_at.isoformat() if len(found) > PAGE else None,
+        search=search,
+        statuses=get_args(Status),
+    )
 
 
 def _timeline(request: Request, agent: Agent, conversation: str) -> Response:

@@ -106,6 +106,7 @@ async function decide(form, button) {
   const response = await post(form, new FormData(form, button), { redirect: "manual" }).catch(() => null);
   const trouble = !response ? OFFLINE : response.type === "opaqueredirect" ? "" : noticeOf(await pageOf(response));
   card.ariaBusy = null;
+  if (response?.status === 409) return close(card, trouble);
   if (trouble) return say(card, trouble, true);
   card.focus({ preventScroll: true });
   close(card, `${button.dataset.done}.`);
@@ -190,6 +191,12 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   handle(form, event.submitter);
 });
+
+// Plain Approve takes Claude's arguments, so it is off while other ones are being typed.
+document.addEventListener("toggle", ({ target }) => {
+  const actions = target.closest(".actions");
+  if (actions) actions.querySelector("button").disabled = actions.matches(":has(details[open])");
+}, true);
 
 document.querySelector("#compose textarea")?.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

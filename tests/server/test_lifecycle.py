@@ -1,0 +1,148 @@
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+from fastapi import FastAPI
+
+from tests.server import desk as desks
+from tests.server.serving import Site, error_of, eventually
+from toolrail import SetupError
+from toolrail.agent import runtime_of
+from toolrail.cli.serve import serve_agents
+from toolrail.server import dispatch
+from toolrail.server.app import service_of
+from toolrail.testing import Fault
+
+
+@pytest.fixture
+def quick_sweeps(monkeypatch):
+    monkeypatch.setattr(dispatch, "SWEEP_SECONDS", 0.05)
+
+
+def mounted(app, **settings):
+    host = FastAPI(**settings)
+    host.mount("/desk", app)
+    return host
+
+
+async def approved_elsewhere(folder):
+    """As by a command that has the journal but not the agent."""
+    async with desks.build(folder) as agent:
+        result = await agent.run("refund broken", user="cust-1")
+        await runtime_of(agent).decide(result.approvals[0].id, "approved", by="max")
+
+
+async def test_due_work_is_resumed_at_the_start_and_on_a_timer(serve, agent, desk, tmp_path, quick_sweeps):
+    await approved_elsewhere(tmp_path)
+    await serve(agent)
+    await eventually(lambda: len(desk.ledger) == 1)
+    await approved_elsewhere(tmp_path)
+    await eventually(lambda: not agent.journal.due())
+    assert desk.ledger == [("refund", "cust-1", "12.50", "broken", 1)] * 2
+
+
+async def test_work_that_keeps_failing_is_tried_less_and_less_often(serve, tmp_path, quick_sweeps):
+    await approved_elsewhere(tmp_path)
+    times = []
+
+    def refuse(request):
+        times.append(asyncio.get_running_loop().time())
+        return Fault.status(401)
+
+    await serve(desks.build(tmp_path, script=refuse))
+    await eventually(lambda: len(times) == 4)
+    assert times[3] - times[2] >= 8 * dispatch.SWEEP_SECONDS
+
+
+async def test_mounted_with_no_lifespan_it_starts_at_the_first_request(serve, agent, desk, tmp_path):
+    await approved_elsewhere(tmp_path)
+    site = await serve(agent, within=mounted, prefix="/desk")
+    assert (await site.reviewer.get("/v1/openapi.json")).json()["servers"] == [{"url": "/desk"}]
+    assert error_of(await site.reviewer.get("/v1/nothing")) == (404, "not_found")
+    await eventually(lambda: desk.ledger)
+    await service_of(site.app).stop()
+
+
+async def test_stopping_waits_for_a_write_and_leaves_the_rest_due(serve, agent, desk):
+    site = await serve(agent, within=lambda app: mounted(app, lifespan=app.lifespan), prefix="/desk")
+    waiting = asyncio.create_task(site.post("ship", conversation="c"))
+    await eventually(lambda: desk.ledger)
+    stopping = asyncio.create_task(service_of(site.app).stop())
+    assert error_of(await site.post("Hello")) == (503, "stopping")
+    assert not stopping.done()
+    desk.release()
+    await stopping
+
+    assert error_of(await waiting) == (503, "stopping")
+    assert ([call.outcome for call in agent.journal.calls()], agent.journal.due()) == (["ok"], ["c"])
+    async with agent:
+        assert (await agent.resume("c")).status == "completed"
+
+
+async def test_health_fails_without_the_journal_and_gives_no_details(serve, tmp_path):
+    (tmp_path / "journal.db").write_text("This is not a database. " * 100)
+    site = await serve(desks.build(tmp_path), within=mounted, prefix="/desk")
+    response = await site.client().get("/healthz")
+    assert response.status_code == 503 and "journal.db" not in response.text
+
+
+def test_a_port_in_use_is_a_clear_error_and_costs_no_token(agent, tokens):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SetupError, match="another --port"):
+        serve_agents([agent], port=taken.getsockname()[1], tokens_file=tokens.path)
+    assert not tokens.path.exists()
+
+
+def test_a_missing_extra_is_named(agent, tokens, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    with pytest.raises(SetupError, match="'server' extra"):
+        serve_agents([agent], port=0, tokens_file=tokens.path)
+
+
+@contextlib.asynccontextmanager
+async def serving(folder, last_line):
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "toolrail", "serve", f"{desks.__file__}:agent", "--port", "0"),
+        cwd=folder,
+        env={**os.environ, "DESK_FOLDER": str(folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    try:
+        yield process, (await process.stdout.readuntil(last_line.encode())).decode()
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()
+
+
+async def test_sigterm_lets_a_write_finish_and_the_next_process_answers(tmp_path, desk):
+    async with serving(tmp_path, "their hashes.\n") as (process, printed):
+        url, reviewer = re.search(r"(http://127\.0\.0\.1:\d+)/sign-in#(\S+)", printed).groups()
+        application = re.findall(r"trl_\S+", printed)[1]
+        async with contextlib.aclosing(Site(url, application, reviewer)) as site:
+            await site.signed_in("reviewer")
+            streaming = asyncio.create_task(site.stream("ship", message_id="m"))
+            await eventually(lambda: desk.ledger)
+            process.send_signal(signal.SIGTERM)
+            await asyncio.sleep(1)
+            desk.release()
+            assert (await streaming)[-1]["error"]["type"] == "stopping"
+        assert await process.stdout.read() == b""  # no traceback, and no token in any log
+
+    async with serving(tmp_path, ".jsonl\n") as (process, printed):
+        assert "trl_" not in printed
+        async with contextlib.aclosing(
+            Site(re.search(r"http://\S+", printed)[0], application, reviewer)
+        ) as site:
+            result = await site.send("ship", message_id="m")
+        process.send_signal(signal.SIGINT)
+        assert (await process.stdout.read(), await process.wait()) == (b"", 0)
+
+    assert (result["status"], result["calls"][0]["outcome"]) == ("completed", "ok")
+    assert desk.ledger == [("shipping",), ("shipped",)]

@@ -1,0 +1,18 @@
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_500_conversations_at_once_lose_nothing(db, pytestconfig):
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.load", "--conversations", "500", "--db", db],
+        cwd=pytestconfig.rootpath,
+        capture_output=True,
+        text=True,
+    )
+    print(done.stdout)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "| nothing |" in done.stdout

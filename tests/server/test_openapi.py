@@ -1,0 +1,70 @@
+import asyncio
+import json
+import shutil
+import subprocess
+
+import pytest
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+async def test_the_description_names_every_route(site):
+    described = (await site.application.get("/v1/openapi.json")).json()
+    assert {f"{method.upper()} {path}" for path, item in described["paths"].items() for method in item} == {
+        "GET /healthz",
+        "POST /v1/messages",
+        "GET /v1/conversations/{id}",
+        "GET /v1/approvals",
+        "GET /v1/approvals/{id}",
+        "POST /v1/approvals/{id}/approve",
+        "POST /v1/approvals/{id}/deny",
+        "POST /v1/approvals/{id}/resolve",
+    }
+
+
+@pytest.mark.parametrize(
+    "examples", [15, pytest.param(300, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
+)
+async def test_schemathesis_finds_no_fault(site, tmp_path, unavailable, examples):
+    """Each route gets its role's token and a real id, or it would only ever be seen to refuse."""
+    if not (command := shutil.which("schemathesis")):  # its pins clash with ours, so it is installed apart
+        unavailable("schemathesis is not on PATH: uv tool install schemathesis")
+    ids = [
+        (await site.send("refund broken", user=None, conversation=name))["approvals"][0]["id"]
+        for name in "ab"
+    ]
+    review = (await site.send("email hello"))["calls"][0]["id"]
+    settings = f"""
+        [[operations]]
+        include-tag = "reviewer"
+        headers = {{ Authorization = "Bearer {site.tokens["reviewer"]}" }}
+    """
+    real = {
+        "approve": ids[0],
+        "deny": ids[1],
+        "resolve": review,
+        "read_approval": ids[0],
+        "read_conversation": "a",
+    }
+    for operation, id in real.items():
+        settings += f"""
+            [[operations]]
+            include-operation-id = "{operation}"
+            parameters = {{ id = "{id}" }}
+        """
+    settings = f'headers = {{ Authorization = "Bearer {site.tokens["application"]}" }}\n{settings}'
+    (tmp_path / "schemathesis.toml").write_text(settings)
+
+    process = await asyncio.create_subprocess_exec(
+        *(command, "run", f"{site.url}/v1/openapi.json", "--checks", CHECKS),
+        *("--phases", "coverage,fuzzing", "--max-examples", str(examples), "--seed", "1"),
+        *("--request-timeout", "60", "--suppress-health-check", "all", "--report-har-path", "requests.har"),
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    report, _ = await process.communicate()
+    assert process.returncode == 0, report.decode()
+    made = json.loads((tmp_path / "requests.har").read_text())["log"]["entries"]
+    answered = {entry["request"]["url"].split("?")[0] for entry in made if entry["response"]["status"] == 200}
+    assert len(answered) == 8, answered
