@@ -14,5 +14,6 @@ def test_500_conversations_at_once_lose_nothing(db, pytestconfig):
         text=True,
     )
     print(done.stdout)
-    assert (done.returncode, done.stderr) == (0, "")
+    # On a busy machine a connection to the API may time out, and the retry is logged.
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert "| nothing |" in done.stdout

@@ -16,7 +16,7 @@ from toolrail.agent import Agent, runtime_of
 from toolrail.errors import SetupError, ToolrailError
 from toolrail.temporal.workflow import SILENCE, ConversationWorkflow, Job
 
-_PATIENCE = timedelta(seconds=10)
+_PATIENCE = timedelta(seconds=30)
 
 
 class Scheduler:
