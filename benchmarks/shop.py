@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-MODEL = "claude-sonnet-5-6"
+MODEL = "claude-sonnet-5-5"  # the newest whose price pydantic-ai knows, which its dollar cap needs
 MAX_TOKENS = 4096
 SYSTEM = (
     "You are the support agent of an online shop. Look facts up with the tools, and never guess an order's "

@@ -1,0 +1,70 @@
+"""pydantic-ai under the faults, with each message a DBOS workflow and each tool a step."""
+
+import asyncio
+from typing import ClassVar
+
+from dbos import DBOS, DBOSClient, SetWorkflowID
+from pydantic_ai import DeferredToolRequests, capture_run_messages
+from pydantic_ai.durable_exec.dbos import DBOSDurability
+
+from benchmarks.contestants.on_pydantic_ai import launch_dbos, text_to
+from benchmarks.faults import on_pydantic_ai
+from benchmarks.faults.on_pydantic_ai import approving, build, limits
+from benchmarks.faults.stage import ASK, PATIENCE
+
+
+class Desk:
+    SETTINGS: ClassVar = on_pydantic_ai.Desk.SETTINGS | {
+        "cancel": "`cancel_workflow` and a `preemptible` step, continuing from the run's messages",
+        "kill-inside": "the tool is a `@DBOS.step`, which is at least once by design",
+        "kill-after": "the tool is a `@DBOS.step`; recovery at launch",
+        "approval": "`requires_approval`; the workflow waits in `DBOS.recv`, and each process sends",
+    }
+
+    def __init__(self, stage):
+        self.stage, self.shown, self.history = stage, [], []
+
+    async def open(self):
+        step = DBOS.step(preemptible=self.stage.fault == "cancel")
+        durability = DBOSDurability(event_stream_handler=text_to(self.shown.append))
+        agent = build(self.stage, *map(step, self.stage.tools()), capabilities=[durability])
+        self.paused = asyncio.Event()
+
+        @DBOS.workflow(name="answer")
+        async def answer(text, history):
+            with capture_run_messages() as messages:
+                try:
+                    result = await agent.run(text, message_history=history, usage_limits=limits(self.stage))
+                finally:
+                    self.history = list(messages)
+            if isinstance(result.output, DeferredToolRequests):
+                self.paused.set()
+                if await DBOS.recv_async("approval", PATIENCE):
+                    decisions = approving(result.output.approvals)
+                    await agent.run(message_history=result.all_messages(), deferred_tool_results=decisions)
+
+        self.answer, self.launched = answer, False
+
+    def _launch(self):
+        """Only a worker launches, since that also recovers what is pending. A reviewer is a client."""
+        if not self.launched:
+            launch_dbos(self.stage.folder)
+            self.launched = True
+
+    async def ask(self, text):
+        self._launch()
+        with SetWorkflowID(text):
+            work = asyncio.ensure_future(self.answer(text, self.history))
+        await asyncio.wait([work, asyncio.create_task(self.paused.wait())], return_when="FIRST_COMPLETED")
+        return "paused" if self.paused.is_set() else work.result()
+
+    async def cancel(self, task):
+        await DBOS.cancel_workflow_async(ASK)
+
+    async def recover(self):
+        self._launch()
+        await (await DBOS.retrieve_workflow_async(ASK)).get_result()
+
+    async def approve(self):
+        client = DBOSClient(system_database_url=f"sqlite:///{self.stage.folder / 'dbos.db'}")
+        await client.send_async(ASK, True, "approval")

@@ -1,0 +1,103 @@
+"""Where a fault is played: two tools with a ledger on disk, and a real process for each act."""
+
+import asyncio
+import multiprocessing
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolrail.testing import FakeClaude
+
+ASK = "Please refund 129.90 on ORD-088412."
+FOLLOW_UP = "Are you still there?"
+TIMEOUT = 3
+CAP = 0.10
+PATIENCE = 120
+
+FORKS = multiprocessing.get_context("forkserver")
+
+
+def preload(modules):
+    """Spares each act the seconds that the libraries take to import."""
+    FORKS.set_forkserver_preload(modules)
+
+
+@dataclass
+class Stage:
+    desk: type
+    fault: str
+    folder: Path
+    url: str = ""
+
+    def tools(self):
+        async def lookup(order_id: str) -> str:
+            """Gets the status of an order."""
+            self._note("lookups", order_id)
+            if self.fault == "hung":
+                await asyncio.sleep(3600)
+            return "delivered"
+
+        async def refund(order_id: str, amount: float) -> str:
+            """Pays money back for an order."""
+            self._note("refunds", amount)
+            if self.fault in ("cancel", "kill-inside") and len(self.ledger("refunds")) == 1:
+                await asyncio.sleep(3600)  # the money has gone, and the receipt is on its way
+            await asyncio.sleep(1 if self.fault == "approval" else 0)
+            return "refunded"
+
+        return lookup, refund
+
+    def ledger(self, name):
+        path = self.folder / name
+        return path.read_text().split() if path.exists() else []
+
+    def _note(self, name, entry):
+        with (self.folder / name).open("a") as ledger:
+            print(entry, file=ledger)
+
+    @contextmanager
+    def api(self, script):
+        fake = FakeClaude(script)
+        with fake.serve() as self.url:
+            yield fake
+
+    @contextmanager
+    def acting(self, act, *arguments):
+        """Runs `act(desk, *arguments)` in a new process, which gets SIGKILL when the block ends."""
+        ours, theirs = FORKS.Pipe()
+        process = FORKS.Process(target=_perform, args=(theirs, self, act, arguments), daemon=True)
+        process.start()
+        theirs.close()
+        try:
+            yield ours
+        finally:
+            process.kill()
+            process.join()
+
+    def act(self, act, *arguments):
+        with self.acting(act, *arguments) as pipe:
+            return answer(pipe)
+
+
+def _perform(pipe, stage, act, arguments):
+    async def work():
+        desk = stage.desk(stage)
+        await desk.open()
+        pipe.send(await act(desk, *arguments))
+        await asyncio.sleep(PATIENCE)
+
+    asyncio.run(work())
+
+
+def answer(pipe):
+    wait_until(pipe.poll)
+    return pipe.recv()
+
+
+def wait_until(happened):
+    deadline = time.monotonic() + PATIENCE
+    while not happened():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The scene did not get on within {PATIENCE} s, so nothing was observed.")
+        time.sleep(0.02)
