@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from toolrail import SetupError
-from toolrail.cli.loading import load_agent
+from toolrail.loading import load_agent
 
 AGENT = "from toolrail import Agent\nagent = Agent('mine')\n"
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolrail.cli import progress
-from toolrail.cli.loading import Db, open_journal
 from toolrail.cli.progress import Json, Verbose, working_agent
+from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, compact, labelled, line, remark, say
 from toolrail.cli.times import stamp
 from toolrail.errors import SetupError, ToolrailError

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from toolrail.cli.loading import Db, open_journal
 from toolrail.cli.progress import colour_of
+from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, columns, compact, line, plain, remark, say
 from toolrail.cli.times import parse_time, stamp
 from toolrail.core.vocabulary import Outcome

@@ -6,8 +6,9 @@ from typing import Annotated, TextIO
 
 import typer
 
-from toolrail.cli.loading import App, Db, load_agent
+from toolrail.cli.targets import App, Db
 from toolrail.errors import SetupError, missing_extra
+from toolrail.loading import load_agent
 
 commands = typer.Typer()
 

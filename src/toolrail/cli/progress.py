@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from toolrail.cli.loading import describe, load_agent, require_journal
+from toolrail.cli.targets import require_journal
 from toolrail.cli.terminal import as_json, columns, compact, count, dollars, labelled, line, remark, say
 from toolrail.errors import ToolrailError
+from toolrail.loading import describe, load_agent
 
 if TYPE_CHECKING:
     from toolrail import Agent, CallRecord, Result

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolrail.cli.loading import App, Db, load_agent
+from toolrail.cli.targets import App, Db
 from toolrail.cli.terminal import plain
 from toolrail.errors import SetupError
+from toolrail.loading import load_agent
 
 if TYPE_CHECKING:
     from toolrail import Agent, Tool

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolrail.cli import progress
-from toolrail.cli.loading import App, Db, describe
 from toolrail.cli.progress import Json, Quiet, Verbose, working_agent
+from toolrail.cli.targets import App, Db
 from toolrail.cli.terminal import as_json, labelled, remark, say
 from toolrail.errors import ModelError, SetupError, ToolrailError
+from toolrail.loading import describe
 
 if TYPE_CHECKING:
     from toolrail import Agent, Result

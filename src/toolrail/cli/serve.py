@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from toolrail.cli.loading import Db, load_agent
+from toolrail.cli.targets import Db
 from toolrail.cli.terminal import plain
 from toolrail.errors import missing_extra
+from toolrail.loading import load_agent
 from toolrail.server.tokens import DEFAULT_FILE, Tokens
 
 if TYPE_CHECKING:

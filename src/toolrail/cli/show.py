@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, assert_never
 
 import typer
 
-from toolrail.cli.loading import Db, open_journal
 from toolrail.cli.progress import Json, colour_of, outcome_of
+from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, compact, count, dollars, labelled, line, say
 from toolrail.cli.times import stamp
 from toolrail.errors import NotFoundError

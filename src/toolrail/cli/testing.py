@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolrail.cli.loading import App, load_agent
+from toolrail.cli.targets import App
 from toolrail.errors import SetupError
+from toolrail.loading import load_agent
 
 if TYPE_CHECKING:
     from toolrail import Agent

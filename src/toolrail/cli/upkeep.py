@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from toolrail.cli.loading import Db, open_journal
 from toolrail.cli.progress import Json
+from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, count, remark, say
 from toolrail.cli.times import parse_time
 from toolrail.errors import SetupError

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolrail.cli.loading import Db, load_agent
+from toolrail.cli.targets import Db
 from toolrail.cli.terminal import plain
+from toolrail.loading import load_agent
 
 if TYPE_CHECKING:
     from toolrail import Agent

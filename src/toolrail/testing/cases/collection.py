@@ -7,8 +7,8 @@ from typing import Any
 import pytest
 
 from toolrail.agent import runtime_of
-from toolrail.cli.loading import load_agent
 from toolrail.errors import SetupError, ToolrailError
+from toolrail.loading import load_agent
 from toolrail.runtime import portal
 from toolrail.testing.cases.files import located_cases
 from toolrail.testing.cases.model import Case

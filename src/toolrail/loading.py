@@ -1,4 +1,4 @@
-"""Finds the agent or the journal that a command names."""
+"""Finds the agent that `app.py:agent` or `package.module:agent` names."""
 
 import contextlib
 import hashlib
@@ -8,23 +8,14 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from toolrail.errors import SetupError, ToolrailError
 
 if TYPE_CHECKING:
-    from toolrail import Agent, Journal
-
-App = Annotated[str, typer.Argument(metavar="APP", help="The agent: app.py:agent or package.module:agent.")]
-Db = Annotated[
-    str | None,
-    typer.Option(help="The journal: a path or a URL. By default the agent's, TOOLRAIL_DB or toolrail.db."),
-]
+    from toolrail import Agent
 
 
 def load_agent(app: str, db: str | None = None) -> "Agent":
@@ -43,32 +34,13 @@ def load_agent(app: str, db: str | None = None) -> "Agent":
     return agent.replace(db=db) if db else agent
 
 
-@contextlib.contextmanager
-def open_journal(db: str | None) -> Iterator["Journal"]:
-    """Never creates one."""
-    from toolrail.journal.queries import Journal, database_of
-
-    with contextlib.closing(Journal(db)) as journal:
-        database_of(journal).engine()
-        yield journal
-
-
-def require_journal(agent: "Agent") -> None:
-    """An agent makes its journal on first use, which would hide a wrong path or working folder."""
-    from toolrail.journal.queries import database_of
-
-    database = database_of(agent.journal)
-    with open_journal(database.url.render_as_string(False) if database.postgres else database.name):
-        pass
-
-
 def describe(error: BaseException) -> str:
     """An exception on one line, with the last place in the user's code that it passed."""
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     text = str(error)
     if isinstance(error, SyntaxError) and error.filename:
         frames, text = [(error.filename, error.lineno)], error.msg
-    libraries = ("<", str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib")))
+    libraries = ("<", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
     own = [frame for frame in frames if not frame[0].startswith(libraries)]
     place = "{}, line {}: ".format(*own[-1]) if own else ""
     kind = "" if isinstance(error, ToolrailError) else f"{type(error).__name__}: "
