@@ -1,6 +1,6 @@
 import asyncio
 import json
-import shutil
+import os
 import subprocess
 
 import pytest
@@ -27,8 +27,9 @@ async def test_the_description_names_every_route(site):
 )
 async def test_schemathesis_finds_no_fault(site, tmp_path, unavailable, examples):
     """Each route gets its role's token and a real id, or it would only ever be seen to refuse."""
-    if not (command := shutil.which("schemathesis")):  # its pins clash with ours, so it is installed apart
-        unavailable("schemathesis is not on PATH: uv tool install schemathesis")
+    # It needs an older jsonschema-rs than we do. Beside ours, pip picks a release that installs but crashes.
+    if not (command := os.environ.get("TOOLRAIL_TEST_SCHEMATHESIS")):
+        unavailable("TOOLRAIL_TEST_SCHEMATHESIS does not name a schemathesis command in a venv of its own")
     ids = [
         (await site.send("refund broken", user=None, conversation=name))["approvals"][0]["id"]
         for name in "ab"
