@@ -74,12 +74,14 @@ async def test_the_inbox_updates_around_what_is_being_typed(page, site, desk):
         await page.keyboard.press(key)
     await page.keyboard.type("ten")
     await expect(card.get_by_role("button", name="Approve", exact=True)).to_be_disabled()
+    await expect(card).not_to_contain_text("has written since")
 
     await site.send("Make it quick", conversation="c")
     await site.reviewer.post(f"/v1/approvals/{other}/deny")
     await site.send("email third")
     await expect(page.locator(f"#{other}")).to_contain_text("No longer waiting")
     await expect(card).to_contain_text("Make it quick")
+    await expect(card.locator(".proposal")).to_contain_text("The customer has written since")
     await expect(page.get_by_role("button", name="It happened")).to_be_visible()
     await expect(card.get_by_label("amount")).to_be_focused()
 
@@ -91,6 +93,21 @@ async def test_the_inbox_updates_around_what_is_being_typed(page, site, desk):
     await page.get_by_role("button", name="It did not happen").click()
     await expect(page.locator("#recent")).to_contain_text("Did not happen")
     assert await eventually(lambda: desk.ledger) == [("refund", "cust-1", "10.00", "first", 1)]
+
+
+async def test_the_keyboard_goes_from_a_decided_request_straight_on(page, site, desk):
+    for note in ("first", "second"):
+        await site.send(f"refund {note}")
+    await sign_in(page, site, "reviewer")
+    first, second = [page.locator(f"article:has(h2:text('{note}'))") for note in ("first", "second")]
+    await first.get_by_role("link").focus()
+    for key in ("Shift+Tab", "Shift+Tab", "Shift+Tab", "Enter"):  # back past Deny and Edit
+        await page.keyboard.press(key)
+    await expect(first.get_by_role("status")).to_have_text("Approved.")
+    for key in ("Tab", "Tab"):  # only its link is left
+        await page.keyboard.press(key)
+    await expect(second.get_by_role("button", name="Approve", exact=True)).to_be_focused()
+    assert await eventually(lambda: desk.ledger) == [("refund", "cust-1", "12.50", "first", 1)]
 
 
 async def test_a_chat_survives_a_reload_during_a_slow_tool(page, site, desk):

@@ -4,6 +4,8 @@ import html
 import re
 from datetime import date
 
+import pytest
+
 from tests.server import desk as desks
 from tests.server.serving import eventually
 from toolrail.journal.totals import Total
@@ -121,6 +123,7 @@ def test_figures_add_up_the_daily_sums():
     ]
     found = figures(totals, date(2026, 3, 1), 3)
     assert [(day.spend, day.cache_share) for day in found.days] == [(0.25, None), (0, None), (0.5, 0.75)]
+    assert found.spend_axis == pytest.approx(0.6)
     assert [(name, t.error_rate, t.median, t.p95) for name, t in found.tools.items()] == [
         ("lookup", 0.1, 16, 1024)
     ]

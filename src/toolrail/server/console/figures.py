@@ -1,5 +1,6 @@
 """The overview's numbers, from the journal's daily sums."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -77,6 +78,13 @@ class Figures:
     whole: Period
     tools: dict[str, ToolHealth]
     """Those that ran, the busiest first."""
+
+    @property
+    def spend_axis(self) -> float:
+        """A round amount, which no day's spend is above."""
+        most = max(day.spend for day in self.days) or 1
+        unit = 10.0 ** math.floor(math.log10(most))
+        return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= most)
 
 
 def figures(totals: Iterable[Total], since: date, length: int) -> Figures:

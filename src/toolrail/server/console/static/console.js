@@ -83,7 +83,8 @@ const post = (form, fields, options) => fetch(form.action, { method: "POST", bod
 function close(card, text) {
   if (card.classList.contains("closed") || card.ariaBusy) return;
   card.classList.add("closed");
-  card.querySelector("fieldset").disabled = true;
+  if (card.contains(document.activeElement)) card.focus({ preventScroll: true });
+  card.querySelector("fieldset").inert = true;
   say(card, text);
   const timer = setInterval(() => {
     if (matchMedia("(hover: hover)").matches && card.parentElement.matches(":hover")) return;
