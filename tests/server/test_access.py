@@ -3,7 +3,7 @@ import re
 from tests.server.serving import error_of
 from toolrail.server import api, console
 
-OPEN = {"GET /healthz", "GET /sign-in", "POST /sign-in"}
+OPEN = {"GET /healthz", "HEAD /healthz", "GET /sign-in", "POST /sign-in"}
 EITHER = {"GET /v1/openapi.json", "POST /sign-out"}
 APPLICATIONS = {"POST /v1/messages", "GET /v1/conversations/x", "GET /chat", "POST /chat"}
 """Any route that is not listed must be a reviewer's."""
@@ -33,6 +33,7 @@ async def test_every_route_but_health_and_sign_in_needs_a_token(site):
     for client in (site.client(), site.client("trl_guess"), forged):
         assert await statuses(client, guarded) == dict.fromkeys(guarded, 401)
     assert (await site.client().get("/healthz")).json() == {"status": "ok"}
+    assert (await site.client().head("/healthz")).status_code == 200
     for path in ("/docs", "/redoc", "/openapi.json"):
         assert (await site.client().get(path)).status_code == 404
 

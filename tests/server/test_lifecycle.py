@@ -98,6 +98,20 @@ def test_a_port_in_use_is_a_clear_error_and_costs_no_token(agent, tokens):
     assert not tokens.path.exists()
 
 
+def test_only_a_first_start_makes_tokens(agent, tokens, capsys, monkeypatch):
+    monkeypatch.setattr("toolrail.server.process.run", lambda app, host, port, announce: announce("here"))
+    serve_agents([agent], port=0, tokens_file=tokens.path)
+    assert capsys.readouterr().out.count("trl_") == 2
+    for holder in tokens.holders():
+        tokens.revoke(holder.name)
+    serve_agents([agent], port=0, tokens_file=tokens.path)
+    assert "toolrail tokens add" in capsys.readouterr().out and tokens.holders() == []
+
+    tokens.path.write_text("oops")
+    with pytest.raises(SetupError, match="Line 1 of"):
+        serve_agents([agent], port=0, tokens_file=tokens.path)
+
+
 def test_a_missing_extra_is_named(agent, tokens, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     with pytest.raises(SetupError, match="'server' extra"):

@@ -73,6 +73,21 @@ async def test_a_reload_starts_nothing_new_and_misses_no_event(site, desk):
     assert await site.stream("ship", message_id="m1", after=whole[-1]["id"]) == whole[-1:]
 
 
+async def test_re_attaching_with_other_ids_does_not_run_the_message_again(site, desk):
+    desk.release()
+    accepted, *_, done = await site.stream("ship")
+    ids = {name: accepted[name] for name in ("conversation", "message_id")}
+    for given in ({}, {"conversation": ids["conversation"]}, {"message_id": ids["message_id"]}):
+        response = await site.application.post(
+            "/v1/messages",
+            json={"message": "ship", "user": "cust-1", "stream": True, **given},
+            headers={"Last-Event-ID": accepted["id"]},
+        )
+        assert error_of(response) == (404, "not_found")
+    assert (await site.stream("ship", after=accepted["id"], **ids))[-1] == done
+    assert desk.ledger == [("shipping",), ("shipped",)]
+
+
 async def test_a_run_ends_although_its_client_is_gone(site, desk, agent):
     await site.stream("ship", conversation="c", until="call_started")
     desk.release()
@@ -104,6 +119,8 @@ async def test_a_failing_model_is_a_502_and_the_same_message_can_be_sent_again(s
     site = await serve(desks.build(tmp_path, client=FakeClaude([refused, refused, "Back."]).client()))
     failed = await site.post("Hello", conversation="c", message_id="m")
     assert (*error_of(failed), failed.json()["error"]["conversation"]) == (502, "model", "c")
+    read = (await site.application.get("/v1/conversations/c?user=cust-1")).json()
+    assert (read["status"], read["error"]) == (None, failed.json()["error"]["message"])
     streamed = await site.stream("Hello", conversation="c", message_id="m")
     assert [event["kind"] for event in streamed] == ["accepted", "error"]
     assert (await site.send("Hello", conversation="c", message_id="m"))["text"] == "Back."
@@ -129,6 +146,8 @@ async def test_bad_bodies_are_refused_with_their_cause(site, agent):
     for body, status, cause in [
         (b"{", 400, "not JSON"),
         (b'{"message": "\xff"}', 400, "not JSON"),
+        (b'{"message": NaN}', 400, "NaN is not a finite number"),
+        (b'{"message": 1e999}', 400, "1e999 is not a finite number"),
         (b"[]", 400, "JSON object"),
         (b"", 400, "`message`: Field required"),
         (b'{"message": "  "}', 400, "empty"),
@@ -156,8 +175,10 @@ async def test_a_body_from_curl_or_a_windows_editor_is_taken(site):
 
 
 async def test_wrong_addresses_get_json_too(site):
-    assert error_of(await site.application.get("/v1/nothing")) == (404, "not_found")
-    assert error_of(await site.application.get("/v1/conversations/nothing")) == (404, "not_found")
+    for path in ("/v1/nothing", "/v1/conversations/nothing", "/v1/conversations", "/v1/messages/"):
+        assert error_of(await site.application.get(path)) == (404, "not_found")
+    misspelt = await site.reviewer.get("/v1/approvals?usr=cust-1")
+    assert error_of(misspelt) == (400, "invalid_request") and "usr" in misspelt.text
     wrong = await site.application.get("/v1/messages")
     assert (*error_of(wrong), wrong.headers["allow"]) == (405, "method_not_allowed", "POST")
 

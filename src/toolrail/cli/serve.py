@@ -4,6 +4,7 @@ import contextlib
 import enum
 import getpass
 import importlib.util
+import logging
 import os
 import shlex
 from collections.abc import Iterable
@@ -82,7 +83,9 @@ def serve_agents(
         raise missing_extra("server", "The HTTP service")
     from toolrail.server import create_app, process
 
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     tokens = Tokens(tokens_file)
+    tokens.holders()  # a damaged file is refused now, not at the first request
     process.run(create_app(agents, tokens=tokens, **options), host, port, partial(_announce, tokens))
 
 
@@ -115,7 +118,8 @@ def revoke(name: Name, tokens: TokenFile = Path(DEFAULT_FILE)) -> None:
 
 def _announce(tokens: Tokens, address: str) -> None:
     typer.echo(f"Serving at {address}")
-    if tokens.holders():
+    # Once all tokens are revoked, a restart must not print new ones into a system's log.
+    if tokens.path.exists() and tokens.path.stat().st_size:
         file = shlex.quote(str(tokens.path))
         typer.echo(f"For a new token: toolrail tokens add NAME --role reviewer --tokens {file}")
         return

@@ -49,6 +49,7 @@ def _takes(body: type[BaseModel]) -> dict[str, Any]:
     }
 
 
+@for_anyone.head("/healthz", include_in_schema=False)
 @for_anyone.get("/healthz", response_model=shapes.Health, responses={503: {"model": shapes.Health}})
 async def check_health(service: Served) -> Response:
     """Whether the journals answer. It needs no token, and so gives no details."""
@@ -92,21 +93,15 @@ async def read_conversation(service: Served, id: str, user: Name = None, agent: 
 
 
 @for_reviewers.get("", response_model=shapes.Inbox)
-async def list_approvals(
-    service: Served,
-    agent: Name = None,
-    user: Name = None,
-    conversation: Name = None,
-    limit: Annotated[int, Query(ge=1, le=500)] = 100,
-) -> Response:
+async def list_approvals(service: Served, wanted: Annotated[shapes.Filter, Query()]) -> Response:
     """Pending approvals and unknown outcomes, oldest first, with real values."""
+    limit, names = wanted.limit, wanted.model_dump(include={"user", "conversation"}, exclude_none=True)
     with callers_input():
-        for field, value in {"user": user, "conversation": conversation}.items():
-            if value is not None:
-                check_name(field, value)
+        for field, value in names.items():
+            check_name(field, value)
 
     def read() -> shapes.Inbox:
-        found = inbox.pending(service.some_agents(agent), limit + 1, user=user, conversation=conversation)
+        found = inbox.pending(service.some_agents(wanted.agent), limit + 1, **names)
         return shapes.Inbox([inbox.item(*pair) for pair in found[:limit]], has_more=len(found) > limit)
 
     return json_response(await asyncio.to_thread(read))
@@ -161,6 +156,7 @@ def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversatio
         user=user,
         status=agent.journal.conversation(id).status,
         working=said.working,
+        error=said.error,
         messages=said.messages,
         approvals=agent.journal.approvals(conversation=id),
     )

@@ -59,6 +59,7 @@ class App:
             title="toolrail",
             version=version("toolrail"),
             openapi_url=None,
+            redirect_slashes=False,
             lifespan=self.lifespan,
             generate_unique_id_function=lambda route: route.name,
         )

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -44,7 +45,7 @@ async def read_form(request: Request, limit: int) -> dict[str, str]:
 def parse_json(text: str | bytes) -> Any:
     too_deep = Problem("invalid_request", f"The JSON is nested deeper than {MAX_DEPTH} levels.")
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
         raise too_deep from None
     level = [value]
@@ -82,6 +83,13 @@ async def _read(request: Request, limit: int) -> bytes:
     except (TimeoutError, ClientDisconnect):
         raise Problem("too_slow", f"The body did not arrive within {BODY_SECONDS} seconds.") from None
     return bytes(body)
+
+
+def _finite(number: str) -> float:
+    """In edited arguments, NaN and infinity would silently become null."""
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number[:40]} is not a finite number")
+    return value
 
 
 def _children(value: object) -> Iterable[Any]:

@@ -15,7 +15,7 @@ from toolrail.runtime import vaults
 
 
 @dataclass(frozen=True)
-class Said:
+class Message:
     role: Literal["user", "assistant"]
     text: str
     time: datetime
@@ -26,7 +26,7 @@ class Said:
 @dataclass(frozen=True)
 class Dialogue:
     user: str | None
-    messages: list[Said]
+    messages: list[Message]
     working: bool
     """A run is under way, or is about to start."""
     error: str | None
@@ -34,7 +34,7 @@ class Dialogue:
     read_at: dict[str | None, datetime] = field(default_factory=dict)
     """When a run took up each message, by its id."""
 
-    def came_after(self, said: Said, time: datetime) -> bool:
+    def came_after(self, said: Message, time: datetime) -> bool:
         """Also true of a message that was written earlier, but that Claude had not read by then."""
         known_at = self.read_at.get(said.message_id) if said.message_id else said.time
         return known_at is None or known_at > time
@@ -55,7 +55,7 @@ def read(agent: Agent, conversation: str, *, reveal: bool = False) -> Dialogue:
     return Dialogue(header.user, messages, under_way or bool(mail), error, read_at)
 
 
-def _messages(entries: list[e.Entry], vault: Vault, reveal: bool) -> Iterator[Said]:
+def _messages(entries: list[e.Entry], vault: Vault, reveal: bool) -> Iterator[Message]:
     seen: set[str] = set()
     show = vault.reveal if reveal else vault.display
     for _, at, event in entries:
@@ -63,10 +63,10 @@ def _messages(entries: list[e.Entry], vault: Vault, reveal: bool) -> Iterator[Sa
             seen.add(event.message)
             for earlier in event.history:
                 if text := text_of(earlier["content"]):
-                    yield Said(earlier["role"], show(text), utc(at), None)
-            yield Said("user", show(text_of(event.content)), utc(at), event.message)
+                    yield Message(earlier["role"], show(text), utc(at), None)
+            yield Message("user", show(text_of(event.content)), utc(at), event.message)
         elif isinstance(event, e.Responded) and event.keep and (text := text_of(event.content)).strip():
-            yield Said("assistant", vault.display(text), utc(at), None)
+            yield Message("assistant", vault.display(text), utc(at), None)
 
 
 def _progress(entries: list[e.Entry]) -> tuple[bool, str | None]:

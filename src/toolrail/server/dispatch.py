@@ -24,7 +24,7 @@ Due = tuple[Agent, str]
 class Dispatch(Protocol):
     async def send(self, agent: Agent, message: Message, on_event: OnEvent | None) -> Result[Any]: ...
 
-    async def carry_out(self, agent: Agent, approval: Approval, on_event: OnEvent | None) -> Result[Any]: ...
+    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]: ...
 
     async def aclose(self) -> None: ...
 
@@ -43,8 +43,8 @@ class InProcess:
     async def send(self, agent: Agent, message: Message, on_event: OnEvent | None) -> Result[Any]:
         return await runtime_of(agent).send(message, on_event)
 
-    async def carry_out(self, agent: Agent, approval: Approval, on_event: OnEvent | None) -> Result[Any]:
-        result = await runtime_of(agent).advance(approval.conversation, on_event, call=approval.call_id)
+    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]:
+        result = await runtime_of(agent).advance(approval.conversation, call=approval.call_id)
         assert result is not None
         return result
 

@@ -7,16 +7,16 @@ from toolrail.agent import Agent
 from toolrail.errors import AccessError
 from toolrail.records import Approval
 from toolrail.server import dialogue
-from toolrail.server.dialogue import Said
+from toolrail.server.dialogue import Message
 
 
 @dataclass(frozen=True, kw_only=True)
 class InboxItem(Approval):
     """An approval or an unknown outcome, with real values and the conversation around it."""
 
-    messages_before: list[Said]
+    messages_before: list[Message]
     """The last few."""
-    messages_since: list[Said]
+    messages_since: list[Message]
     """The customer may have changed their mind."""
 
 

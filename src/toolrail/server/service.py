@@ -1,6 +1,7 @@
 """The agents being served, and their runs, which outlive the requests that began them."""
 
 import asyncio
+import contextlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from toolrail.errors import NotFoundError, SetupError
 from toolrail.journal.decisions import Verdict
 from toolrail.records import Approval, Result
 from toolrail.runtime.intake import Message
+from toolrail.server import dialogue
 from toolrail.server.dispatch import Dispatch, Due, InProcess
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input, log, problem_of
@@ -103,6 +105,8 @@ class Service:
         key = Key(agent, message.conversation, message.sender.user, message=message.id)
         if (finished := self._finished.get(key)) and finished.issued(last_event_id):
             return finished
+        if last_event_id and key not in self._running:
+            await asyncio.to_thread(_require_sent, agent, message)
         if key not in self._running and len(self._running) >= self.options.max_runs:
             limit = f"{self.options.max_runs:,}"
             raise Problem(
@@ -125,7 +129,7 @@ class Service:
         with callers_input():
             approval = await runtime_of(agent).decide(id, verdict, by=by, reason=reason, arguments=arguments)
         key = Key(agent, approval.conversation, approval.user, approval=approval.id)
-        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, approval, None))
+        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, approval))
 
     async def approval(self, id: str) -> tuple[Agent, Approval]:
         """With real values. A shared journal also holds those of agents that are not served here."""
@@ -142,7 +146,7 @@ class Service:
         agents = list(self.agents.values())
         if self.options.temporal is None:
             return InProcess(agents, self._in_hand)
-        from toolrail.temporal import Workers
+        from toolrail.temporal.workers import Workers
 
         return await Workers.connect(self.options.temporal, agents, namespace=self.options.temporal_namespace)
 
@@ -181,6 +185,18 @@ class Service:
         if len(self._finished) > FINISHED_FEEDS:
             self._finished.popitem(last=False)
         asyncio.get_running_loop().call_later(FINISHED_SECONDS, self._finished.pop, key, None)
+
+
+def _require_sent(agent: Agent, message: Message) -> None:
+    """A client that re-attaches with other ids would otherwise have its message run a second time."""
+    with contextlib.suppress(NotFoundError):
+        if any(said.message_id == message.id for said in dialogue.read(agent, message.conversation).messages):
+            return
+    raise Problem(
+        "not_found",
+        "There is no such message to re-attach to. With Last-Event-ID, send the same `user`, and the "
+        "`conversation` and `message_id` of the `accepted` event.",
+    )
 
 
 async def _send(

@@ -10,7 +10,7 @@ from toolrail.journal.conversations import MAX_NAME
 from toolrail.journal.decisions import MAX_REASON
 from toolrail.records import Approval
 from toolrail.runtime.intake import MAX_MESSAGE
-from toolrail.server.dialogue import Said
+from toolrail.server.dialogue import Message
 from toolrail.server.inbox import InboxItem
 from toolrail.server.problems import ProblemType
 
@@ -18,12 +18,12 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Remark = Annotated[str, Field(max_length=MAX_REASON)]
 
 
-class _Body(BaseModel):
-    # A misspelt `message_id` or `arguments` must not pass for one that was left out.
+class _Input(BaseModel):
+    # A misspelt `message_id`, `arguments` or filter must not pass for one that was left out.
     model_config = ConfigDict(extra="forbid")
 
 
-class Send(_Body):
+class Send(_Input):
     message: str = Field(min_length=1, max_length=MAX_MESSAGE)
     user: Name | None = Field(None, description="Your id of the signed-in customer.")
     conversation: Name | None = Field(None, description="Continues it, or starts it under this id.")
@@ -33,15 +33,22 @@ class Send(_Body):
     stream: bool = Field(False, description="Answer with server-sent events.")
 
 
-class Approve(_Body):
+class Filter(_Input):
+    agent: Name | None = None
+    user: Name | None = None
+    conversation: Name | None = None
+    limit: int = Field(100, ge=1, le=500)
+
+
+class Approve(_Input):
     arguments: dict[str, Any] | None = Field(None, description="All of them, in place of Claude's.")
 
 
-class Deny(_Body):
+class Deny(_Input):
     reason: Remark | None = Field(None, description="Claude reads it, and may pass it on.")
 
 
-class Resolve(_Body):
+class Resolve(_Input):
     happened: bool
     note: Remark | None = None
 
@@ -55,7 +62,8 @@ class Conversation:
     user: str | None
     status: Status | None
     working: bool
-    messages: list[Said]
+    error: str | None
+    messages: list[Message]
     approvals: list[Approval]
 
 

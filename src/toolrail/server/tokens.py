@@ -91,7 +91,7 @@ class Tokens:
             with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.seek(0)
                 ended = file.read()[-1:] in (b"", b"\n")  # an editor may have dropped the last line break
-                file.write(f"{'' if ended else os.linesep}{json.dumps(record)}\n".encode())
+                file.write((b"" if ended else b"\n") + f"{json.dumps(record)}\n".encode())
 
     @contextlib.contextmanager
     def _errors(self, verb: str) -> Iterator[None]:
