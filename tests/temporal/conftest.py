@@ -9,9 +9,9 @@ import pytest
 
 from tests.temporal import shop as shop_app
 from toolrail.agent import runtime_of
-from toolrail.temporal import Workers
 from toolrail.temporal.scheduler import Scheduler, workflow_id
 from toolrail.temporal.worker import work
+from toolrail.temporal.workers import Workers
 
 
 @pytest.fixture(scope="session")
@@ -76,9 +76,9 @@ class Shop:
     async def send(self, text, on_event=None, **options):
         return await self.workers.send(self.agent, await self.runtime.message(text, **options), on_event)
 
-    async def decide(self, id, verdict, on_event=None):
+    async def decide(self, id, verdict):
         decided = await self.runtime.decide(id, verdict, by="ops")
-        return await self.workers.carry_out(self.agent, decided, on_event)
+        return await self.workers.carry_out(self.agent, decided)
 
     def refunds(self):
         """Pairs of a process id and an order."""

@@ -4,14 +4,14 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
-from pydantic import BaseModel
 
 from toolrail import Agent
 from toolrail.agent import runtime_of
 from toolrail.errors import AccessError, ModelError, SetupError
 from toolrail.runtime import intake
-from toolrail.temporal import Workers, worker, workflow
+from toolrail.temporal import worker, workflow
 from toolrail.temporal.scheduler import workflow_id
+from toolrail.temporal.workers import Workers
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 ORDER = {"order_id": "ORD-1"}
@@ -31,16 +31,16 @@ async def test_a_follower_hears_what_a_local_listener_hears(shop):
     local, remote = [], []
     agent = shop.new_agent(client=script().client())
     expected = await agent.run("Refund it", on_event=local.append)
-    await agent.approve(expected.approvals[0].id, by="ops", on_event=local.append)
+    await agent.approve(expected.approvals[0].id, by="ops")
 
     shop.worker(script())
     asked = await shop.send("Refund it", remote.append)
     assert (asked.status, asked.text, asked.cost) == ("pending_approval", expected.text, expected.cost)
-    done = await shop.decide(asked.approvals[0].id, "approved", remote.append)
+    done = await shop.decide(asked.approvals[0].id, "approved")
 
     assert (done.status, done.text, done.calls[0].output) == ("completed", "Refunded.", "Refunded ORD-1")
     assert shape(remote) == shape(local)
-    assert remote[-1].result == done
+    assert remote[-1].result == asked
     assert await shop.decide(asked.approvals[0].id, "approved") == done
     assert len(shop.refunds()) == 2
 
@@ -58,14 +58,11 @@ async def test_a_denial_and_an_approval_that_meets_its_rate_limit_both_return(sh
     assert [order for _, order in shop.refunds()] == ["ORD-1"]
 
 
-async def test_a_repeated_message_is_not_run_again_and_keeps_its_typed_output(shop):
-    class Answer(BaseModel):
-        total: int
-
-    fake = FakeClaude(['{"total": 3}'])
+async def test_a_repeated_message_is_not_run_again(shop):
+    fake = FakeClaude(["Three."])
     shop.worker(fake)
-    results = [await shop.send("Sum?", message_id="m1", user="u", output=Answer) for _ in range(2)]
-    assert [result.output for result in results] == [Answer(total=3)] * 2
+    results = [await shop.send("Sum?", message_id="m1", user="u") for _ in range(2)]
+    assert [result.text for result in results] == ["Three."] * 2
     assert len(fake.requests) == 1
     with pytest.raises(AccessError):
         await shop.send("Mine now", conversation=results[0].conversation, user="another")
@@ -126,7 +123,7 @@ async def test_the_sweep_finds_work_that_woke_nobody(shop):
     await shop.runtime.post(message)
     shop.worker(FakeClaude(["Found."]))
     await shop.until(lambda: shop.agent.journal.conversation(message.conversation).status)
-    assert (await shop.runtime.result(message.conversation, message=message.id)).text == "Found."
+    assert (await shop.workers.send(shop.agent, message)).text == "Found."
 
 
 async def test_a_worker_leaves_a_conversation_to_the_process_that_holds_its_lock(shop):

@@ -7,6 +7,4 @@ try:
 except ImportError as error:
     raise missing_extra("temporal", "Running on workers") from error
 
-from toolrail.temporal.workers import Workers
-
-__all__ = ["Workers"]
+__all__: list[str] = []  # it is used through `toolrail worker` and `create_app(temporal=...)`

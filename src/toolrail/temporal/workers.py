@@ -46,14 +46,12 @@ class Workers:
             await runtime_of(agent).post(message)
             return await self._follow(agent, follower, its_run, on_event, message)
 
-    async def carry_out(
-        self, agent: Agent, approval: Approval, on_event: OnEvent | None = None
-    ) -> Result[Any]:
+    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]:
         """For a decision that is stored. Waits for the end of the run that acts on it and reports it."""
         follower = Follower(runtime_of(agent), approval.conversation)
         with _about(approval.conversation):
             await follower.catch_up()
-            return await self._follow(agent, follower, partial(_run_after, approval, follower), on_event)
+            return await self._follow(agent, follower, partial(_run_after, approval, follower))
 
     async def aclose(self) -> None:
         for watch in self._watches.values():
@@ -64,7 +62,7 @@ class Workers:
         agent: Agent,
         follower: Follower,
         its_run: Callable[[], Run | None],
-        on_event: OnEvent | None,
+        on_event: OnEvent | None = None,
         message: Message | None = None,
     ) -> Result[Any]:
         state, run = follower.state, its_run()
@@ -83,8 +81,7 @@ class Workers:
                 run = its_run()
                 if paused and state.run and state.run.paused and not (run and run.ended):
                     raise ModelError(state.run.paused)
-            output = message.output if message else None
-            result = views.result(follower.header, state, run, follower.vault, output)
+            result = views.result(follower.header, state, run, follower.vault, None)
             listeners.emit(events.Done(result))
         return result
 
