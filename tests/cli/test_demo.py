@@ -1,8 +1,11 @@
+import json
+import re
 import tempfile
 from collections import Counter
 
 import pytest
 
+from tests.demo.mailbox import mail_server
 from toolrail import Journal
 from toolrail.cli import serve
 from toolrail.cli.demo import script
@@ -31,6 +34,17 @@ def test_the_demo_runs_again_and_again_and_leaves_nothing(toolrail, tmp_path, mo
         places = [out.index(step) for step in steps]
         assert places == sorted(places) and out.count("89.90 of 89.90 EUR refunded") == 2
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_email_goes_out_over_smtp_and_no_request_holds_its_address(toolrail, monkeypatch):
+    fake = FakeClaude(script.answer)
+    with fake.serve() as url, mail_server(monkeypatch) as smtp:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
+        assert "create_refund has run once" in toolrail("demo").out
+    [envelope] = smtp.envelopes
+    assert envelope.rcpt_tos == ["erika@example.org"] and b"Dear Erika Mustermann" in envelope.content
+    assert len(fake.requests) == 7 and not re.search("(?i)erika|mustermann", json.dumps(fake.requests))
 
 
 def test_a_kept_demo_can_be_read_and_is_not_overwritten(toolrail):

@@ -2,6 +2,7 @@ import email
 import email.policy
 import json
 import re
+import shutil
 import socket
 import sqlite3
 import subprocess
@@ -9,10 +10,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
-from aiosmtpd.controller import Controller
 
+from tests.demo.mailbox import mail_server
 from toolrail import Context, ToolError
 from toolrail.demo import build_agent, tools
 from toolrail.demo.shop import Shop
@@ -38,26 +40,10 @@ async def run(tmp_path, monkeypatch):
         await agent.aclose()
 
 
-class Mailbox:
-    def __init__(self):
-        self.envelopes, self.answer = [], "250 OK"
-
-    async def handle_DATA(self, server, session, envelope):
-        self.envelopes.append(envelope)
-        if self.answer is None:
-            server.transport.abort()
-        return self.answer or "250 OK"
-
-
 @pytest.fixture
 def smtp(run, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server = Controller(Mailbox(), hostname="127.0.0.1", port=port, ready_timeout=60)
-    server.start()
-    monkeypatch.setenv("TOOLRAIL_DEMO_SMTP", f"smtp://127.0.0.1:{port}")
-    yield server.handler
-    server.stop()
+    with mail_server(monkeypatch) as mailbox:
+        yield mailbox
 
 
 def write_to_customer(subject="Your order", body="Dear {name} of {address}"):
@@ -90,6 +76,13 @@ def test_importing_the_agent_leaves_no_trace(tmp_path):
     code = "import sys; from toolrail.demo import agent; print(agent.name, 'anthropic' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == ("support False\n", "", [])
+
+
+def test_a_copy_of_the_package_uses_its_own_modules(tmp_path):
+    shutil.copytree(Path(tools.__file__).parent, tmp_path / "mine")
+    code = "import sys, mine; print('mine.tools' in sys.modules, 'toolrail.demo' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "True False\n"
 
 
 async def test_the_address_reaches_the_mail_server_and_never_the_model(run, smtp):

@@ -7,7 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 
 from toolrail import ToolError
-from toolrail.demo.models import Category, Customer, Note, Order, OrderStatus, Priority, Refund, Ticket
+
+from .models import Category, Customer, Note, Order, OrderStatus, Priority, Refund, Ticket
 
 _ORDERS = """
     SELECT *, (SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = orders.id) AS refunded_cents

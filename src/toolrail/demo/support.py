@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from toolrail import Agent, Limits
-from toolrail.demo.shop import Shop
-from toolrail.demo.tools import TOOLS, refund_is_possible
+
+from .shop import Shop
+from .tools import TOOLS, refund_is_possible
 
 SYSTEM = """\
 You are the support agent of Example Homeware, an online shop. You are talking to a signed-in customer.

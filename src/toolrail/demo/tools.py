@@ -5,9 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from toolrail import Context, ProposedCall, Tool, ToolError, tool
-from toolrail.demo import mail
-from toolrail.demo import models as m
-from toolrail.demo.shop import Shop, check_refundable
+
+from . import mail
+from . import models as m
+from .shop import Shop, check_refundable
 
 
 def _shop(ctx: Context) -> tuple[Shop, m.Customer]:
