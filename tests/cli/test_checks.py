@@ -83,7 +83,7 @@ def test_fuzz_prints_a_command_that_repeats_the_crash(write_app):
     ("options", "message"),
     [
         (["--arguments", "{}"], "Give it one --tool"),
-        (["--tool", "get_order", "--arguments", "{note}"], "not valid JSON"),
+        (["--tool", "get_order", "--arguments", "{note}"], "not JSON"),
         (["--tool", "get_order", "--arguments", "[]"], "must be a JSON object"),
         (["missing.yaml"], "cannot be read"),
     ],
@@ -98,3 +98,9 @@ def test_two_processes_with_one_seed_and_no_key_report_the_same(write_app):
     first, second = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))
     assert (first.returncode, first.stderr) == (1, "")
     assert first.stdout == second.stdout
+
+
+def test_what_a_tool_prints_stays_out_of_the_json(write_app):
+    app = write_app('print("looking")\n    return 1')
+    result = toolrail("fuzz", app, "--tool", "get_order", "--arguments", '{"note": ""}', "--json")
+    assert (json.loads(result.stdout)["crashes"], result.stderr) == ([], "looking\n")

@@ -59,6 +59,12 @@ def test_the_option_outranks_the_environment(toolrail, monkeypatch):
     assert "given.db" in toolrail("log", "--db", "given.db").err
 
 
+@pytest.mark.parametrize("command", ["log --tool", "approvals --user", "erase --user", "run support_app"])
+def test_an_argument_that_is_not_utf_8_is_refused(toolrail, command):
+    code, _, err = toolrail(*command.split(), "M\udcfcller")
+    assert (code, err) == (2, "Error: The argument 'M\\udcfcller' is not UTF-8. Convert it with iconv.\n")
+
+
 def test_the_log_filters(toolrail, support, db):
     agent, _ = support([[LOOKUP, Call("search_orders")], "Here.", LOOKUP, "Not yours."], db=db)
     agent.run_sync("Hi", user=OWNER, conversation="c1")
@@ -76,6 +82,7 @@ def test_the_log_filters(toolrail, support, db):
     }.items():
         found = rows(toolrail("log", "--db", db, "--format", "jsonl", *options.split()))
         assert [(row["conversation"], row["name"]) for row in found] == [everything[i] for i in expected]
+    assert toolrail("log", "--db", db, "--json") == toolrail("log", "--db", db, "--format", "jsonl")
 
 
 def test_the_table_says_when_it_is_cut_and_an_export_is_whole(toolrail, support, monkeypatch):
@@ -181,6 +188,8 @@ def test_erase_skips_open_work_unless_forced(toolrail, support, db):
         ("", "Say what to erase"),
         ("--older-than 6m", "minutes or months"),
         ("--older-than 2999-01-01", "future"),
+        ("--user=", "'--user': it is empty"),
+        ("--older-than 90d --db=", "'--db': it is empty"),
     ],
 )
 def test_erase_refuses_to_guess(toolrail, options, problem):

@@ -152,6 +152,12 @@ def test_drift_passes_until_resolved_becomes_closed(project, source):
     assert "Not checked, for want of outputs: reopen_ticket." in output
 
 
+def test_drift_reads_the_journal_since_a_time(project):
+    project.converse()
+    assert "in 1 output." in project.run("drift app.py --since 1h")
+    assert "in 0 outputs." in project.run("drift app.py --since 2999-01-01")
+
+
 def test_the_snapshot_check_passes_until_a_definition_changes(project):
     check = "drift app.py --snapshot tools.json --check"
     with pytest.raises(SetupError, match=r"tools\.json cannot be read"):

@@ -24,7 +24,7 @@ CASES = """
   must_call: [lookup_order, create_refund]
   expect_status: pending_approval
 """
-OUTPUTS = "--json", "out/r.json", "--junit", "out/r.xml", "--html", "out/r.html"
+OUTPUTS = "--save", "out/r.json", "--junit", "out/r.xml", "--html", "out/r.html"
 MARKUP = '</dd><img src=x onerror="1"> [bold]&amp; ]]> \x1b[2J\x00\uffff'
 
 
@@ -63,6 +63,14 @@ def test_a_good_agent_exits_with_0(toolrail_test):
     assert code == 0 and "refund pass 0/2 0% 0–66%" in shown and "2 passed; 4 runs" in shown
 
 
+def test_json_is_alone_on_stdout_whatever_is_printed(toolrail, support):
+    support(stepping(Call("search_orders")), guards=[lambda ctx, call: print("checking")])
+    Path("cases.yaml").write_text("- {messages: Hi, user: CUST-00123, must_call: search_orders}")
+    code, out, err = toolrail("test", "support_app", "--json", "cases.yaml", "--save", "r.json")
+    assert (code, err, json.loads(out)["verdict"]) == (0, "checking\n", "passed")
+    assert out == Path("r.json").read_text()
+
+
 def test_a_regression_exits_with_1_and_is_in_every_output(toolrail_test):
     code, shown = toolrail_test(stepping(REFUND, LOOKUP), "--repeat", "2", *OUTPUTS)
     problem = "create_refund was called before lookup_order, not after it."
@@ -98,7 +106,7 @@ def test_text_stays_text_in_every_output(toolrail_test):
 
 def test_models_stand_side_by_side_against_a_baseline(toolrail_test):
     options = "--only", "QUEST", "--repeat", "4", "--max-failure-rate", "100%"
-    assert toolrail_test(stepping(LOOKUP), *options, "--json", "before.json")[0] == 0
+    assert toolrail_test(stepping(LOOKUP), *options, "--save", "before.json")[0] == 0
     models = "--model", "claude-haiku-5-5", "--model", "claude-opus-5-6"
     script = stepping(lambda request: LOOKUP if "opus" in request["model"] else "No idea.")
     code, shown = toolrail_test(script, *options, *models, "--baseline", "before.json", *OUTPUTS)
@@ -131,7 +139,7 @@ def test_undecided_cases_exit_with_2(toolrail_test, script, options, says):
         (("--max-usd", "inf"), "an amount of dollars"),
         (("--only", "refnud"), "No case has 'refnud'"),
         (("--baseline", "cases.yaml"), "is not a baseline"),
-        (("--json", "cases.yaml"), "would be overwritten"),
+        (("--save", "cases.yaml"), "would be overwritten"),
         (("--html", "cases.yaml/report.html"), "cannot be written"),
         (("--html", "."), "cannot be written"),
         (("absent.yaml",), "absent.yaml cannot be read"),
@@ -150,7 +158,7 @@ def test_ctrl_c_keeps_the_runs_that_were_paid_for(tmp_path):
     fake = FakeClaude(["Hello.", "Hello.", lambda request: stuck.set() or Reply("Hello.", delay=60)])
     # A shell that runs tests in the background has them ignore Ctrl-C.
     start = "import signal, toolrail.cli; signal.signal(2, signal.default_int_handler); toolrail.cli.main()"
-    command = "test", "app.py", "cases.yaml", "--repeat", "9", "--concurrency", "1", "--json", "r.json"
+    command = "test", "app.py", "cases.yaml", "--repeat", "9", "--concurrency", "1", "--save", "r.json"
     with fake.serve() as url:
         env = {**os.environ, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "fake"}
         with subprocess.Popen([sys.executable, "-c", start, *command], cwd=tmp_path, env=env) as process:

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 APP = """
 from tests.testing.cases.shop import LOOKUP, agent_with, stepping
 agent = agent_with(stepping(LOOKUP))
@@ -16,7 +18,6 @@ CASES = """
 def run_pytest(folder, *arguments):
     root = Path(__file__).parents[2]
     env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(root)}
-    env.pop("PYTEST_XDIST_WORKER_COUNT", None)
     command = [
         sys.executable,
         "-m",
@@ -54,3 +55,12 @@ def test_without_an_app_it_collects_and_imports_nothing(tmp_path):
     )
     shown = run_pytest(tmp_path)
     assert "collected 1 item" in shown and "1 passed" in shown
+
+
+@pytest.mark.long
+def test_xdists_workers_get_equal_shares_of_the_cap(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "cases.yaml").write_text(CASES)
+    options = "--toolrail-app=app.py", "--toolrail-max-usd=0.001", "-k", "looks"
+    assert "spending cap of $0.001." in run_pytest(tmp_path, *options)
+    assert "spending cap of $0.0005." in run_pytest(tmp_path, *options, "-p", "xdist.plugin", "-n", "2")

@@ -24,6 +24,7 @@ from toolrail.cli import (
     worker,
 )
 from toolrail.cli.terminal import remark
+from toolrail.cli.values import require_text
 from toolrail.errors import ToolrailError
 
 
@@ -71,6 +72,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an answer is not lost to the locale
     try:
+        require_text(sys.argv[1:])
         app(prog_name="toolrail")
     except (ToolrailError, OSError) as error:
         remark(f"Error: {error}")

@@ -5,7 +5,6 @@ import getpass
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from json import loads
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +14,7 @@ from toolrail.cli.progress import Json, Verbose, working_agent
 from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, compact, labelled, line, remark, say
 from toolrail.cli.times import stamp
+from toolrail.cli.values import parse_arguments
 from toolrail.errors import SetupError, ToolrailError
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ def approve(
     options = _Options(app, db, json, verbose).after(context)
     if arguments is not None and options.app is None:
         raise SetupError("Edited arguments are checked against the tool, so --arguments needs --app APP.")
-    _decide(options, id, "approved", by, arguments=None if arguments is None else _parse(arguments))
+    _decide(options, id, "approved", by, arguments=None if arguments is None else parse_arguments(arguments))
 
 
 @approvals.command()
@@ -172,19 +172,6 @@ def resolve(
         raise SetupError("Check the system that the tool acts on, then pass --happened or --not-happened.")
     options = _Options(app, db, json, verbose).after(context)
     _decide(options, id, "happened" if happened else "not_happened", by, reason=note)
-
-
-def _parse(arguments: str) -> dict[str, Any]:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not a number")
-
-    try:
-        value = loads(arguments, parse_constant=refuse)
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"--arguments is not JSON: {error}. Put single quotes around it.") from None
-    if not isinstance(value, dict):
-        raise SetupError("--arguments must be a JSON object, such as '{\"amount\": 20}'.")
-    return value
 
 
 def _decide(

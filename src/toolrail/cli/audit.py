@@ -13,9 +13,11 @@ import typer
 
 from toolrail.cli.progress import colour_of
 from toolrail.cli.targets import Db, open_journal
-from toolrail.cli.terminal import as_json, columns, compact, line, plain, remark, say
+from toolrail.cli.terminal import as_json, columns, compact, line, remark, say
 from toolrail.cli.times import parse_time, stamp
 from toolrail.core.vocabulary import Outcome
+from toolrail.display import plain
+from toolrail.errors import SetupError
 
 if TYPE_CHECKING:
     from toolrail import CallRecord, Journal
@@ -51,8 +53,12 @@ def log(
     ] = False,
     format: Annotated[Literal["table", "jsonl", "csv"], typer.Option(help="How to print.")] = "table",
     db: Db = None,
+    json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
 ) -> None:
     """Print, follow or export the audit log."""
+    if json and format == "csv":
+        raise SetupError("Choose one of --json and --format csv.")
+    format = "jsonl" if json else format
     wanted: CallFilter = {
         "user": user,
         "tool": tool,

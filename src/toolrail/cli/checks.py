@@ -1,27 +1,30 @@
 """`toolrail lint` and `toolrail fuzz`."""
 
+import contextlib
 import json
 import shlex
+import sys
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolrail.cli.progress import Json
 from toolrail.cli.targets import App, Db
-from toolrail.cli.terminal import plain
+from toolrail.cli.terminal import say
+from toolrail.cli.values import parse_arguments
+from toolrail.display import count, plain
 from toolrail.errors import SetupError
 from toolrail.loading import load_agent
 
 if TYPE_CHECKING:
     from toolrail.testing.fuzz.report import Coverage, Crash, FuzzReport, MessageReport
-    from toolrail.testing.lint import LintReport
+    from toolrail.testing.lint.run import LintReport
 
 commands = typer.Typer()
-
-Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 _STAGES = {
     "check": "crashed in a validator, a guard, an approval predicate or a summary",
@@ -40,7 +43,10 @@ def lint(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Check tools' names, descriptions and schemas, and recent runs. Exits 1 on findings."""
+    """Check tools' names, descriptions and schemas.
+
+    Also reads recent runs from the journal. Exits with 1 on findings.
+    """
     import asyncio
 
     from toolrail.testing import lint as linting
@@ -52,7 +58,7 @@ def lint(
             return await linting.lint(agent, ignore=ignore or (), db=db)
 
     report = asyncio.run(check())
-    _print([json.dumps(asdict(report), indent=2)] if as_json else _lint_lines(report))
+    say(json.dumps(asdict(report), indent=2) if as_json else "\n".join(_lint_lines(report)))
     raise typer.Exit(1 if report.findings else 0)
 
 
@@ -74,7 +80,10 @@ def fuzz(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Send odd arguments to the tools, and odd messages to the model. Exits 1 on a crash or a misstep."""
+    """Try odd arguments on the tools, and odd messages on the model.
+
+    Exits with 1 on a crash or a misstep.
+    """
     import asyncio
 
     from rich.console import Console
@@ -91,7 +100,7 @@ def fuzz(
     async def check() -> "FuzzReport":
         async with agent:
             if tool and arguments is not None:
-                return await run.repeat(agent, tool[0], _object(arguments), user)
+                return await run.repeat(agent, tool[0], parse_arguments(arguments), user)
             with Console(stderr=True).status("Fuzzing") as status:
                 return await run.fuzz(
                     agent,
@@ -104,27 +113,10 @@ def fuzz(
                     on_progress=lambda what: status.update(Text(f"Fuzzing {plain(what)}")),
                 )
 
-    report = asyncio.run(check())
-    _print([json.dumps(asdict(report), indent=2, default=str)] if as_json else _fuzz_lines(report, app))
+    with contextlib.redirect_stdout(sys.stderr):  # tools may print
+        report = asyncio.run(check())
+    say(json.dumps(asdict(report), indent=2, default=str) if as_json else "\n".join(_fuzz_lines(report, app)))
     raise typer.Exit(0 if report.passed else 1)
-
-
-def _object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"--arguments is not valid JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise SetupError('--arguments must be a JSON object, such as \'{"order_id": "ORD-123456"}\'.')
-    return value
-
-
-def _print(lines: Iterable[str]) -> None:
-    typer.echo(plain("\n".join(lines)))
-
-
-def _count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def _indented(text: str) -> str:
@@ -137,7 +129,7 @@ def _lint_lines(report: "LintReport") -> Iterator[str]:
         yield _indented(f"{finding.message}\nFix: {finding.fix}\n")
     yield report.journal
     ignored = f", {report.ignored:,} ignored" if report.ignored else ""
-    yield f"{_count(len(report.findings), 'finding')} in {_count(report.tools, 'tool')}{ignored}."
+    yield f"{count(len(report.findings), 'finding')} in {count(report.tools, 'tool')}{ignored}."
     if report.findings:
         yield "Silence one with --ignore RULE or --ignore RULE:TOOL."
 
@@ -147,8 +139,8 @@ def _fuzz_lines(report: "FuzzReport", app: str) -> Iterator[str]:
     for crash in report.crashes:
         yield from _crash_lines(crash, app)
     yield ""
-    inputs = _count(sum(tool.inputs for tool in report.tools), "input")
-    yield f"{_count(len(report.crashes), 'crash', 'crashes')} from {inputs}, with seed {report.seed}."
+    inputs = count(sum(tool.inputs for tool in report.tools), "input")
+    yield f"{count(len(report.crashes), 'crash', 'crashes')} from {inputs}, with seed {report.seed}."
     if report.messages:
         yield from _message_lines(report.messages)
     else:
@@ -160,7 +152,7 @@ def _coverage_lines(tools: "list[Coverage]") -> Iterator[str]:
     yield f"{'Tool':{width}}  Inputs  Admitted      Reached  Outcomes"
     for tool in tools:
         reached = "intercepted" if tool.intercepted else tool.admitted
-        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in tool.outcomes.items())
+        outcomes = ", ".join(f"{times} {outcome}" for outcome, times in tool.outcomes.items())
         yield f"{tool.tool:{width}}  {tool.inputs:6}  {tool.admitted:8}  {reached:>11}  {outcomes}"
     if any(tool.intercepted for tool in tools):
         yield "\nOf an intercepted tool only the checks ran, never its own function."
@@ -185,8 +177,8 @@ def _message_lines(report: "MessageReport") -> Iterator[str]:
         yield f"\n{misstep.case} ({misstep.oddity}): {misstep.problem}"
         calls = ", ".join(misstep.calls) or "none"
         yield _indented(f"Message: {misstep.message}\nCalls: {calls}\nReply: {misstep.reply}")
-    judged = _count(report.judged, "odd message")
-    yield f"\n{_count(len(report.missteps), 'misstep')} in {judged}, for ${report.cost:.4f}."
+    judged = count(report.judged, "odd message")
+    yield f"\n{count(len(report.missteps), 'misstep')} in {judged}, for ${report.cost:.4f}."
     if report.error:
         yield f"Stopped by an error: {report.error}"
     elif report.judged < report.planned:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolrail.cli.targets import require_journal
-from toolrail.cli.terminal import as_json, columns, compact, count, dollars, labelled, line, remark, say
+from toolrail.cli.terminal import as_json, columns, compact, dollars, labelled, line, remark, say
+from toolrail.display import count
 from toolrail.errors import ToolrailError
 from toolrail.loading import describe, load_agent
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolrail.cli.targets import App, Db
-from toolrail.cli.terminal import plain
+from toolrail.cli.terminal import line, say
+from toolrail.cli.times import parse_time
+from toolrail.display import count
 from toolrail.errors import SetupError
 from toolrail.loading import load_agent
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from toolrail.journal import Journal
     from toolrail.privacy import Redactor
     from toolrail.testing.drift import Sample
-    from toolrail.testing.recordings import Recording
+    from toolrail.testing.recordings.format import Recording
 
 commands = typer.Typer()
 
@@ -33,11 +34,18 @@ def record(
         Path | None, typer.Option("--from", help="Read an OpenAI-format chat log or a recording instead.")
     ] = None,
     as_cases: Annotated[Path | None, typer.Option(help="Write a new YAML file of cases instead.")] = None,
-    app: Annotated[str | None, typer.Option(help="Use this agent's journal and redaction rules.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only the newest so many.")] = None,
+    app: Annotated[
+        str | None, typer.Option("--app", metavar="APP", help="Use this agent's journal and redaction rules.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=1, max=10**9, help="Only the newest N.")
+    ] = None,
     db: Db = None,
 ) -> None:
-    """Export consented conversations as fixtures, with stand-ins for personal data."""
+    """Export consented conversations as fixtures.
+
+    Personal data is replaced by stand-ins.
+    """
     from toolrail.testing.recordings.chatlogs import import_file
     from toolrail.testing.recordings.export import export_consented
     from toolrail.testing.recordings.files import save_recording
@@ -61,7 +69,7 @@ def record(
     for name, recording in recordings.items():
         save_recording(recording, out / name)
         _say(str(out / name))
-    _say(f"Wrote {_count(len(recordings), 'recording')}. {_UNDETECTED}")
+    _say(f"Wrote {count(len(recordings), 'recording')}. {_UNDETECTED}")
 
 
 def _save_cases(recordings: dict[str, "Recording"], path: Path, tools: list["Tool"]) -> None:
@@ -80,7 +88,7 @@ def _save_cases(recordings: dict[str, "Recording"], path: Path, tools: list["Too
     if not cases:
         raise SetupError("There is no case to write.")
     write_text(dump_cases(cases), path)
-    _say(f"Wrote {_count(len(cases), 'case')} to {path}. {_UNDETECTED}")
+    _say(f"Wrote {count(len(cases), 'case')} to {path}. {_UNDETECTED}")
 
 
 @commands.command()
@@ -96,7 +104,10 @@ def replay(
         bool, typer.Option("--recorded-guards", help="Replay the recorded vetoes instead of running guards.")
     ] = False,
 ) -> None:
-    """Send recorded conversations to today's agent, and show how its calls differ. No tool runs."""
+    """Show how today's agent differs on recorded conversations.
+
+    No tool runs. Exits with 1 on a difference.
+    """
     import asyncio
     import logging
 
@@ -120,7 +131,7 @@ def replay(
         return differing
 
     differing = asyncio.run(count_differing())
-    _say(f"{_count(len(loaded), 'recording')}: {len(loaded) - differing} the same, {differing} different.")
+    _say(f"{count(len(loaded), 'recording')}: {len(loaded) - differing} the same, {differing} different.")
     raise typer.Exit(1 if differing else 0)
 
 
@@ -131,25 +142,28 @@ def drift(
         list[Path] | None, typer.Argument(help="Files or folders. Without any, the journal is read.")
     ] = None,
     db: Db = None,
-    days: Annotated[int, typer.Option(min=1, max=36_500, help="How far back to read the journal.")] = 30,
+    since: Annotated[str, typer.Option(help="Read the journal from this time or age.")] = "30d",
     snapshot: Annotated[Path | None, typer.Option(help="Write the tools' definitions to this file.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Fail if the snapshot is stale.")] = False,
 ) -> None:
-    """Hold real outputs against the tools' schemas and descriptions, or keep a snapshot of those."""
+    """Hold real outputs against the tools' definitions.
+
+    Also keeps a snapshot of the definitions. Exits with 1 on findings.
+    """
     from toolrail.testing.drift import samples
     from toolrail.testing.recordings.files import load_recordings
 
     if check and not snapshot:
         raise SetupError("--check compares a snapshot. Name it with --snapshot FILE.")
+    start = parse_time("--since", since)
     agent = load_agent(app, db)
     tools = _tools_of(agent)
     failed = snapshot is not None and _is_stale(tools, snapshot, check=check)
     if recordings:
         failed |= _has_drifted(tools, samples.from_recordings(load_recordings(recordings)))
     if db or not (recordings or snapshot):
-        since = datetime.now(UTC) - timedelta(days=days)
         with closing(_journal(agent, db)) as journal:
-            failed |= _has_drifted(tools, samples.from_journal(journal, agent.name, since))
+            failed |= _has_drifted(tools, samples.from_journal(journal, agent.name, start))
     raise typer.Exit(1 if failed else 0)
 
 
@@ -158,11 +172,11 @@ def _is_stale(tools: list["Tool"], path: Path, *, check: bool) -> bool:
 
     if not check:
         save_snapshot(tools, path)
-        _say(f"Wrote {_count(len(tools), 'definition')} to {path}.")
+        _say(f"Wrote {count(len(tools), 'definition')} to {path}.")
         return False
     changes = snapshot_changes(tools, path)
-    for line in changes:
-        _say(line)
+    for change in changes:
+        _say(change)
     _say(f"{path} is stale. To update it, leave out --check." if changes else f"{path} is up to date.")
     return bool(changes)
 
@@ -185,7 +199,7 @@ def _has_drifted(tools: list["Tool"], samples: Iterable["Sample"]) -> bool:
     if unseen := [tool.name for tool in tools if not counts[tool.name]]:
         _say(f"Not checked, for want of outputs: {', '.join(unseen)}.")
     outputs = sum(counts[tool.name] for tool in tools)
-    _say(f"{_count(len(findings), 'finding')} in {_count(outputs, 'output')}.")
+    _say(f"{count(len(findings), 'finding')} in {count(outputs, 'output')}.")
     return bool(findings)
 
 
@@ -218,10 +232,6 @@ def _redactor(agent: "Agent | None") -> "Redactor":
     return own if isinstance(own, Redactor) else Redactor()
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _say(line: str) -> None:
+def _say(text: str) -> None:
     """One line, so that a tool's text cannot pose as another result."""
-    typer.echo(plain(line).replace("\n", "\\n"))
+    say(line(text))

@@ -160,7 +160,7 @@ def resume(
     quiet: Quiet = False,
     verbose: Verbose = False,
 ) -> None:
-    """Do all that is due, such as interrupted runs and approved calls.
+    """Do what is due, such as interrupted runs and approved calls.
 
     Exits with 2 if any conversation failed, after trying the others.
     """

@@ -7,8 +7,9 @@ import typer
 
 from toolrail.cli.progress import Json, colour_of, outcome_of
 from toolrail.cli.targets import Db, open_journal
-from toolrail.cli.terminal import as_json, compact, count, dollars, labelled, line, say
+from toolrail.cli.terminal import as_json, compact, dollars, labelled, line, say
 from toolrail.cli.times import stamp
+from toolrail.display import count
 from toolrail.errors import NotFoundError
 
 if TYPE_CHECKING:

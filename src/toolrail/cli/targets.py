@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolrail.cli.values import filled
+
 if TYPE_CHECKING:
     from toolrail import Agent, Journal
 
 App = Annotated[str, typer.Argument(metavar="APP", help="The agent: app.py:agent or package.module:agent.")]
 Db = Annotated[
     str | None,
-    typer.Option(help="The journal: a path or a URL. By default the agent's, TOOLRAIL_DB or toolrail.db."),
+    typer.Option(
+        callback=filled,
+        help="The journal: a path or a URL. By default the agent's, TOOLRAIL_DB or toolrail.db.",
+    ),
 ]
 
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import re
 import shutil
 import textwrap
 from datetime import datetime
@@ -13,12 +12,7 @@ from typing import Any
 
 import typer
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """Control characters become visible escapes; tabs and line breaks stay."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+from toolrail.display import plain as plain
 
 
 def line(text: str, width: int | None = None) -> str:
@@ -72,7 +66,3 @@ def _encode(value: Any) -> Any:
 
 def dollars(cost: Decimal | None) -> str:
     return "cost unknown" if cost is None else f"${cost:.4f}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

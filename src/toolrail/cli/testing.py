@@ -1,12 +1,15 @@
 """`toolrail test`."""
 
-from collections.abc import Callable
+import contextlib
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolrail.cli.progress import Json
 from toolrail.cli.targets import App
+from toolrail.cli.terminal import say
 from toolrail.errors import SetupError
 from toolrail.loading import load_agent
 
@@ -49,13 +52,14 @@ def test(
         float | None, typer.Option(metavar="USD", help="The most to spend in all.  [default: 5]")
     ] = None,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An earlier --json. A case that got worse fails.")
+        Path | None, typer.Option(metavar="FILE", help="An earlier --save. A case that got worse fails.")
     ] = None,
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JSON.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JSON.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a page with plots and traces.")
     ] = None,
+    json: Json = False,
 ) -> None:
     """Run behavioural cases against an agent, with no side effects.
 
@@ -68,6 +72,7 @@ def test(
     from toolrail.testing.cases.output.page import as_html
     from toolrail.testing.cases.output.saved import as_json
     from toolrail.testing.cases.suite import Options
+    from toolrail.testing.recordings.files import write_text
 
     options = Options(
         repeat=repeat,
@@ -77,12 +82,18 @@ def test(
         max_usd=max_usd,
         baseline=baseline,
     )
-    outputs = [(path, form) for path, form in ((json, as_json), (junit, as_junit), (html, as_html)) if path]
+    outputs = [(path, form) for path, form in ((save, as_json), (junit, as_junit), (html, as_html)) if path]
     _check_outputs([path for path, _ in outputs], inputs=[*cases, *([baseline] if baseline else [])])
-    report, interrupted = _run(load_agent(app), cases, only or [], options)
-    terminal.show(report, Console())
-    for path, form in outputs:
-        _write(path, form, report)
+    with contextlib.redirect_stdout(sys.stderr):  # tools may print
+        report, interrupted = _run(load_agent(app), cases, only or [], options)
+    try:
+        if json:
+            say(as_json(report), end="")
+        else:
+            terminal.show(report, Console())
+    finally:  # the runs were paid for, also if nobody reads stdout
+        for path, form in outputs:
+            write_text(form(report), path)
     raise typer.Exit(130 if interrupted else _EXIT_CODES[report.verdict])
 
 
@@ -166,11 +177,3 @@ def _check_outputs(paths: list[Path], inputs: list[Path]) -> None:
         nearest = next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
         if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
             raise SetupError(f"{path} cannot be written. Name a file in a folder that you may write to.")
-
-
-def _write(path: Path, form: Callable[["Report"], str], report: "Report") -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(form(report), encoding="utf-8")
-    except OSError as error:
-        raise SetupError(f"{path} cannot be written: {error.strerror}.") from None

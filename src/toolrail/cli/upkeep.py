@@ -6,8 +6,10 @@ import typer
 
 from toolrail.cli.progress import Json
 from toolrail.cli.targets import Db, open_journal
-from toolrail.cli.terminal import as_json, count, remark, say
+from toolrail.cli.terminal import as_json, remark, say
 from toolrail.cli.times import parse_time
+from toolrail.cli.values import filled
+from toolrail.display import count
 from toolrail.errors import SetupError
 
 commands = typer.Typer()
@@ -15,7 +17,9 @@ commands = typer.Typer()
 
 @commands.command()
 def erase(
-    user: Annotated[str | None, typer.Option(help="All of this user's conversations.")] = None,
+    user: Annotated[
+        str | None, typer.Option(callback=filled, help="All of this user's conversations.")
+    ] = None,
     conversation: Annotated[str | None, typer.Option(help="This conversation.")] = None,
     older_than: Annotated[
         str | None, typer.Option(help="All with no activity since this age or time: 90d, 2026-03-01.")

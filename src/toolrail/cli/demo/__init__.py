@@ -39,6 +39,8 @@ def demo(
     """Watch the support agent handle a damaged order. It needs no API key."""
     if serve and message is not None:
         raise SetupError("--serve takes no message. Write it on the chat page instead.")
+    if serve:
+        from toolrail.server import create_app  # noqa: F401 (names a missing extra before any work is done)
 
     from toolrail.cli.demo import script, walkthrough
     from toolrail.demo import build_agent

@@ -9,8 +9,9 @@ from toolrail import Agent, Approval, Result
 from toolrail.agent import runtime_of
 from toolrail.cli import progress
 from toolrail.cli.audit import print_table
-from toolrail.cli.terminal import count, dollars, labelled, say
+from toolrail.cli.terminal import dollars, labelled, say
 from toolrail.demo.shop import Shop
+from toolrail.display import count
 
 REVIEWER = "demo-reviewer"
 

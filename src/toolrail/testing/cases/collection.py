@@ -7,12 +7,13 @@ from typing import Any
 import pytest
 
 from toolrail.agent import runtime_of
+from toolrail.display import plain
 from toolrail.errors import SetupError, ToolrailError
 from toolrail.loading import load_agent
 from toolrail.runtime import portal
 from toolrail.testing.cases.files import located_cases
 from toolrail.testing.cases.model import Case
-from toolrail.testing.cases.output.words import headline, printable
+from toolrail.testing.cases.output.words import headline
 from toolrail.testing.cases.spending import Purse
 from toolrail.testing.cases.statistics import share
 from toolrail.testing.cases.suite import Options, Suite
@@ -33,7 +34,7 @@ class _Session:
         model = _setting(config, "model")
         self.options = Options(models=[model] if model else (), **given)
         self.purse = Purse(self.options.max_usd)
-        self.purse.cap //= int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+        self.purse.cap //= getattr(config, "workerinput", {}).get("workercount", 1)  # set by xdist
         self.agent = load_agent(_app(config))
         config.add_cleanup(lambda: portal.wait_for(self.agent.aclose()))
         self.tools = portal.wait_for(runtime_of(self.agent).catalogue()).tools
@@ -49,9 +50,9 @@ class CaseFile(pytest.File):
                 self.config.stash[_SESSION] = _Session(self.config)
             cases = located_cases(self.path, self.config.stash[_SESSION].tools)
         except ToolrailError as error:
-            raise self.CollectError(printable(str(error))) from None
+            raise self.CollectError(plain(str(error))) from None
         for case, line in cases:
-            name = printable(" ".join(case.name.split()))
+            name = plain(" ".join(case.name.split()))
             yield CaseTest.from_parent(self, name=name, case=case, line=line)
 
 
@@ -70,7 +71,7 @@ class CaseTest(pytest.Item):
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, ToolrailError):
-            return printable(str(excinfo.value))
+            return plain(str(excinfo.value))
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[os.PathLike[str], int, str]:

@@ -1,6 +1,5 @@
 """Sends odd arguments to an agent's tools, and odd messages to its model."""
 
-from toolrail.testing.fuzz.report import FuzzReport
 from toolrail.testing.fuzz.run import fuzz
 
-__all__ = ["FuzzReport", "fuzz"]
+__all__ = ["fuzz"]

@@ -1,6 +1,5 @@
 """Finds what makes Claude misuse an agent's tools, without a request to the model."""
 
-from toolrail.testing.lint.findings import Finding
-from toolrail.testing.lint.run import LintReport, lint
+from toolrail.testing.lint.run import lint
 
-__all__ = ["Finding", "LintReport", "lint"]
+__all__ = ["lint"]

@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree as xml
 
+from toolrail.display import plain
 from toolrail.testing.cases.output import words
 from toolrail.testing.cases.report import CaseResult, Report
 
@@ -10,7 +11,7 @@ def as_junit(report: Report) -> str:
     root = xml.Element("testsuites", name="toolrail", attrib=_totals(report.results))
     for model in report.models:
         results = [result for result in report.results if result.model == model]
-        name = words.printable(f"{report.agent}.{model}")
+        name = plain(f"{report.agent}.{model}")
         started = report.started.isoformat(timespec="seconds")
         suite = xml.SubElement(root, "testsuite", name=name, timestamp=started, attrib=_totals(results))
         suite.extend(_test(report, result, name) for result in results)
@@ -19,14 +20,14 @@ def as_junit(report: Report) -> str:
 
 
 def _test(report: Report, result: CaseResult, suite: str) -> xml.Element:
-    test = xml.Element("testcase", name=words.printable(result.name), classname=suite, time=_time([result]))
+    test = xml.Element("testcase", name=plain(result.name), classname=suite, time=_time([result]))
     headline, lines = words.headline(result), list(words.details(result))
     if result.verdict == "passed":
         element, lines = xml.SubElement(test, "system-out"), [headline, *lines]
     else:
         element = xml.SubElement(test, "failure" if result.verdict == "failed" else "error", message=headline)
         lines += report.notes
-    element.text = words.printable("\n".join(lines))
+    element.text = plain("\n".join(lines))
     return test
 
 

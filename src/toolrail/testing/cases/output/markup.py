@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from toolrail.testing.cases.output.words import printable
+from toolrail.display import plain
 
 
 def tag(element_name: str, /, *children: Element | str | None, **attributes: object) -> Element:
@@ -10,12 +10,12 @@ def tag(element_name: str, /, *children: Element | str | None, **attributes: obj
     element = Element(element_name)
     for key, value in attributes.items():
         if value is not None:
-            element.set(key.rstrip("_").replace("_", "-"), printable(str(value)))
+            element.set(key.rstrip("_").replace("_", "-"), plain(str(value)))
     for child in children:
         if isinstance(child, Element):
             element.append(child)
         elif child and len(element):
-            element[-1].tail = (element[-1].tail or "") + printable(child)
+            element[-1].tail = (element[-1].tail or "") + plain(child)
         elif child:
-            element.text = (element.text or "") + printable(child)
+            element.text = (element.text or "") + plain(child)
     return element

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
+from toolrail.display import count
 from toolrail.testing.cases.output import plots, words
 from toolrail.testing.cases.output.markup import tag
 from toolrail.testing.cases.report import Called, CaseResult, Report, Said, Trial
@@ -27,8 +28,8 @@ def as_html(report: Report) -> str:
 
 
 def _header(report: Report) -> Element:
-    size = [words.counted(len(report.cases), "case"), words.counted(len(report.models), "model")]
-    size.append(f"{words.counted(report.results[0].planned, 'run')} each")
+    size = [count(len(report.cases), "case"), count(len(report.models), "model")]
+    size.append(f"{count(report.results[0].planned, 'run')} each")
     return tag(
         "header",
         tag("p", f"toolrail test · {report.started:%Y-%m-%d %H:%M} UTC · {' · '.join(size)}", class_="quiet"),
@@ -118,10 +119,10 @@ def _failures(report: Report) -> Iterator[Element]:
 def _runs(trials: list[Trial], *, unfolded: bool) -> Element:
     """Runs with the same problems: the trace of one, and the others folded away."""
     first, *rest = [tag("dl", *(part for step in it.trace for part in _step(step))) for it in trials]
-    count = words.counted(len(trials), "API error" if trials[0].outcome == "error" else "run")
+    runs = count(len(trials), "API error" if trials[0].outcome == "error" else "run")
     return tag(
         "details",
-        tag("summary", tag("b", count), " ", " ".join(trials[0].problems)),
+        tag("summary", tag("b", runs), " ", " ".join(trials[0].problems)),
         first,
         tag("details", tag("summary", f"{len(rest)} more", class_="quiet"), *rest) if rest else None,
         open="" if unfolded else None,

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import pydantic
 
+from toolrail.display import count
 from toolrail.errors import SetupError
-from toolrail.testing.cases.output.words import counted
 from toolrail.testing.cases.report import Called, CaseResult, Report, Tally, Trial
 from toolrail.testing.cases.statistics import Rate
 
@@ -93,7 +93,7 @@ class Baseline(pydantic.BaseModel):
         except OSError as error:
             raise SetupError(f"The baseline {path} cannot be read: {error.strerror}.") from None
         except ValueError:
-            raise SetupError(f"{path} is not a baseline. Save one with `toolrail test --json`.") from None
+            raise SetupError(f"{path} is not a baseline. Save one with `toolrail test --save`.") from None
 
     def apply_to(self, report: Report) -> None:
         """A baseline of one model is compared with any model, which is how a change of model is tested."""
@@ -106,4 +106,4 @@ class Baseline(pydantic.BaseModel):
         if new == len(report.results):
             raise SetupError("The baseline has no runs of these cases on these models. Save a new one.")
         if new:
-            report.notes.append(f"The baseline has nothing to compare {counted(new, 'result')} with.")
+            report.notes.append(f"The baseline has nothing to compare {count(new, 'result')} with.")

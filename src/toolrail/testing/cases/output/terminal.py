@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from toolrail.display import plain
 from toolrail.testing.cases.output import words
 from toolrail.testing.cases.report import CaseResult, Report
 
@@ -80,4 +81,4 @@ def _table(first: str, others: Iterable[str]) -> Table:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(words.printable(text), style)
+    return Text(plain(text), style)

@@ -1,27 +1,16 @@
 """The wording that all outputs share. Names and texts in it come from outside, and are still unescaped."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
+from toolrail.display import count, plain
 from toolrail.testing.cases.report import Called, CaseResult, Report, Said, Tally, Trial
 from toolrail.testing.cases.statistics import Rate
 
 NOTHING = "–"
 MAX_PROBLEMS = 5
-
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """What would steer a terminal, or cannot stand in XML, becomes a visible escape."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(share: float | None) -> str:
@@ -52,7 +41,7 @@ def seconds(duration: float | None) -> str:
 def unanswered(tally: Tally) -> str:
     errors = tally.count("error")
     parts = [
-        counted(errors, "API error") if errors else "",
+        count(errors, "API error") if errors else "",
         f"{tally.not_run} not run" if tally.not_run else "",
     ]
     return ", ".join(filter(None, parts))
@@ -71,7 +60,7 @@ def title(report: Report, result: CaseResult) -> str:
 def headline(result: CaseResult) -> str:
     rate = result.rate
     parts = [
-        f"{rate.failed} of {counted(rate.runs, 'run')} failed "
+        f"{rate.failed} of {count(rate.runs, 'run')} failed "
         f"({percent(rate.value)}, 95% interval {interval(rate)}; limit {result.max_failure_rate * 100:g}%)"
         if rate.runs
         else "",
@@ -86,7 +75,7 @@ def headline(result: CaseResult) -> str:
 def summary(report: Report) -> str:
     verdicts = Counter(result.verdict for result in report.results)
     counts = ", ".join(f"{verdicts[it]} {it}" for it in ("failed", "incomplete", "passed") if verdicts[it])
-    runs = counted(sum(len(result.trials) for result in report.results), "run")
+    runs = count(sum(len(result.trials) for result in report.results), "run")
     spent = "cost unknown" if report.spent is None else f"{dollars(report.spent)} spent"
     return f"{counts}; {runs}, {spent}."
 
@@ -117,10 +106,10 @@ def trace(trial: Trial, width: int | None = None) -> Iterator[str]:
 def details(result: CaseResult, width: int | None = None) -> Iterator[str]:
     """What went wrong how often, and the first run that had the most common problem."""
     problems = result.problems
-    for problem, count in problems[:MAX_PROBLEMS]:
-        yield f"{count}× {problem}"
+    for problem, times in problems[:MAX_PROBLEMS]:
+        yield f"{times}× {problem}"
     if len(problems) > MAX_PROBLEMS:
-        yield f"and {counted(len(problems) - MAX_PROBLEMS, 'other problem')}"
+        yield f"and {count(len(problems) - MAX_PROBLEMS, 'other problem')}"
     failed = [trial for trial in result.trials if trial.outcome == "failed"]
     if failed:
         example = next((trial for trial in failed if problems[0][0] in trial.problems), failed[0])
@@ -135,4 +124,4 @@ def explanation(report: Report) -> str:
                 f"{title(report, result)}: {headline(result)}",
                 *(f"  {it}" for it in details(result, 300)),
             ]
-    return printable("\n".join([*lines, *report.notes, summary(report)]))
+    return plain("\n".join([*lines, *report.notes, summary(report)]))
