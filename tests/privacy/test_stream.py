@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from toolrail.privacy import Redactor, Span
 from toolrail.privacy.marks import Marked
+from toolrail.privacy.scanner import WRITTEN, Scanner
 from toolrail.privacy.vault import Vault
 
 NAMES = ["Erika Muster", "Erika", "Lindenweg 5, Bonn", "李明"]
@@ -54,6 +55,17 @@ def whole(vault, show, text):
 def streamed(vault, show, deltas):
     stream = vault.stream(show)
     return "".join(map(stream.feed, deltas)) + stream.flush()
+
+
+@settings(max_examples=500)
+@given(
+    pieces=st.lists(st.sampled_from([*PIECES, "T10:22:00", "Z", ".5"]), max_size=4),
+    label=st.sampled_from([None, "phone", "card", "iban"]),
+)
+def test_the_quick_check_passes_over_nothing_that_the_rules_find(pieces, label):
+    text, scanner = "".join(pieces), Scanner(Redactor())
+    found = [span for span in scanner.scan(text, label=label)[0] if span.kind != WRITTEN]
+    assert not found or scanner.suspects(text) == {text}
 
 
 @pytest.mark.parametrize("show", ["display", "mask"])

@@ -54,6 +54,29 @@ def test_keys_give_context(vault, value):
     assert not re.search(r"\d{9}", json.dumps(vault.redact(value)))
 
 
+@pytest.mark.parametrize(
+    "value", [{"message": "ORD-088412"}, {"text": "RMA-20260314"}, "Call me about ORD-088412, please"]
+)
+def test_a_prefixed_id_is_no_phone_number_whatever_stands_before_it(vault, value):
+    assert vault.redact(value) == value
+
+
+@pytest.mark.parametrize("text", ["TEL-5550142", "Phone: USA-4155552671", "Fax: FAX-1234567"])
+def test_a_prefix_does_not_hide_a_phone_number(vault, text):
+    assert "[PHONE_" in vault.redact(text)
+
+
+def test_a_number_that_touches_a_known_value_is_masked_each_time(vault):
+    vault.redact({"name": "Erika"}, [Marked("name", "Erika", "name")])
+    first = vault.redact("Erika+49 30 1234567")
+    assert "1234567" not in first and vault.redact("Erika+49 30 1234567") == first
+
+
+def test_a_marked_date_is_masked_although_dates_are_passed_over(vault):
+    born = vault.redact({"born": "1990-03-14"}, [Marked("personal", "1990-03-14", "born")])["born"]
+    assert vault.redact(["1990-03-14", "1990-03-15"]) == [born, "1990-03-15"]
+
+
 def test_ids_keep_their_value_and_type(vault):
     value = {
         "phone": {"id": 4155552671, "updated": 1700000000},

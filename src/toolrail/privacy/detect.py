@@ -5,11 +5,12 @@ earlier one. That keeps the time linear, and lets a stream be cut wherever `unde
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import filterfalse
 
 from toolrail.privacy import phones
-from toolrail.privacy.context import Label, label_before
+from toolrail.privacy.context import Label, key_label, label_before
 from toolrail.privacy.spans import DASH, LETTER, SPACE, WORD, Span
 
 _LOCAL = rf"[{WORD}.%+'’-]"
@@ -40,6 +41,7 @@ _NEXT_PHONE = re.compile(
     rf"(?:[^0-9]*+[0-9]){{9,15}}?(?=[{SPACE}/]++0[1-9][0-9]{{1,3}}[{SPACE}{DASH}/]++[0-9]{{3}})"
 )
 _PART_OF_ID = re.compile(rf"(?<=[{WORD}][{DASH}/])|(?<=[#$€£])")
+_PREFIX = re.compile(rf"(?<![{WORD}])([A-Z]{{3,8}})[{DASH}]\Z")
 _BLOCK_BEFORE = re.compile(rf"(?<=[0-9A-Z]{{4}}[{SPACE}])(?<=[0-9].)")
 _BLOCK_AFTER = re.compile(rf"[{SPACE}][0-9]{{4}}")
 
@@ -60,12 +62,21 @@ _UNDECIDED = re.compile(
     rf"(?:[,:_][0-9]{{0,2}}|[ {DASH}(]{{0,3}}[{LETTER}]{{1,10}}\.? ?[0-9]{{0,6}})"
     rf")\Z"
 )
-# Most tool results fail this test and need no other. It reads strings joined by NULs, and passes over prices.
-MAY_MATCH = re.compile(
-    rf"[0-9@\\%](?:(?<=[@\\])|(?<=%)[24]|(?<=[A-Za-z]{{2}}[0-9])[0-9]"
-    rf"|(?<![{WORD}].)(?!(?<=\0[0-9])[0-9]*+\.[0-9]{{1,2}}(?:\0|\Z))"
-    rf"(?:[^{LETTER}0-9\0]{{0,3}}+[0-9]){{5}})"
+# Most strings in a tool's result fail this test, or are a price or a time, and need no other.
+_MAY_MATCH = re.compile(
+    rf"[0-9@\\%](?:(?<=[@\\])|(?<=%)[24]|(?<![{WORD}].)(?:[^{LETTER}0-9]{{0,3}}+[0-9]){{5}}"
+    rf"|(?<=[A-Za-z]{{2}}[0-9])(?<![{LETTER}0-9]...)[0-9](?:[{SPACE}{DASH}]{{0,2}}[A-Za-z0-9]){{11}})"
 )
+_HARMLESS = re.compile(
+    r"[0-9]{1,9}\.[0-9]{1,2}"
+    r"|(?:19|20)[0-9]{2}-[01][0-9]-[0-3][0-9]"
+    r"(?:T[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?(?:Z|[+-][0-9]{2}:[0-9]{2})?)?"
+)
+
+
+def suspects(texts: Iterable[str]) -> set[str]:
+    """Those in which `find` may find something. Far cheaper than asking it."""
+    return set(filterfalse(_HARMLESS.fullmatch, filter(_MAY_MATCH.search, texts)))
 
 
 def find(text: str, start: int, outer: Label, regions: tuple[str, ...]) -> list[Span]:
@@ -118,6 +129,8 @@ def _iban(text: str, match: re.Match[str], outer: Label) -> Span | None:
 
 def _number(text: str, start: int, limit: int, outer: Label, regions: tuple[str, ...]) -> Span | None:
     """The card or phone number that the digit groups in `text[start:limit]` begin with."""
+    if limit - start < 10 and text[start:limit].isdigit() and _follows_prefix(text, start):
+        return None
     label = label_before(text, start, outer)
     if label == "other" and text[start:limit].isdigit():
         return None
@@ -135,6 +148,12 @@ def _number(text: str, start: int, limit: int, outer: Label, regions: tuple[str,
     if in_blocks and re.match(rf"[0-9]{{4}}[{SPACE}][0-9]{{4}}(?![0-9])", text[start:limit]):
         return None
     return _phone(text, start, ends, label, regions)
+
+
+def _follows_prefix(text: str, start: int) -> bool:
+    """ORD-088412 is an id also after "call me about", or under the key "message". TEL-088412 is not."""
+    prefix = _PREFIX.search(text, max(start - 9, 0), start)
+    return prefix is not None and key_label(prefix[1]) != "phone"
 
 
 def _ends(text: str, start: int, limit: int) -> list[int]:

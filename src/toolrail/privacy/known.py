@@ -56,12 +56,15 @@ class Known:
             node.placeholder = placeholder
             node.needs_capital = value.isalpha() and not value.islower()  # Mr Brown is not the colour
 
-    def knows_any(self, numbers: list[str]) -> bool:
-        return any(number in self._numbers or number in self._root.next for number in numbers)
+    def suspects(self, texts: set[str], ids: set[str]) -> set[str]:
+        """The ids that are known, and the texts with the first word of a known value."""
+        found = {id for id in ids if id in self._numbers or id in self._root.next}
+        if self._root.next and self._has_first_word("\0".join(texts)):
+            found.update(filter(self._has_first_word, texts))
+        return found
 
-    def may_match(self, text: str) -> bool:
-        words = self._root.next
-        return bool(words) and not words.keys().isdisjoint(map(str.lower, _TOKEN.findall(text)))
+    def _has_first_word(self, text: str) -> bool:
+        return not self._root.next.keys().isdisjoint(map(str.lower, _TOKEN.findall(text)))
 
     def find(self, text: str, start: int) -> tuple[list[Span], int]:
         """The matches from `start` on, and the offset from which more text could change them."""

@@ -1,6 +1,6 @@
 """Reads and rewrites the strings, numbers and keys of a JSON value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 from toolrail.privacy.context import Label, key_label
@@ -9,40 +9,44 @@ Rewrite = Callable[[str, str | None, Label], str]
 """Takes a leaf's text, the key that it is under (None for a key itself), and that key's label."""
 
 
-def rewrite(value: Any, change: Rewrite) -> Any:
-    """A changed copy. A number keeps its type unless its text changes. Loops, so that any depth works."""
+def rewrite(value: Any, change: Rewrite, only: Set[str] | None = None) -> Any:
+    """A changed copy. A number keeps its type unless its text changes. Loops, so that any depth works.
+
+    With `only`, `change` is asked about no other texts.
+    """
     root: list[Any] = [value]
     todo: list[tuple[Any, str, Label]] = [(root, "", None)]
     while todo:
         copy, outer_key, outer = todo.pop()
-        key, label, named = outer_key, outer, isinstance(copy, dict)
+        named = isinstance(copy, dict)
         for place, item in copy.items() if named else enumerate(copy):
-            if named:
-                key = str(place)
-                label = key_label(key, outer)
-            if isinstance(item, str):
-                copy[place] = change(item, key, label)
+            text = item if isinstance(item, str) else number_text(item)
+            if text is not None and only is not None and text not in only:
+                continue
+            key, label = (str(place), key_label(str(place), outer)) if named else (outer_key, outer)
+            if text is not None:
+                if (new := change(text, key, label)) != text:
+                    copy[place] = new
             elif isinstance(item, dict):
-                copy[place] = _with_new_keys(item, change)
+                same_keys = only is not None and only.isdisjoint(map(str, item))
+                copy[place] = dict(item) if same_keys else _with_new_keys(item, change)
                 todo.append((copy[place], key, label))
             elif isinstance(item, (list, tuple)):
                 copy[place] = list(item)
                 todo.append((copy[place], key, label))
-            elif (text := number_text(item)) and (new := change(text, key, label)) != text:
-                copy[place] = new
     return root[0]
 
 
-def texts(value: Any) -> tuple[list[str], list[str]]:
+def texts(value: Any) -> tuple[set[str], set[str]]:
     """The text of every key and leaf, and apart from them the digits that a key declares to be an id."""
-    found: list[str] = []
-    ids: list[str] = []
+    found: set[str] = set()
+    ids: set[str] = set()
     todo = [("", value)]
     for key, item in todo:  # it grows meanwhile
         if isinstance(item, str):
-            (ids if item.isdigit() and key_label(str(key)) == "other" else found).append(item)
+            (ids if item.isdigit() and key_label(str(key)) == "other" else found).add(item)
         elif isinstance(item, dict):
-            found += map(str, item)
+            found.update(map(str, item))
             todo += item.items()
         elif isinstance(item, (list, tuple)):
             todo += [(key, inner) for inner in item]

@@ -22,14 +22,12 @@ class Scanner:
         self._redactor = redactor
         self._has_own_rules = bool(redactor._patterns or redactor._detectors)
 
-    def may_match(self, text: str) -> bool:
-        """False for most strings, and far cheaper than `scan`. It does not look for placeholders."""
-        return self._has_own_rules or bool(detect.MAY_MATCH.search(text)) or self.known.may_match(text)
-
-    def may_match_in(self, value: Any) -> bool:
-        """The same for a whole JSON value, in one search."""
+    def suspects(self, value: Any) -> set[str]:
+        """The few keys and leaves of a JSON value that are worth a `scan`, placeholders aside."""
         found, ids = texts(value)
-        return self.may_match("\0".join(found)) or self.known.knows_any(ids)
+        if self._has_own_rules:
+            return found | ids
+        return detect.suspects(found) | self.known.suspects(found, ids)
 
     def scan(
         self, text: str, start: int = 0, growing: bool = False, label: Label = None

@@ -83,15 +83,9 @@ class Vault:
             value = self._redact_marked(value, marked)
         # What is learnt late in a value may also stand earlier in it, with nothing there to give it away.
         for _ in range(_MAX_PASSES):
-            changed = False
-
-            def keep(entry: Entry, found: str) -> str:
-                nonlocal changed
-                changed = True
-                return self._keep(entry)
-
-            value = self._replace(value, keep)
-            if not changed:
+            held = len(self._entries)
+            value = self._replace(value, lambda entry, found: self._keep(entry), passes=_MAX_PASSES)
+            if len(self._entries) == held:
                 break
         return value
 
@@ -132,17 +126,17 @@ class Vault:
 
         return rewrite(value, lambda text, key, label: placeholders.EXACT.sub(real, text))
 
-    def _replace(self, value: Any, show: Show) -> Any:
-        if not self._scanner.may_match_in(value):
-            return value
-        may_match, scan = self._scanner.may_match, self._scanner.scan
-
+    def _replace(self, value: Any, show: Show, passes: int = 1) -> Any:
         def change(text: str, key: str | None, label: Label) -> str:
-            if may_match(text) and (spans := scan(text, 0, False, label)[0]):
-                return self._render(show, text, spans, 0, len(text))
+            for _ in range(passes):  # a match may have hidden one that touches it
+                spans, _ = self._scanner.scan(text, 0, False, label)
+                before, text = text, self._render(show, text, spans, 0, len(text))
+                if text == before or not self._scanner.suspects(text):
+                    break
             return text
 
-        return rewrite(value, change)
+        suspects = self._scanner.suspects(value)
+        return rewrite(value, change, suspects) if suspects else value
 
     def _for_customer(self, text: str, spans: list[Span], start: int, end: int) -> str:
         def show(entry: Entry, found: str) -> str:
