@@ -25,7 +25,7 @@ RARE_AGENT, RARE_TOOL = "billing", "get_customs_form"
 """Each has a fixed number of rows, the oldest, so that a search for them cannot end early by luck."""
 RARE_CONVERSATIONS = 20
 COPIED = (t.conversations, t.events, t.calls, t.usage, t.approvals)
-TIMES = {"at", "created_at", "updated_at", "acted_at", "decided_at", "expires_at", "due_at"}
+TIMES = {"at", "created_at", "updated_at", "started_at", "decided_at", "expires_at", "due_at"}
 
 
 @tool(effect="read")
@@ -90,7 +90,7 @@ def _copy(sample, number, at, owner):
             row |= {key: row[key] + shift for key in TIMES & row.keys() if row[key] is not None}
             row |= {key: f"{number:08x}{row[key][-18:]}" for key in ("id", "call") if key in row}
             if table is t.conversations:
-                row["id"] = owner["conversation"]
+                row |= {"id": owner["conversation"], "number": owner["conversation_number"]}
             yield table, row
 
 
@@ -106,6 +106,7 @@ async def fill(journal, calls):
         agent = RARE_AGENT if kind == "rare" else "sales" if number % 3 == 0 else "support"
         owner = {
             "conversation": f"conv_{number:025x}",
+            "conversation_number": -1 - number,  # out of the way of those that the database hands out
             "account": accounts[user]["id"],
             "user_id": f"user-{user}",
             "agent": agent,

@@ -46,6 +46,7 @@ def _queries(agent):
         "log by a rare tool": log(tool=history.RARE_TOOL),
         "log by outcome": log(outcome="error"),
         "log by tool and outcome": log(tool="get_order", outcome="error"),
+        "log by user and tool": log(user="user-7", tool="get_order"),
         "log by time": log(since=ago[6], until=ago[5]),
         "log by agent": log(agents=["support"]),
         "log by a rare agent": log(agents=[history.RARE_AGENT]),

@@ -38,7 +38,7 @@ async def enter(name, url, folder, longest):
         async def converse(number, runs, turns):
             shown = []
             questions = [script.question(number, turns, write=entry.writes)] * runs
-            await talk(f"ticket-{number}", questions, shown.append)
+            await talk(f"conv_{number:025x}", questions, shown.append)  # as long as toolrail's own ids
             if "".join(shown).count(script.ANSWER) != runs:
                 raise RuntimeError(f"{name} did not stream its answer, but: {''.join(shown)[-200:]!r}")
 

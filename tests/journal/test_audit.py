@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from tests.agents import results
 from toolrail import Journal, tool
@@ -40,6 +41,29 @@ async def test_every_call_has_a_row_and_can_be_filtered(filled, monkeypatch):
     assert [c.outcome for c in journal.calls(tool="peek")] == ["unknown_tool"] * 2
     assert journal.calls(outcome="invalid_arguments", conversation=first.conversation) == [first.calls[1]]
     assert journal.calls(user="' OR 1=1 --") == journal.calls(agents=["sales"]) == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "index"),
+    [
+        ({"agents": ["a"]}, "agent"),
+        ({"agents": ["a", "b"]}, "time"),
+        ({"agents": ["a"], "tool": "look", "outcome": "ok"}, "tool"),
+        ({"agents": ["a"], "outcome": "error"}, "outcome"),
+        ({"tool": "look", "outcome": "error"}, "tool_outcome"),
+        ({"agents": ["a"], "tool": "look", "outcome": "error", "user": "u"}, "account"),
+        ({"tool": "look", "conversation": "c"}, "conversation"),
+    ],
+)
+def test_sqlite_reads_a_filtered_log_from_its_narrowest_index(wanted, index):
+    journal, sent = Journal(":memory:", create=True), []
+    database = queries.database_of(journal)
+    sa.event.listen(database.engine(), "before_cursor_execute", lambda *seen: sent.append(seen[2:4]))
+    journal.calls(limit=5, **wanted)
+    [(statement, parameters)] = sent
+    with database.reading() as connection:
+        plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters).all()
+    assert f"toolrail_calls_by_{index}" in " ".join(step.detail for step in plan).split()
 
 
 async def test_conversations_are_searched_as_text(filled):

@@ -35,6 +35,8 @@ async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch
         tables.reflect(connection)
         for table, row in rows(path):
             connection.execute(tables.tables[table].insert(), row)
+        if connection.dialect.name == "postgresql":  # as pg_restore would
+            connection.exec_driver_sql("ALTER SEQUENCE toolrail_conversations_number_seq RESTART 100")
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 2 * 86_400)  # past the stored rate limit
     paid = []
@@ -49,7 +51,7 @@ async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch
     approval, review = journal.approvals()
     await agent.approve(approval.id, by="ops")
     assert outcomes(await agent.resolve(review.call_id, happened=True, by="ops")) == ["happened"]
-    for conversation in ("withdrawn", "routed"):
+    for conversation in ("withdrawn", "routed", "new"):
         assert (await agent.run("Hi", user=f"user-{conversation}", conversation=conversation)).text == "Done."
     with pytest.raises(AccessError):
         await agent.resume("erased")

@@ -86,6 +86,13 @@ async def test_a_rate_is_per_user_across_conversations_and_says_when_to_retry(sc
     assert 3500 < json.loads(results(claude.requests[-1])[0]["content"])["retry_after_seconds"] <= 3600
 
 
+@pytest.mark.parametrize("effect", ["read", "idempotent", "write"])
+async def test_a_rate_holds_within_a_turn_whatever_the_effect(scripted, db, effect):
+    turn = [Call("look", {"n": n}) for n in range(3)]
+    agent, _ = scripted([turn, "Done."], look.replace(effect=effect, rate="2/hour"), db=db)
+    assert outcomes(await agent.run("Go")) == ["ok", "ok", "rate_limited"]
+
+
 async def test_runs_with_no_user_share_one_rate(scripted):
     agent, _ = scripted(lambda r: "Done." if results(r) else Call("note", {"n": 1}), note)
     assert [outcomes(await agent.run("Go"))[0] for _ in range(3)] == ["ok", "ok", "rate_limited"]

@@ -175,6 +175,8 @@ class CallStarted:
     deadline: float
     locked: bool
     process: str | None = None
+    rated: bool = False
+    """Its tool has a rate limit."""
 
 
 @dataclass(frozen=True)

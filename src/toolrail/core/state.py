@@ -71,6 +71,11 @@ class Call:
         return self.started is not None and self.started.effect != "read"
 
     @property
+    def uses_slot(self) -> bool:
+        """A side effect always does, so that a rate that is added later counts it."""
+        return self.may_have_acted or (self.started is not None and self.started.rated)
+
+    @property
     def review(self) -> str:
         return f"{self.id}-{self.reviews}"
 

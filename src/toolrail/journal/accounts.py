@@ -21,13 +21,13 @@ _SPEND = sa.select(sa.func.sum(usage.c.cost), sa.func.sum(sa.case((_IS_IN_FLIGHT
     usage.c.account == _ACCOUNT, usage.c.at >= sa.bindparam("midnight")
 )
 _SLOT = (
-    sa.select(calls.c.acted_at)
+    sa.select(calls.c.started_at)
     .where(
         calls.c.account == _ACCOUNT,
         calls.c.tool == sa.bindparam("tool"),
-        calls.c.acted_at > sa.bindparam("since"),
+        calls.c.started_at > sa.bindparam("since"),
     )
-    .order_by(calls.c.acted_at.desc())
+    .order_by(calls.c.started_at.desc())
     .offset(sa.bindparam("newer"))
     .limit(1)
 )
@@ -39,8 +39,13 @@ class Spend(NamedTuple):
     """The part of `total` that is reserved, and will mostly come back."""
 
 
+def _lock(connection: sa.Connection, account: str) -> None:
+    if connection.dialect.name != "sqlite":  # where a writer holds the whole database anyway
+        connection.execute(_LOCK, {"account": account})
+
+
 def spend_today(connection: sa.Connection, account: str, now: float) -> Spend:
-    connection.execute(_LOCK, {"account": account})
+    _lock(connection, account)
     row = connection.execute(
         _SPEND, {"account": account, "midnight": now - now % DAY, "recent": now - IN_FLIGHT}
     )
@@ -51,7 +56,7 @@ def next_slot(
     connection: sa.Connection, account: str, tool: str, count: int, seconds: float, now: float
 ) -> float:
     """When the user may next start this tool, under a sliding window."""
-    connection.execute(_LOCK, {"account": account})
+    _lock(connection, account)
     oldest = connection.scalar(
         _SLOT, {"account": account, "tool": tool, "since": now - seconds, "newer": count - 1}
     )

@@ -48,8 +48,10 @@ def decided_calls(connection: sa.Connection, agent: str, since: datetime, limit:
 
 def openings(connection: sa.Connection, ids: Sequence[str]) -> dict[str, str]:
     """The redacted text of each conversation's first message."""
-    query = sa.select(events.c.conversation, events.c.version, events.c.kind, events.c.payload).where(
-        events.c.conversation.in_(ids), events.c.seq == 1, events.c.payload.is_not(None)
+    query = (
+        sa.select(conversations.c.id, events.c.version, events.c.kind, events.c.payload)
+        .join(events, events.c.conversation_number == conversations.c.number)
+        .where(conversations.c.id.in_(ids), events.c.seq == 1, events.c.payload.is_not(None))
     )
     first = {id: codec.decode(*stored) for id, *stored in connection.execute(query)}
     return {id: text_of(event.content) for id, event in first.items() if isinstance(event, Received)}

@@ -15,11 +15,12 @@ from toolrail.journal.conversations import account_name
 from toolrail.journal.tables import accounts, calls, conversations, events, usage
 from toolrail.records import CallRecord, ConversationRecord, output_of, utc
 
-_EQUAL = ("conversation", "tool", "outcome")
+# SQLite takes a partial index only if the query repeats its condition, with no parameter in it.
+_IS_NOT_OK = calls.c.outcome != sa.literal_column("'ok'")
+_IS_NOT_COMPLETED = conversations.c.status != sa.literal_column("'completed'")
 _CALLS = (
     sa.select(
         calls,
-        conversations.c.agent,
         conversations.c.user_id,
         events.c.version,
         events.c.kind,
@@ -27,7 +28,8 @@ _CALLS = (
     )
     .join(conversations, conversations.c.id == calls.c.conversation)
     .outerjoin(
-        events, sa.and_(events.c.conversation == calls.c.conversation, events.c.seq == calls.c.finished_seq)
+        events,
+        sa.and_(events.c.conversation_number == conversations.c.number, events.c.seq == calls.c.finished_seq),
     )
 )
 
@@ -46,11 +48,27 @@ def _conditions(wanted: CallFilter) -> list[sa.ColumnElement[bool]]:
     if unknown := wanted.keys() - CallFilter.__optional_keys__:
         raise TypeError(f"The audit log has no filter named {min(unknown)!r}.")
     found = _owned_by(calls, wanted.get("agents"), wanted.get("user"))
-    found += [calls.c[key] == wanted.get(key) for key in _EQUAL if wanted.get(key) is not None]
+    found += _narrowed(wanted)
     if since := wanted.get("since"):
         found.append(calls.c.at >= since.timestamp())
     if until := wanted.get("until"):
         found.append(calls.c.at < until.timestamp())
+    return found
+
+
+def _narrowed(wanted: CallFilter) -> list[sa.ColumnElement[bool]]:
+    """With no statistics, SQLite thinks every index as good as the next. So it is shown only the best."""
+    equal = {
+        key: value for key in ("conversation", "tool", "outcome") if (value := wanted.get(key)) is not None
+    }
+    if "conversation" in equal or wanted.get("user") is not None:
+        hidden = {"tool": calls.c.tool.concat(""), "outcome": calls.c.outcome.concat("")}
+        return [hidden.get(key, calls.c[key]) == value for key, value in equal.items()]
+    found = [calls.c[key] == value for key, value in equal.items()]
+    if equal.get("outcome", "ok") != "ok":
+        found.append(_IS_NOT_OK)
+    elif "tool" not in equal and len(agents := wanted.get("agents") or ()) == 1:
+        found.append(calls.c.agent == agents[0])
     return found
 
 
@@ -134,11 +152,13 @@ def latest_conversations(
         conversations.c.consent: consented or None,
     }
     query = query.where(*(column == value for column, value in equal.items() if value is not None))
+    if user is None and status not in (None, "completed"):
+        query = query.where(_IS_NOT_COMPLETED)
     if before is not None:
         query = query.where(conversations.c.created_at < before.timestamp() - 1e-6)
     if containing:
         spoken = sa.exists().where(
-            events.c.conversation == conversations.c.id,
+            events.c.conversation_number == conversations.c.number,
             events.c.kind.in_(("Received", "Responded")),
             events.c.payload.icontains(codec.dumps(containing)[1:-1], autoescape=True),
         )

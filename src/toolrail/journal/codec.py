@@ -29,11 +29,18 @@ def encode(event: Event, at: float) -> dict[str, Any]:
     """Fields at their default are left out, so a default is part of the format."""
     defaults = _DEFAULTS[type(event)]
     payload = {name: value for name, value in vars(event).items() if value != defaults[name]}
-    return {"version": VERSION, "kind": type(event).__name__, "at": at, "payload": dumps(payload)}
+    if payload.pop("is_json", False):  # the result stands as itself, since escaping it would add a sixth
+        result = payload.pop("text")
+        text = f'{dumps(payload)[:-1]},"json":{result}}}'
+    else:
+        text = dumps(payload)
+    return {"version": VERSION, "kind": type(event).__name__, "at": at, "payload": text}
 
 
 def decode(version: int, kind: str, payload: str) -> Event:
     values = json.loads(payload)
+    if "json" in values:
+        values.update(text=dumps(values.pop("json")), is_json=True)
     if version > VERSION or kind not in KINDS or not values.keys() <= _FIELDS[kind]:
         raise JournalError("This conversation holds events from a newer toolrail. Upgrade this one.")
     return KINDS[kind](**values)

@@ -22,6 +22,7 @@ Secret = tuple[str, str, str]
 
 class Header(NamedTuple):
     id: str
+    number: int
     agent: str
     account: str
     user: str | None
@@ -48,7 +49,8 @@ _ACCOUNT = (
 )
 _EVENTS = (
     sa.select(events.c.seq, events.c.at, events.c.version, events.c.kind, events.c.payload)
-    .where(events.c.conversation == _ID, events.c.seq > sa.bindparam("after"), events.c.payload.is_not(None))
+    .join(conversations, conversations.c.number == events.c.conversation_number)
+    .where(conversations.c.id == _ID, events.c.seq > sa.bindparam("after"), events.c.payload.is_not(None))
     .order_by(events.c.seq)
 )
 _MAIL = (
@@ -119,7 +121,7 @@ def _header(row: sa.Row[Any], agent: str | None) -> Header:
         raise AccessError(f"Conversation {row.id!r} has been erased. Start a new one.")
     if agent not in (None, row.agent):
         raise AccessError(f"Conversation {row.id!r} belongs to another agent.")
-    return Header(row.id, row.agent, row.account, row.user_id, row.salt, row.epoch, row.seq)
+    return Header(row.id, row.number, row.agent, row.account, row.user_id, row.salt, row.epoch, row.seq)
 
 
 def account_name(user: str) -> str:

@@ -20,7 +20,7 @@ def _of(agent: str, user: str | None) -> sa.Select[str]:
         _table.c.agent == agent,
         _table.c.user_id.is_not_distinct_from(user),
         _table.c.erased_at.is_(None),
-        _table.c.id.between(f"{_PREFIX}_0", f"{_PREFIX}_g"),  # which, unlike LIKE, uses the primary key
+        _table.c.id.between(f"{_PREFIX}_0", f"{_PREFIX}_g"),  # which, unlike LIKE, uses an index
         _table.c.id.startswith(f"{_PREFIX}_", autoescape=True),
         sa.func.length(_table.c.id) == len(new_id(_PREFIX)),
     )

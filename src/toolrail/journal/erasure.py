@@ -55,7 +55,10 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
         t.conversations.update().where(t.conversations.c.id == id).values(epoch=row.epoch + 1, **closed)
     )
     connection.execute(t.approvals.update().where(*pending).values(state="expired", decided_at=now))
-    for table in (t.events, t.calls, t.approvals):
+    connection.execute(
+        t.events.update().where(t.events.c.conversation_number == row.number).values(payload=None)
+    )
+    for table in (t.calls, t.approvals):
         connection.execute(table.update().where(table.c.conversation == id).values(payload=None))
     for table in (t.secrets, t.mailbox):
         connection.execute(table.delete().where(table.c.conversation == id))

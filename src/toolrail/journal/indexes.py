@@ -47,6 +47,7 @@ def _identity(header: Header, call: Call) -> dict[str, Any]:
     return {
         "id": call.id,
         "conversation": header.id,
+        "agent": header.agent,
         "account": header.account,
         "at": call.at,
         "response_id": call.response_id,
@@ -60,7 +61,7 @@ def _progress(call: Call, now: float) -> dict[str, Any]:
         "tool": call.shown_name,
         "outcome": call.outcome,
         "updated_at": now,
-        "acted_at": call.started_at if call.may_have_acted else None,
+        "started_at": call.started_at if call.uses_slot else None,
         "latency_ms": finished.latency_ms if finished else None,
         "attempts": call.attempts,
         "decided_by": call.decision.by if call.decision else None,

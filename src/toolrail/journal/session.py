@@ -29,6 +29,8 @@ _ADVANCE = t.conversations.update().where(
     t.conversations.c.seq == sa.bindparam("held_seq"),
 )
 _APPEND = t.events.insert()
+_COUNTED = (e.Requested, e.Settled, e.Responded, e.CallStarted)
+"""These change what is spent or use up a slot, so they are written before a claim counts."""
 
 
 class Session:
@@ -104,8 +106,9 @@ class Session:
         with self.database.writing() as connection:
             written = 0
             if claim:
-                # What came before may settle a reservation or use a slot, and the claim must count that.
-                written = self._write(connection, written)
+                # PostgreSQL must lock the conversation before the claim locks its account, as erasure does.
+                if self.database.postgres or any(isinstance(it.event, _COUNTED) for it in self.uncommitted):
+                    written = self._write(connection, written)
                 if event := claim(connection):
                     self.add(event)
             self._write(connection, written)
@@ -127,7 +130,7 @@ class Session:
             raise self._displaced()
         if entries:
             rows = [
-                {"conversation": header.id, "seq": seq, **codec.encode(event, at)}
+                {"conversation_number": header.number, "seq": seq, **codec.encode(event, at)}
                 for seq, at, event in entries
             ]
             connection.execute(_APPEND, rows)
@@ -137,13 +140,8 @@ class Session:
             insert = upsert(connection, t.definitions).on_conflict_do_nothing()
             connection.execute(insert, {"hash": digest, "body": body})
         indexes.write(connection, header, entries, list(self._changed.values()), self._new_calls, self._ended)
-        self._changed, self._new_calls, self._ended, self._read_mail, self._definitions = (
-            {},
-            set(),
-            [],
-            [],
-            {},
-        )
+        for pending in (self._changed, self._new_calls, self._ended, self._read_mail, self._definitions):
+            pending.clear()
         return len(self.uncommitted)
 
     def _displaced(self) -> DisplacedError:

@@ -20,8 +20,12 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-_HAS_ACTED = text("acted_at IS NOT NULL")
-_IS_DUE = text("due_at IS NOT NULL")
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
 
 # One row per user. Others refer to it by a random id, so deleting the row forgets the user.
 accounts = Table(
@@ -34,7 +38,8 @@ accounts = Table(
 conversations = Table(
     "toolrail_conversations",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("number", _SERIAL, primary_key=True),  # stands for the id in `events`, where that would be bulky
+    Column("id", Text, nullable=False, unique=True),
     Column("agent", Text, nullable=False),
     Column("account", Text, nullable=False),
     Column("user_id", Text),
@@ -49,13 +54,14 @@ conversations = Table(
     Column("erased_at", Double),
     Index("toolrail_conversations_by_account", "account", "created_at"),
     Index("toolrail_conversations_by_time", "created_at"),
-    Index("toolrail_conversations_due", "due_at", sqlite_where=_IS_DUE, postgresql_where=_IS_DUE),
+    _partial("toolrail_conversations_by_status", "status", "created_at", where="status != 'completed'"),
+    _partial("toolrail_conversations_due", "due_at", where="due_at IS NOT NULL"),
 )
 
 events = Table(
     "toolrail_events",
     metadata,
-    Column("conversation", Text, primary_key=True),
+    Column("conversation_number", BigInteger, primary_key=True),
     Column("seq", Integer, primary_key=True),
     Column("version", Integer, nullable=False),
     Column("kind", Text, nullable=False),
@@ -67,7 +73,7 @@ events = Table(
 mailbox = Table(
     "toolrail_mailbox",
     metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", _SERIAL, primary_key=True),
     Column("conversation", Text, nullable=False),
     Column("version", Integer, nullable=False),
     Column("kind", Text, nullable=False),
@@ -99,12 +105,13 @@ calls = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("conversation", Text, nullable=False),
+    Column("agent", Text, nullable=False),
     Column("account", Text, nullable=False),
     Column("tool", Text, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
-    Column("acted_at", Double),  # when a call with a side effect started: its rate-limit slot
+    Column("started_at", Double),  # of a call that uses up a rate-limit slot
     Column("latency_ms", Double),
     Column("attempts", Integer, nullable=False),
     Column("decided_by", Text),
@@ -117,16 +124,11 @@ calls = Table(
     Index("toolrail_calls_by_change", "updated_at"),
     Index("toolrail_calls_by_conversation", "conversation", "at"),
     Index("toolrail_calls_by_account", "account", "at"),
-    Index("toolrail_calls_by_tool", "tool", "outcome", "at"),
-    Index("toolrail_calls_by_outcome", "outcome", "at"),
-    Index(
-        "toolrail_calls_slots",
-        "account",
-        "tool",
-        "acted_at",
-        sqlite_where=_HAS_ACTED,
-        postgresql_where=_HAS_ACTED,
-    ),
+    Index("toolrail_calls_by_agent", "agent", "at"),
+    Index("toolrail_calls_by_tool", "tool", "at"),
+    _partial("toolrail_calls_by_outcome", "outcome", "at", where="outcome != 'ok'"),
+    _partial("toolrail_calls_by_tool_outcome", "tool", "outcome", "at", where="outcome != 'ok'"),
+    _partial("toolrail_calls_slots", "account", "tool", "started_at", where="started_at IS NOT NULL"),
 )
 
 # What waits for a person: `kind` is "approval", or "review" for an unknown outcome.
@@ -161,7 +163,9 @@ usage = Table(
     Column("settled", Boolean, nullable=False),
     Column("tokens", BigInteger, nullable=False),
     Column("cost", BigInteger),
-    Index("toolrail_usage_by_account", "account", "at"),
+    Index(
+        "toolrail_usage_by_account", "account", "at", "settled", "cost"
+    ),  # holds all that a daily cap reads
     Index("toolrail_usage_by_conversation", "conversation"),
 )
 

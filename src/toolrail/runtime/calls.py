@@ -5,7 +5,6 @@ import contextlib
 import os
 import socket
 import time
-from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -151,10 +150,16 @@ async def _start(conversation: Conversation, permit: Permit) -> None:
     call, tool, checked = permit
 
     def started(now: float) -> e.CallStarted:
-        event = e.CallStarted(
-            call.id, checked.redacted, checked.digest, tool.effect, now + tool.timeout, conversation.locked
+        return e.CallStarted(
+            call.id,
+            checked.redacted,
+            checked.digest,
+            tool.effect,
+            deadline=round(now + tool.timeout, 3),
+            locked=conversation.locked,
+            process=None if tool.effect == "read" else _process(),
+            rated=tool.rate is not None,
         )
-        return event if tool.effect == "read" else replace(event, process=_process())
 
     def claim(connection: sa.Connection) -> e.Event:
         assert tool.rate is not None

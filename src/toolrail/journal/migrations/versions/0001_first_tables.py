@@ -7,6 +7,10 @@ revision = "0001"
 down_revision = None
 
 
+def _partial(name: str, table: str, columns: list[str], where: str) -> None:
+    op.create_index(name, table, columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
 def upgrade() -> None:
     op.create_table(
         "toolrail_accounts",
@@ -37,12 +41,13 @@ def upgrade() -> None:
         "toolrail_calls",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("conversation", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("account", sa.Text(), nullable=False),
         sa.Column("tool", sa.Text(), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
-        sa.Column("acted_at", sa.Double()),
+        sa.Column("started_at", sa.Double()),
         sa.Column("latency_ms", sa.Double()),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("decided_by", sa.Text()),
@@ -56,18 +61,17 @@ def upgrade() -> None:
     op.create_index("toolrail_calls_by_account", "toolrail_calls", ["account", "at"])
     op.create_index("toolrail_calls_by_change", "toolrail_calls", ["updated_at"])
     op.create_index("toolrail_calls_by_conversation", "toolrail_calls", ["conversation", "at"])
-    op.create_index("toolrail_calls_by_outcome", "toolrail_calls", ["outcome", "at"])
+    op.create_index("toolrail_calls_by_agent", "toolrail_calls", ["agent", "at"])
     op.create_index("toolrail_calls_by_time", "toolrail_calls", ["at"])
-    op.create_index("toolrail_calls_by_tool", "toolrail_calls", ["tool", "outcome", "at"])
-    op.create_index(
-        "toolrail_calls_slots",
-        "toolrail_calls",
-        ["account", "tool", "acted_at"],
-        sqlite_where=sa.text("acted_at IS NOT NULL"),
-        postgresql_where=sa.text("acted_at IS NOT NULL"),
+    op.create_index("toolrail_calls_by_tool", "toolrail_calls", ["tool", "at"])
+    _partial("toolrail_calls_by_outcome", "toolrail_calls", ["outcome", "at"], "outcome != 'ok'")
+    _partial("toolrail_calls_by_tool_outcome", "toolrail_calls", ["tool", "outcome", "at"], "outcome != 'ok'")
+    _partial(
+        "toolrail_calls_slots", "toolrail_calls", ["account", "tool", "started_at"], "started_at IS NOT NULL"
     )
     op.create_table(
         "toolrail_conversations",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("account", sa.Text(), nullable=False),
@@ -81,17 +85,18 @@ def upgrade() -> None:
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("due_at", sa.Double()),
         sa.Column("erased_at", sa.Double()),
-        sa.PrimaryKeyConstraint("id"),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id"),
     )
     op.create_index("toolrail_conversations_by_account", "toolrail_conversations", ["account", "created_at"])
     op.create_index("toolrail_conversations_by_time", "toolrail_conversations", ["created_at"])
-    op.create_index(
-        "toolrail_conversations_due",
+    _partial(
+        "toolrail_conversations_by_status",
         "toolrail_conversations",
-        ["due_at"],
-        sqlite_where=sa.text("due_at IS NOT NULL"),
-        postgresql_where=sa.text("due_at IS NOT NULL"),
+        ["status", "created_at"],
+        "status != 'completed'",
     )
+    _partial("toolrail_conversations_due", "toolrail_conversations", ["due_at"], "due_at IS NOT NULL")
     op.create_table(
         "toolrail_definitions",
         sa.Column("hash", sa.Text(), nullable=False),
@@ -100,13 +105,13 @@ def upgrade() -> None:
     )
     op.create_table(
         "toolrail_events",
-        sa.Column("conversation", sa.Text(), nullable=False),
+        sa.Column("conversation_number", sa.BigInteger(), nullable=False),
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("payload", sa.Text()),
-        sa.PrimaryKeyConstraint("conversation", "seq"),
+        sa.PrimaryKeyConstraint("conversation_number", "seq"),
     )
     op.create_table(
         "toolrail_mailbox",
@@ -149,5 +154,5 @@ def upgrade() -> None:
         sa.Column("cost", sa.BigInteger()),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("toolrail_usage_by_account", "toolrail_usage", ["account", "at"])
+    op.create_index("toolrail_usage_by_account", "toolrail_usage", ["account", "at", "settled", "cost"])
     op.create_index("toolrail_usage_by_conversation", "toolrail_usage", ["conversation"])
