@@ -8,9 +8,11 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from toolrail.errors import ToolError, TransientError
+from toolrail.tools import threads
 from toolrail.tools.definition import Tool
 
 FIRST_BACKOFF = 0.2
@@ -58,10 +60,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 class Attempt:
-    """Users' code, in a task or in a thread of its own, which nobody has to wait for.
-
-    A pool would fill up with hung tools, and keep the process from exiting.
-    """
+    """Users' code, in a task or in a thread of its own, which nobody has to wait for."""
 
     def __init__(self, work: Callable[[], Any], *, is_async: bool) -> None:
         self.result: tuple[Any, BaseException | None] | None = None
@@ -73,10 +72,7 @@ class Attempt:
         if is_async:
             self._spawn(work)
         else:
-            context = contextvars.copy_context()
-            threading.Thread(
-                target=context.run, args=(self._block, work), daemon=True, name="toolrail-tool"
-            ).start()
+            threads.start(partial(contextvars.copy_context().run, self._block, work))
 
     async def wait(self, seconds: float) -> None:
         timer = self._loop.call_later(seconds, self._finished.set)

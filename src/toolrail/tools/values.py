@@ -70,7 +70,7 @@ def _convert(value: Any, nan: float | None, room: int) -> Any:
 
 
 def _key(key: object) -> str:
-    plain = to_json(key)
+    plain = clean_text(key) if type(key) is str else to_json(key)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
