@@ -2,7 +2,7 @@ import json
 import logging
 import re
 import sqlite3
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -195,3 +195,21 @@ async def test_spans_follow_the_genai_conventions_and_hold_no_content(scripted, 
         == result.usage.output_tokens
     )
     assert not re.search("Who am|Found you|secret|EMAIL", "".join(span.to_json() for span in spans()))
+
+
+class Member(BaseModel):
+    name: Annotated[str, Field(max_length=10), Personal("name")]
+    state: Literal["active"] = "active"
+
+
+@pytest.mark.parametrize("make", [dict, Member.model_construct])
+async def test_a_result_that_breaks_its_contract_does_not_quote_a_marked_field(scripted, caplog, make):
+    @tool(effect="read")
+    def member() -> Member:
+        """Looks up."""
+        return make(name="Erika Mustermann", state="closed")
+
+    agent, _ = scripted([Call("member", {}), "Sorry."], member)
+    [call] = (await agent.run("Go")).calls
+    assert call.outcome == "invalid_result" and "`name` must have at most 10" in call.error
+    assert 'not "closed"' in call.error and "Erika" not in call.error + caplog.text

@@ -57,7 +57,9 @@ def _returned(event: partial[e.CallFinished], tool: Tool, value: object, vault: 
         data = vault.redact(output.data, marked)
     except Exception as error:  # also in a serialiser or a generator of the user's
         cause = (
-            vaults.scrub(vault, error) if isinstance(error, InvalidResult) else vaults.describe(vault, error)
+            vaults.scrub(vault, error, marked)
+            if isinstance(error, InvalidResult)
+            else vaults.describe(vault, error)
         )
         vaults.log.error("%s broke its contract: %s", tool.name, cause)
         text = words.bad_result(tool.name, happened=tool.effect != "read")

@@ -58,9 +58,9 @@ def load(vault: Vault, secrets: Iterable[Secret]) -> Vault:
     return vault
 
 
-def scrub(vault: Vault, text: object) -> str:
+def scrub(vault: Vault, text: object, marked: Iterable[Marked] = ()) -> str:
     """Text from outside, fit for the journal and for Claude."""
-    return str(vault.redact(clean_text(str(text))))
+    return str(vault.redact(clean_text(str(text)), marked))
 
 
 def scrub_arguments(vault: Vault, arguments: Any, marked: Iterable[Marked] = ()) -> Any:

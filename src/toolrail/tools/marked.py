@@ -50,8 +50,12 @@ def _marked_fields(kind: type) -> list[tuple[str, pydantic.TypeAdapter[Any]]]:
     except (NameError, TypeError):  # A postponed annotation may name something local.
         hints = {field.name: field.type for field in dataclasses.fields(kind)}
     adapters = ((field.name, _adapter(field.name, hints[field.name])) for field in dataclasses.fields(kind))
-    # The mark's serializer shows in the schema by name, however deep in aliases and containers it is.
-    return [(name, each) for name, each in adapters if each and "Personal." in repr(each.core_schema)]
+    return [(name, each) for name, each in adapters if each and has_marks(each)]
+
+
+def has_marks(adapter: pydantic.TypeAdapter[Any]) -> bool:
+    """The mark's serializer shows in the schema by name, however deep in aliases and containers it is."""
+    return "Personal." in repr(adapter.core_schema)
 
 
 def _adapter(name: str, hint: Any) -> pydantic.TypeAdapter[Any] | None:

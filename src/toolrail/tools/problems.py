@@ -152,7 +152,10 @@ def _expectation(error: Any, keyword: str, detail: Mapping[str, Any]) -> str:
     return f'must follow the "{keyword}" rule of the schema'
 
 
-def pydantic_problems(error: pydantic.ValidationError, value: object) -> Iterator[Problem]:
+def pydantic_problems(
+    error: pydantic.ValidationError, value: object, *, discreet: bool = False
+) -> Iterator[Problem]:
+    """`discreet` quotes no value but a wrong choice, and no validator, which might quote one."""
     for item in error.errors(include_url=False)[:_NAMES_SHOWN]:
         missing = item["type"] == "missing"
         path = (
@@ -165,12 +168,12 @@ def pydantic_problems(error: pydantic.ValidationError, value: object) -> Iterato
         elif item["type"] == "assertion_error":  # A failed assert is a crash, with text not meant for Claude.
             yield Problem(path, "is not valid", custom=True)
         elif should and "," not in subject and item["type"] != "value_error":
-            yield Problem(path, f"must {rule}, not {shown(item['input'])}")
+            quoted = not discreet or item["type"] in ("enum", "literal_error")
+            yield Problem(path, f"must {rule}, not {shown(item['input'])}" if quoted else f"must {rule}")
         else:
             reason = text.removeprefix("Value error, ")
-            yield Problem(
-                path, f"is not valid: {reason}" if len(reason) < 1_000 else "is not valid", reason != text
-            )
+            quoted = not discreet and len(reason) < 1_000
+            yield Problem(path, f"is not valid: {reason}" if quoted else "is not valid", reason != text)
 
 
 def _path_in(value: Any, location: Path) -> Path:

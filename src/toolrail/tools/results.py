@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic
 
-from toolrail.tools.marked import announce_marks
+from toolrail.tools.marked import announce_marks, has_marks
 from toolrail.tools.media import split
 from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
@@ -96,7 +96,9 @@ class TypedResult:
                 and (clean := to_json(value)) != value
             ):
                 return self._validated(clean)
-            raise InvalidResult(sentence(pydantic_problems(error, value), "The result")) from None
+            # Marks act on serialising, so the vault never learns the values of a result that fails here.
+            problems = pydantic_problems(error, value, discreet=has_marks(self._adapter))
+            raise InvalidResult(sentence(problems, "The result")) from None
 
 
 _BOUNDS = {"gt": "greater than", "ge": "at least", "lt": "less than", "le": "at most"}
