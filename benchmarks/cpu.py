@@ -12,7 +12,7 @@ TURNS_PER_SAMPLE = 100
 def add_options(parser):
     parser.add_argument("--only", nargs="+", choices=ENTRIES, default=list(ENTRIES), help="contestants")
     parser.add_argument("--turns", nargs="+", type=int, default=[10, 100], help="conversation lengths")
-    parser.add_argument("--rounds", type=int, default=5, help="samples of each figure")
+    parser.add_argument("--rounds", type=int, default=9, help="samples of each figure")
 
 
 def measure(names, lengths, rounds):
