@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from toolrail.claude import Usage
 from toolrail.core.events import CallFinished
-from toolrail.core.vocabulary import Outcome, Reason, Status
+from toolrail.core.vocabulary import Ending, Outcome, Reason, Status
 
 T = TypeVar("T")
 
@@ -60,8 +60,8 @@ class ConversationRecord:
     id: str
     agent: str
     user: str | None
-    status: Status | None
-    """Of its last run; None while one is open, and after one that ended in an error."""
+    status: Ending | None
+    """Of its last run; None while one is open."""
     consent: bool
     erased: bool
     created_at: datetime

@@ -8,9 +8,11 @@ import pytest
 
 from tests.server import desk as desks
 from tests.server.serving import eventually
+from toolrail import ToolrailError
 from toolrail.journal.totals import Total
 from toolrail.server.console import edits, history
 from toolrail.server.console.figures import figures
+from toolrail.testing import Fault
 
 
 def words_of(response):
@@ -44,6 +46,21 @@ async def test_every_page_shows_what_happened(serve, tmp_path, db, desk):
     for path in ("/timeline?conversation=a/b", "/conversations"):
         left = words_of(await client.get(path))
         assert "Erased" in left and "lamp" not in left
+
+
+async def test_a_failed_run_is_shown_and_found_as_failed(serve, tmp_path, db):
+    agent = desks.build(tmp_path, db=db, script=["Hello.", Fault.status(400), "Hello."])
+    site = await serve(agent)
+    await agent.run("The first", conversation="fine")
+    with pytest.raises(ToolrailError):
+        await agent.run("The second", conversation="refused")
+    client, _ = await site.signed_in("reviewer")
+
+    found = words_of(await client.get("/conversations?status=failed"))
+    assert re.search("The second .*Failed", found) and "The first" not in found
+    assert "Last run Failed" in words_of(await client.get("/timeline?conversation=refused"))
+    await agent.run("Again", conversation="refused")
+    assert agent.journal.conversations(status="failed") == []
 
 
 async def test_conversations_come_a_page_at_a_time(site, monkeypatch):

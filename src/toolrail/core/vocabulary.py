@@ -37,6 +37,9 @@ Outcome = Literal[
 
 Status = Literal["needs_review", "refused", "truncated", "limit_reached", "pending_approval", "completed"]
 
+Ending = Literal[Status, "failed"]
+"""How a run ended. One that failed raised an error, and so has no result to hold a status."""
+
 Reason = Literal[
     "unknown_outcome",
     "refusal",

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from toolrail.core import events as e
 from toolrail.core.fold import tokens_in
 from toolrail.core.state import Call, Run, State
-from toolrail.core.vocabulary import Status
+from toolrail.core.vocabulary import Ending
 from toolrail.journal import approvals, codec, totals
 from toolrail.journal.conversations import Header
 from toolrail.journal.tables import calls, usage
@@ -19,8 +19,8 @@ _RESERVE = usage.insert()
 _SETTLE = usage.update().where(usage.c.id == sa.bindparam("request"))
 
 
-def status(state: State) -> Status | None:
-    return state.last_run.status if state.last_run and state.run is None else None
+def status(state: State) -> Ending | None:
+    return (state.last_run.status or "failed") if state.last_run and state.run is None else None
 
 
 def write(

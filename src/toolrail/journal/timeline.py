@@ -127,7 +127,7 @@ class _Story:
             case e.Configured() if self.state.definitions not in (None, event.definitions):
                 yield m.Note(time, "The system prompt or the tools have changed.")
             case e.Withdrawn():
-                yield m.Note(time, f"Withdrawn from what Claude reads: {', '.join(event.sources)}.")
+                yield m.Note(time, "The last input is withdrawn, so Claude will not read it.")
             case e.Closing():
                 yield m.Note(time, f"A limit is reached ({event.reason}); Claude must answer without tools.")
             case e.Postponed():

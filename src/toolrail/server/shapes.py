@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from toolrail.core.vocabulary import Status
+from toolrail.core.vocabulary import Ending
 from toolrail.journal.conversations import MAX_NAME
 from toolrail.journal.decisions import MAX_REASON
 from toolrail.records import Approval
@@ -60,7 +60,7 @@ class Conversation:
     id: str
     agent: str
     user: str | None
-    status: Status | None
+    status: Ending | None
     working: bool
     error: str | None
     messages: list[Message]

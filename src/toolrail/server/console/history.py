@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AwareDatetime
 
 from toolrail.agent import Agent, runtime_of
-from toolrail.core.vocabulary import Status
+from toolrail.core.vocabulary import Ending
 from toolrail.errors import NotFoundError
 from toolrail.journal import activity
 from toolrail.journal.timeline import timeline
@@ -26,7 +26,7 @@ async def list_conversations(
     request: Request,
     service: Served,
     q: Annotated[str, Query(max_length=200)] = "",
-    status: Literal[Status, ""] = "",
+    status: Literal[Ending, ""] = "",
     agent: str = "",
     before: AwareDatetime | None = None,
 ) -> Response:
@@ -61,7 +61,7 @@ def _list(request: Request, agents: list[Agent], search: dict[str, str], before:
         openings=openings,
         older=found[PAGE - 1].created_at.isoformat() if len(found) > PAGE else None,
         search=search,
-        statuses=get_args(Status),
+        statuses=get_args(Ending),
     )
 
 
