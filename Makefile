@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# onnxruntime has no build for Python 3.15 yet, so the tests of embeddings skip there.
+ROUTING = $(shell $(BIN)/python -c 'import sys; print(",routing" * (sys.version_info < (3, 15)))')
 
 .PHONY: demo test test-long test-live lint bench constraints
 
@@ -41,7 +43,7 @@ constraints: .venv/.core
 	@touch $@
 
 .venv/.dev: .venv/.core
-	$(INSTALL) --editable '.[fuzz,mcp,postgres,routing,server,temporal]' --group dev
+	$(INSTALL) --editable '.[fuzz,mcp,postgres,server,temporal$(ROUTING)]' --group dev
 	@touch $@
 
 .venv-bench/.ready: pyproject.toml

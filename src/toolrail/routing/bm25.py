@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from statistics import fmean
 
-import Stemmer  # type: ignore[import-not-found]
+import snowballstemmer  # type: ignore[import-untyped]
 
 # The textbook values: how soon a repeated term stops counting, and how much a long field is discounted.
 SATURATION = 1.5
@@ -60,9 +61,13 @@ def spaced(identifier: str) -> str:
 
 
 def stems(text: str) -> list[str]:
+    return [_stem(word) for word in _words(text)]
+
+
+@lru_cache(maxsize=10_000)
+def _stem(word: str) -> str:
     # A stemmer must not be shared between threads, and a new one costs microseconds.
-    stemmed: list[str] = Stemmer.Stemmer("english", 0).stemWords(_words(text))
-    return stemmed
+    return str(snowballstemmer.stemmer("english").stemWord(word))
 
 
 def fragments(text: str) -> list[str]:
