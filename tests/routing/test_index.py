@@ -110,6 +110,7 @@ except SetupError as error:
 
 
 def test_a_folder_without_a_model_is_a_setup_error(tmp_path):
+    pytest.importorskip("onnxruntime")
     with pytest.raises(SetupError, match=r"(?s)cannot be loaded.*onnx/model\.onnx"):
         ToolIndex(TOOLS, embeddings=tmp_path)
 
