@@ -144,7 +144,8 @@ def latest_conversations(
     query = sa.select(
         conversations,
         sa.select(sa.func.sum(usage.c.cost)).where(spent, usage.c.settled).scalar_subquery().label("cost"),
-        sa.exists().where(spent, usage.c.cost.is_(None)).label("unpriced"),
+        # A count, because PostgreSQL would answer EXISTS by hashing the whole table.
+        sa.select(sa.func.count()).where(spent, usage.c.cost.is_(None)).scalar_subquery().label("unpriced"),
     ).where(*_owned_by(conversations, agents, user))
     equal = {
         conversations.c.id: id,
