@@ -53,7 +53,8 @@ def bare(tmp_path_factory, wheel):
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def toolrail(request, tmp_path_factory, wheel):
     """With the server extra. The git URL gives what is committed."""
-    url = wheel.as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    git = f"git+file://localhost{ROOT}"  # the pip that comes with Python 3.11 insists on a host
+    url = wheel.as_uri() if request.param == "wheel" else git
     return install(tmp_path_factory.mktemp(request.param), f"toolrail[server] @ {url}") / "toolrail"
 
 
@@ -130,7 +131,7 @@ def test_a_command_names_the_extra_that_it_lacks(bare, command, extra):
 @pytest.mark.parametrize(
     ("code", "extra"),
     [
-        ("from toolrail.mcp import MCPServer; MCPServer(command='true', effect='read')", "mcp"),
+        ("from toolrail.mcp import MCPServer; MCPServer('idle', command='true')", "mcp"),
         ("from toolrail.server import create_app", "server"),
         ("import toolrail.temporal", "temporal"),
         (

@@ -90,18 +90,19 @@ def test_only_the_start_of_a_huge_query_is_read():
     assert names(ToolIndex(TOOLS), "refund " + "zz " * 1_000_000 + "weather") == ["create_refund"]
 
 
-def test_words_alone_need_no_extra_and_embeddings_name_it():
-    program = """
+@pytest.mark.parametrize("use", ["ToolIndex(tools, embeddings=True)", "LocalRouter(embeddings=True)"])
+def test_words_alone_need_no_extra_and_embeddings_name_it(use):
+    program = f"""
 import sys
 sys.modules.update(numpy=None, onnxruntime=None, tokenizers=None, huggingface_hub=None)
 from toolrail.errors import SetupError
-from toolrail.routing import ToolIndex
+from toolrail.routing import LocalRouter, ToolIndex
 from toolrail.tools import tool
 
 tools = [tool(effect="read", name="ping", description="Pings.")(lambda: None)]
 print(ToolIndex(tools).search("ping")[0].name)
 try:
-    ToolIndex(tools, embeddings=True)
+    {use}
 except SetupError as error:
     print(error)
 """

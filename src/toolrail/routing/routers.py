@@ -6,9 +6,10 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from toolrail.errors import SetupError
+from toolrail.errors import SetupError, missing_extra
 from toolrail.routing.index import ToolIndex
 
 if TYPE_CHECKING:
@@ -41,6 +42,9 @@ class LocalRouter(_Router):
         super().__post_init__()
         if type(self.k) is not int or self.k < 1:
             raise SetupError(f"`k` is the number of tools to offer, so it cannot be {self.k!r}.")
+        # Said now, because a run goes on without a router that fails.
+        if self.embeddings and not all(map(find_spec, ("huggingface_hub", "onnxruntime", "tokenizers"))):
+            raise missing_extra("routing", "Routing with embeddings")
 
 
 @dataclass(frozen=True, kw_only=True)
