@@ -68,6 +68,7 @@ async def test_a_turn_that_repeats_is_not_run_and_stops_the_loop(scripted, allow
     result = await agent.run("Go")
     assert (result.reason, result.text) == ("identical_turns", "Stuck.")
     assert outcomes(result) == ["ok"] * allowed + ["not_run"]
+    assert agent.journal.calls()[-1].arguments == {"n": 1}
 
 
 async def test_a_turn_that_failed_transiently_may_be_repeated(scripted):

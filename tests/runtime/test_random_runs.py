@@ -97,6 +97,7 @@ async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
     assert_each_extends_the_last(claude.requests)
     calls = {call.id: call for call in agent.journal.calls()}
     assert not {call.outcome for call in calls.values()} & {"queued", "running", "approved"}
+    assert {call.name for call in calls.values() if call.arguments is None} <= {"write"}  # its cut JSON
     for id, count in effects.items():
         assert calls[id].name in ("read", "idempotent") or count == 1
         assert calls[id].name != "gated" or calls[id].decided_by == "ops"

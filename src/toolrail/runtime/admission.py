@@ -77,13 +77,11 @@ async def admit(
 def _refusal(
     conversation: Conversation, call: Call, outcome: Outcome, text: str, error: str | None = None
 ) -> e.CallFinished:
-    vault = conversation.vault
-    arguments = vaults.scrub_arguments(vault, call.input) if call.arguments is None else None
-    text = cap(vaults.scrub(vault, text), RESULT_LIMIT)
+    text = cap(vaults.scrub(conversation.vault, text), RESULT_LIMIT)
     if call.may_have_acted:  # it was cut short by a crash, and may not be tried again
         cause = f"It was interrupted, and running it again was refused: {error or text}"
         return e.CallFinished(call.id, "unknown", words.unknown(call.tool, "was interrupted"), error=cause)
-    return e.CallFinished(call.id, outcome, text, arguments=arguments, error=error)
+    return e.CallFinished(call.id, outcome, text, error=error)
 
 
 def _turned_away(conversation: Conversation, call: Call, tool: Tool) -> tuple[Outcome, str] | None:

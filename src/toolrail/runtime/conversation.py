@@ -1,7 +1,7 @@
 """A conversation in this process's hands, with all that a step needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from toolrail import events
@@ -67,7 +67,14 @@ class Conversation:
 
     def add(self, *new: e.Event) -> None:
         for event in new:
-            self.session.add(event)
+            self.session.add(self._with_arguments(event) if isinstance(event, e.CallFinished) else event)
+
+    def _with_arguments(self, event: e.CallFinished) -> e.CallFinished:
+        """A call that ends before it is validated goes on record with what was asked for."""
+        call = self.state.calls[event.call]
+        if event.arguments is None and call.arguments is None:
+            return replace(event, arguments=vaults.scrub_arguments(self.vault, call.input))
+        return event
 
     async def commit(self, claim: Claim | None = None) -> None:
         """Listeners hear of something only once it is stored."""
