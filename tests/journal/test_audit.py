@@ -46,6 +46,8 @@ async def test_every_call_has_a_row_and_can_be_filtered(filled, monkeypatch):
 @pytest.mark.parametrize(
     ("wanted", "index"),
     [
+        ({}, "time"),
+        ({"outcome": "ok"}, "time"),
         ({"agents": ["a"]}, "agent"),
         ({"agents": ["a", "b"]}, "time"),
         ({"agents": ["a"], "tool": "look", "outcome": "ok"}, "tool"),
@@ -56,14 +58,22 @@ async def test_every_call_has_a_row_and_can_be_filtered(filled, monkeypatch):
     ],
 )
 def test_sqlite_reads_a_filtered_log_from_its_narrowest_index(wanted, index):
+    assert f"toolrail_calls_by_{index}" in plan_of(lambda journal: journal.calls(limit=5, **wanted))
+
+
+def test_sqlite_finds_what_is_due_without_reading_every_conversation():
+    assert "toolrail_conversations_due" in plan_of(Journal.due)
+
+
+def plan_of(query):
     journal, sent = Journal(":memory:", create=True), []
     database = queries.database_of(journal)
     sa.event.listen(database.engine(), "before_cursor_execute", lambda *seen: sent.append(seen[2:4]))
-    journal.calls(limit=5, **wanted)
+    query(journal)
     [(statement, parameters)] = sent
     with database.reading() as connection:
         plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters).all()
-    assert f"toolrail_calls_by_{index}" in " ".join(step.detail for step in plan).split()
+    return " ".join(step.detail for step in plan).split()
 
 
 async def test_conversations_are_searched_as_text(filled):

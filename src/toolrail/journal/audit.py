@@ -44,13 +44,15 @@ class CallFilter(TypedDict, total=False):
     until: datetime | None
 
 
-def _conditions(wanted: CallFilter) -> list[sa.ColumnElement[bool]]:
+def _conditions(wanted: CallFilter, start: float = 0) -> list[sa.ColumnElement[bool]]:
     if unknown := wanted.keys() - CallFilter.__optional_keys__:
         raise TypeError(f"The audit log has no filter named {min(unknown)!r}.")
     found = _owned_by(calls, wanted.get("agents"), wanted.get("user"))
     found += _narrowed(wanted)
     if since := wanted.get("since"):
-        found.append(calls.c.at >= since.timestamp())
+        start = max(start, since.timestamp())
+    # Exactly one lower bound: SQLite seeks by only one, and with none its newer versions sort the whole log.
+    found.append(calls.c.at >= start)
     if until := wanted.get("until"):
         found.append(calls.c.at < until.timestamp())
     return found
@@ -93,7 +95,7 @@ def calls_after(
     connection: sa.Connection, wanted: CallFilter, after: tuple[float, str], limit: int
 ) -> list[tuple[float, CallRecord]]:
     at, id = after
-    query = _CALLS.where(*_conditions(wanted), calls.c.at >= at, sa.or_(calls.c.at > at, calls.c.id > id))
+    query = _CALLS.where(*_conditions(wanted, at), sa.or_(calls.c.at > at, calls.c.id > id))
     return [
         (row.at, _call(row))
         for row in connection.execute(query.order_by(calls.c.at, calls.c.id).limit(limit))

@@ -170,7 +170,7 @@ def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[S
 
 def due(connection: sa.Connection, agent: str | None) -> list[str]:
     """Conversations with a run to finish, mail to read, or an approval to run or expire."""
-    ids = sa.union(
+    ids = sa.union_all(  # to merge a plain UNION, newer versions of SQLite scan every conversation
         sa.select(conversations.c.id).where(conversations.c.due_at <= time.time()),
         sa.select(mailbox.c.conversation),
     )
