@@ -70,6 +70,14 @@ async def test_all_tools_are_listed_even_behind_a_router_and_only_reads_are_call
     assert [name for name in tools if tools[name].annotations.idempotent_hint] == [OUTCOME]
 
 
+async def test_a_clients_call_is_found_by_its_tool_and_its_arguments(tmp_path, db):
+    agent = make(tmp_path, db=db)
+    async with connected(agent) as client:
+        await client.call_tool("customer", {"order_id": "ORD-1"})
+        found = [len(agent.journal.conversations(containing=it)) for it in ("customer", "ord-1", "input")]
+    assert found == [1, 1, 0]
+
+
 async def test_placeholders_work_in_the_next_call_and_after_a_restart(tmp_path, db, ledger):
     async with connected(make(tmp_path, db=db)) as client:
         found = await client.call_tool("customer", {"order_id": "ORD-1"})

@@ -1,8 +1,9 @@
 """Queries on the audit log and the list of conversations."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any, TypedDict
 
 import sqlalchemy as sa
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 from toolrail.core.events import CallFinished
 from toolrail.core.limits import to_usd
 from toolrail.core.vocabulary import Outcome
-from toolrail.journal import codec
+from toolrail.journal import codec, search
 from toolrail.journal.conversations import account_name
 from toolrail.journal.tables import accounts, calls, conversations, events, usage
 from toolrail.records import CallRecord, ConversationRecord, output_of, utc
@@ -159,15 +160,11 @@ def latest_conversations(
         query = query.where(_IS_NOT_COMPLETED)
     if before is not None:
         query = query.where(conversations.c.created_at < before.timestamp() - 1e-6)
+    rows: Iterable[sa.Row[Any]]
     if containing:
-        spoken = sa.exists().where(
-            events.c.conversation_number == conversations.c.number,
-            events.c.kind.in_(("Received", "Responded")),
-            events.c.payload.icontains(codec.dumps(containing)[1:-1], autoescape=True),
-        )
-        named = (conversations.c.id == containing, conversations.c.user_id == containing)
-        query = query.where(sa.or_(*named, spoken) if containing.isprintable() else spoken)
-    rows = connection.execute(query.order_by(conversations.c.created_at.desc()).limit(limit))
+        rows = islice(search.matching(connection, query, containing), limit)
+    else:
+        rows = connection.execute(query.order_by(conversations.c.created_at.desc()).limit(limit))
     return [
         ConversationRecord(
             id=row.id,

@@ -76,7 +76,7 @@ class Journal:
         before: datetime | None = None,
         limit: int | None = None,
     ) -> list[ConversationRecord]:
-        """Newest first. `containing` is an id, a user, or words from the redacted messages."""
+        """Newest first. `containing` is an id, a user, or words from the redacted messages and calls."""
         with self._database.reading() as connection:
             return audit.latest_conversations(
                 connection,
