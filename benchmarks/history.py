@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from benchmarks import script, shop
 from toolrail import Agent, ToolError, tool
 from toolrail.journal import tables as t
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.testing import Call, FakeClaude
 
 DAY = 86_400

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from benchmarks import history, processes, report
 from toolrail import Agent, Limits
 from toolrail.journal import totals
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.testing import FakeClaude
 
 

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from toolrail import Agent
-from toolrail.runtime import replies
+from toolrail.driver import replies
 from toolrail.testing import FakeClaude
 from toolrail.tools import execution
 

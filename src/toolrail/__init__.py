@@ -19,10 +19,10 @@ from toolrail.errors import (
 if TYPE_CHECKING:
     from toolrail.agent import Agent
     from toolrail.claude import Price, Usage
+    from toolrail.config.settings import ProposedCall
     from toolrail.core.limits import Limits
     from toolrail.journal import Journal
     from toolrail.records import Approval, CallRecord, Result
-    from toolrail.runtime.settings import ProposedCall
     from toolrail.tools import Context, Document, Image, Tool, tool
 
 __all__ = [
@@ -59,7 +59,7 @@ _HOMES = {
     "core.limits": ("Limits",),
     "journal": ("Journal",),
     "records": ("Approval", "CallRecord", "Result"),
-    "runtime.settings": ("ProposedCall",),
+    "config.settings": ("ProposedCall",),
     "tools": ("Context", "Document", "Image", "Tool", "tool"),
 }
 

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import typing_extensions
 
 from toolrail.claude import Price
+from toolrail.config.settings import Guard, OnEvent, Settings, ToolSource
 from toolrail.core.limits import Limits
 from toolrail.core.vocabulary import Block
 from toolrail.errors import NotFoundError, SetupError
@@ -18,10 +19,9 @@ from toolrail.journal import Journal
 from toolrail.privacy import Redactor
 from toolrail.records import Approval, Result
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
-from toolrail.runtime import portal
-from toolrail.runtime.entry import Runtime
+from toolrail.runtime import background_loop
 from toolrail.runtime.intake import Content, ToolChoice
-from toolrail.runtime.settings import Guard, OnEvent, Settings, ToolSource
+from toolrail.runtime.runtime import Runtime
 from toolrail.tools import Tool
 
 P = ParamSpec("P")
@@ -33,7 +33,7 @@ def _blocking(
     method: Callable[Concatenate["Agent", P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate["Agent", P], R]:
     def twin(self: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return portal.wait_for(method(self, *args, **kwargs))
+        return background_loop.wait_for(method(self, *args, **kwargs))
 
     twin.__doc__ = f"Like `{method.__name__}`, but blocks. It also works inside a running event loop."
     return twin
@@ -92,13 +92,11 @@ class Agent:
 
     @property
     def journal(self) -> Journal:
-        return self._runtime.journal
+        return self._runtime.store.journal
 
     def replace(self, **settings: Any) -> "Agent":
         """Another agent with some settings changed, such as `client` and `db` in a test."""
-        database = self._runtime.database
-        db = database.url.render_as_string(hide_password=False) if database.postgres else database.name
-        return Agent(**{**vars(self._runtime.settings), "db": db, **settings})
+        return Agent(**{**vars(self._runtime.settings), "db": self._runtime.store.address, **settings})
 
     async def run(
         self,
@@ -209,8 +207,3 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
-
-
-def runtime_of(agent: Agent) -> Runtime:
-    """For the rest of toolrail; not part of its interface."""
-    return agent._runtime

@@ -12,5 +12,10 @@ def plain(text: str) -> str:
     return _UNPRINTABLE.sub(lambda it: it[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
+def clean_text(text: str) -> str:
+    """Joins surrogate pairs, and replaces lone halves, which UTF-8 cannot encode, with U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"

@@ -1,5 +1,8 @@
 """Every exception that toolrail raises or listens for, named by whose fault it is."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class ToolError(Exception):
     """Raised by a tool or a guard: nothing happened, and Claude may read this text."""
@@ -42,6 +45,16 @@ class AccessError(ToolrailError):
 
 class ConflictError(ToolrailError):
     """Someone has already decided otherwise."""
+
+
+@contextlib.contextmanager
+def in_conversation(conversation: str) -> Iterator[None]:
+    """Names the conversation in each of our errors that passes through."""
+    try:
+        yield
+    except ToolrailError as error:
+        error.conversation = conversation
+        raise
 
 
 def missing_extra(extra: str, feature: str) -> SetupError:

@@ -25,12 +25,16 @@ __all__ = [
 
 @dataclass(frozen=True)
 class TextDelta:
+    """A piece of Claude's text."""
+
     text: str
     kind: Literal["text"] = field(default="text", init=False)
 
 
 @dataclass(frozen=True)
 class ThinkingDelta:
+    """A piece of Claude's thinking."""
+
     text: str
     kind: Literal["thinking"] = field(default="thinking", init=False)
 
@@ -54,6 +58,8 @@ class Discard:
 
 @dataclass(frozen=True)
 class CallStarted:
+    """A tool has begun to run."""
+
     call_id: str
     name: str
     arguments: Any
@@ -98,6 +104,8 @@ class ApprovalRequested:
 
 @dataclass(frozen=True)
 class Done:
+    """The run is over."""
+
     result: Result[Any]
     kind: Literal["done"] = field(default="done", init=False)
 

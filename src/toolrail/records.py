@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from toolrail.claude import Usage
 from toolrail.core.events import CallFinished
-from toolrail.core.vocabulary import Ending, Outcome, Reason, Status
+from toolrail.core.vocabulary import Outcome, Reason, RunEnding, Status
 
 T = TypeVar("T")
 
@@ -57,10 +57,12 @@ class Approval:
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationRecord:
+    """A row in the list of conversations."""
+
     id: str
     agent: str
     user: str | None
-    status: Ending | None
+    status: RunEnding | None
     """Of its last run; None while one is open."""
     consent: bool
     erased: bool
@@ -71,6 +73,8 @@ class ConversationRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Generic[T]):
+    """What one run did and said."""
+
     status: Status
     reason: Reason | None
     text: str

@@ -9,7 +9,7 @@ from tests.demo.mailbox import mail_server
 from toolrail import Journal
 from toolrail.cli import serve
 from toolrail.cli.demo import script
-from toolrail.journal.timeline import timeline
+from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude
 
 
@@ -97,7 +97,7 @@ def test_serve_starts_on_varied_conversations(toolrail, monkeypatch):
         calls = journal.calls()
         assert {"ok", "error", "invalid_arguments", "denied", "unknown"} <= {call.outcome for call in calls}
         assert max(call.attempts for call in calls) == 2
-        moments = [it for each in journal.conversations() for it in timeline(journal, each.id).moments]
+        moments = [it for each in journal.conversations() for it in Store(journal).timeline(each.id).moments]
         assert sorted(it.retried for it in moments if it.kind == "request") == [False, True]
 
         assert "349.00 EUR is approved and paid" in agent.approve_sync(waiting[0].id, by="me").text

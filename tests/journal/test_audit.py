@@ -5,7 +5,8 @@ import sqlalchemy as sa
 
 from tests.agents import results
 from toolrail import Journal, tool
-from toolrail.journal import queries, totals
+from toolrail.journal import journal as queries
+from toolrail.journal import totals
 from toolrail.testing import Call
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.agents import last_texts, results
 from toolrail import AccessError, Limits, SetupError, tool
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.journal.tables import metadata
 from toolrail.testing import Call
 

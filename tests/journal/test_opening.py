@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from toolrail import Agent, Journal, JournalError
 from toolrail.journal import schema, tables
 from toolrail.journal.database import Database
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 
 
 async def test_a_sqlite_journal_is_private_and_durable(scripted, sqlite_db):

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from tests.agents import results
 from toolrail import tool
 from toolrail.journal import search
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.journal.tables import conversations
 from toolrail.testing import Call
 

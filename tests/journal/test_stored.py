@@ -13,7 +13,7 @@ from toolrail import AccessError
 from toolrail.core.events import KINDS
 from toolrail.journal import schema
 from toolrail.journal.database import Database
-from toolrail.journal.timeline import timeline
+from toolrail.journal.store import Store
 
 STORED = sorted(Path(__file__).with_name("stored").glob("*.jsonl"))
 
@@ -44,7 +44,9 @@ async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch
     journal = agent.journal
 
     assert len(journal.calls()) == 11 and journal.calls(conversation="paused")[0].output["city"] == "Köln"
-    assert all(timeline(journal, found.id).moments for found in journal.conversations() if not found.erased)
+    assert all(
+        Store(journal).timeline(found.id).moments for found in journal.conversations() if not found.erased
+    )
     assert sorted(journal.due()) == ["decided", "postponed"]
     for conversation in ("decided", "postponed", "paused"):
         assert outcomes(await agent.resume(conversation)) == ["ok"]

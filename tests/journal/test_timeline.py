@@ -4,10 +4,10 @@ import threading
 import pytest
 
 from toolrail import Agent, Limits, ModelError, NotFoundError, tool
-from toolrail.agent import runtime_of
-from toolrail.journal.timeline import timeline
+from toolrail.internals import host, store_of
 from toolrail.routing import LocalRouter
 from toolrail.testing import Call, FakeClaude, Fault, Reply
+from toolrail.views.messages import around, messages
 
 
 @tool(effect="read")
@@ -36,8 +36,8 @@ async def make(sqlite_db):
         await agent.aclose()
 
 
-def told(agent, kind=None, **options):
-    moments = timeline(agent.journal, "c", **options).moments
+def told(agent, kind=None):
+    moments = store_of(agent).timeline("c").moments
     return [it for it in moments if it.kind == kind] if kind else " ".join(it.kind for it in moments)
 
 
@@ -56,7 +56,7 @@ async def test_a_conversation_is_told_in_order_with_each_call_as_it_stood(make, 
     assert (finished.call.output, finished.late) == (5, False)
     ends = [(it.status, it.cost) for it in told(agent, "ended")]
     assert ends == [("pending_approval", first.cost), ("completed", second.cost)]
-    story = timeline(agent.journal, "c")
+    story = store_of(agent).timeline("c")
     assert [call.outcome for call in story.calls] == ["ok", "ok"]
     assert story.usage == first.usage + second.usage
     assert sum(it.cost for it in told(agent, "reply")) == story.conversation.cost
@@ -65,23 +65,25 @@ async def test_a_conversation_is_told_in_order_with_each_call_as_it_stood(make, 
 async def test_claudes_text_is_masked_and_only_the_users_is_revealed(make):
     agent = make([Reply("Write to lee@example.org", thinking="Or to kim@example.org")])
     await agent.run("I am kim@example.org", conversation="c")
-    assert "example.org" not in repr(timeline(agent.journal, "c"))
+    assert "example.org" not in repr(store_of(agent).timeline("c"))
     assert told(agent, "reply")[0].thinking.split()[-1] == told(agent, "message")[0].text.split()[-1]
-    assert told(agent, "message", reveal=True)[0].text == "I am kim@example.org"
-    assert "example.org" not in repr(told(agent, "reply", reveal=True))
+    said, replied = messages(store_of(agent).snapshot("c"), reveal=True)
+    assert said.text == "I am kim@example.org"
+    assert "lee@example.org" not in replied.text
 
 
 async def test_what_waits_in_the_mailbox_is_shown_once(make):
     agent = make([Call("pay", {"amount": 9}), "It waits.", "Declined."])
     [approval] = (await agent.run("Pay me", conversation="c")).approvals
-    runtime = runtime_of(agent)
+    runtime = host(agent)
     message = await runtime.message("Never mind", conversation="c", message_id="m2")
     await runtime.post(message)
     await runtime.post(message)
     await runtime.decide(approval.id, "denied", by="ops", reason="Withdrawn")
     for waiting in (True, False):
-        since = timeline(agent.journal, "c").written_since(approval)
-        assert [(it.text, it.waiting) for it in since] == [("Never mind", waiting)]
+        _, since = around(store_of(agent).snapshot("c"), approval)
+        assert [it.text for it in since if it.role == "user"] == ["Never mind"]
+        assert [(it.text, it.waiting) for it in told(agent, "message")[1:]] == [("Never mind", waiting)]
         assert [(it.reason, it.waiting) for it in told(agent, "decided")] == [("Withdrawn", waiting)]
         await agent.resume("c")
 
@@ -137,7 +139,7 @@ async def test_an_erased_conversation_keeps_its_calls_and_its_cost(make, db):
     agent = make([[Call("look", {"order": "secret"}), Call("pay", {"amount": 9})], "A secret."], db=db)
     result = await agent.run("My secret", conversation="c", user="secret-user")
     agent.journal.erase(conversation="c", force=True)
-    story = timeline(agent.journal, "c")
+    story = store_of(agent).timeline("c")
     assert (told(agent), story.conversation.erased, story.conversation.cost) == (
         "turn asked",
         True,
@@ -145,4 +147,4 @@ async def test_an_erased_conversation_keeps_its_calls_and_its_cost(make, db):
     )
     assert [call.name for call in story.moments[0].calls] == ["look", "pay"] and "secret" not in repr(story)
     with pytest.raises(NotFoundError):
-        timeline(agent.journal, "other")
+        store_of(agent).timeline("other")

@@ -10,12 +10,13 @@ from mcp import Client
 
 from tests.mcp.served_app import PDF, PNG, make
 from toolrail import Tool, ToolError, tool
-from toolrail.agent import runtime_of
 from toolrail.errors import SetupError
-from toolrail.journal import direct
-from toolrail.mcp import gateway, server
+from toolrail.internals import host
+from toolrail.journal import mcp_conversations
+from toolrail.mcp import gateway
 from toolrail.mcp.server import ToolServer
 from toolrail.routing import LocalRouter
+from toolrail.runtime import sweeper
 from toolrail.testing import Call, FakeClaude
 
 OUTCOME = "toolrail_outcome"
@@ -48,12 +49,12 @@ def ledger(tmp_path):
 async def reviewer(tmp_path):
     """Only stores decisions, as another process would."""
     async with make(tmp_path) as agent:
-        yield runtime_of(agent)
+        yield host(agent)
 
 
 @pytest.fixture(autouse=True)
 def no_second_sweep(monkeypatch):
-    monkeypatch.setattr(server, "SWEEP_SECONDS", 3600)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
 
 
 async def test_all_tools_are_listed_even_behind_a_router_and_only_reads_are_called_harmless(tmp_path):
@@ -138,7 +139,7 @@ async def test_a_gated_call_waits_and_a_later_client_gets_its_outcome(tmp_path, 
 
 
 async def test_the_sweep_carries_out_decisions_of_its_own_user_only(tmp_path, ledger, reviewer, monkeypatch):
-    monkeypatch.setattr(server, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.02)
     async with connected(make(tmp_path), "max") as client:
         other = await client.call_tool("refund", {"amount": 1})
     async with connected(make(tmp_path)) as client:
@@ -177,7 +178,7 @@ async def test_an_unknown_outcome_blocks_its_tool_until_a_person_has_checked(tmp
         failed = await client.call_tool("crash")
         assert (failed.is_error, failed.structured_content["status"]) == (True, "outcome_unknown")
         assert "hunter2" not in failed.model_dump_json()
-        monkeypatch.setattr(direct, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(mcp_conversations, "IDLE_SECONDS", 0)
         assert outcome(await client.call_tool("crash")) == "blocked"
 
         await reviewer.decide(failed.structured_content["id"], "happened", by="ops")
@@ -195,7 +196,7 @@ async def test_a_new_conversation_starts_after_erasure_or_an_idle_day(tmp_path, 
         assert await placeholder() == first
         agent.journal.erase(conversation=agent.journal.calls()[0].conversation)
         await placeholder()
-        monkeypatch.setattr(direct, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(mcp_conversations, "IDLE_SECONDS", 0)
         await placeholder()
         assert [c.erased for c in agent.journal.conversations()] == [False, False, True]
 
@@ -270,7 +271,7 @@ async def test_bad_calls_get_a_reason(tmp_path):
 
 
 async def test_a_changed_source_is_announced_and_usable(tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.02)
 
     class Source:
         offered = ()

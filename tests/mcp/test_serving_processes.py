@@ -18,7 +18,7 @@ from tests.mcp.served_app import make
 from toolrail import Journal
 from toolrail.errors import SetupError
 from toolrail.journal import decisions
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.mcp import listening
 from toolrail.mcp.server import ToolServer
 

@@ -9,7 +9,7 @@ from toolrail.privacy import Redactor, placeholders
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import (
     PLACEHOLDER,
-    Entry,
+    Secret,
     UnknownPlaceholder,
     Vault,
     has_placeholder,
@@ -173,15 +173,15 @@ def test_a_number_valid_in_two_countries_gets_no_guessed_code(vault):
 
 def test_colliding_values_get_different_placeholders(vault):
     taken = placeholders.make("salt", "email", "b@example.org", 0)
-    vault.load([Entry(taken, "email", "a@example.org")])
+    vault.load([Secret(taken, "email", "a@example.org")])
     assert vault.restore([taken, vault.redact("b@example.org")]) == ["a@example.org", "b@example.org"]
 
 
 def test_a_collision_between_processes_restores_neither(vault):
     made = vault.redact("a@example.org")
-    vault.load([Entry(made, "email", "A@example.org")])
+    vault.load([Secret(made, "email", "A@example.org")])
     assert vault.restore(made) == "a@example.org"
-    vault.load([Entry(made, "email", "b@example.org")])
+    vault.load([Secret(made, "email", "b@example.org")])
     with pytest.raises(UnknownPlaceholder):
         vault.restore(made)
     assert vault.restore(vault.redact("a@example.org")) == "a@example.org"

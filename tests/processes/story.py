@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from tests.processes.shop import checkpoints
 from toolrail import events
 from toolrail.journal import conversations, tables
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.testing import Call
 
 WRITES = ("email", "refund")

@@ -14,7 +14,7 @@ from tests.processes.children import at
 from tests.processes.shop import wait_until
 from toolrail import JournalError
 from toolrail.journal import conversations
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.testing import Call
 
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
 from toolrail import AccessError, ConflictError, Limits, NotFoundError, SetupError, ToolError, tool
 from toolrail.journal import decisions
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.testing import Call
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.agents import eventually, last_texts, outcomes, results
 from toolrail import Agent, Limits, ModelError, Price, SetupError, TransientError, tool
-from toolrail.runtime import requests
+from toolrail.driver import requests
 from toolrail.testing import Call, Fault, Reply
 
 

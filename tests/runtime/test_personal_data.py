@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 from tests.agents import last_texts, outcomes, results
 from toolrail import Context, ToolError, tool
+from toolrail.driver import telemetry
 from toolrail.privacy import Personal, Redactor
-from toolrail.runtime import telemetry
 from toolrail.testing import Call, Reply
 
 ERIKA, MAX = "erika@example.org", "max@example.net"

@@ -6,7 +6,7 @@ from tests.agents import assert_each_extends_the_last, last_texts, outcomes, res
 from toolrail import Agent, Limits, SetupError, tool
 from toolrail.core.events import Routed
 from toolrail.journal import conversations
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 

@@ -6,7 +6,7 @@ import pytest
 
 from toolrail import Context, ModelError, tool
 from toolrail.claude import client
-from toolrail.runtime import calls
+from toolrail.driver import calls
 from toolrail.testing import Call, Fault, Reply
 
 

@@ -1,11 +1,13 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from tests.agents import eventually, last_texts, outcomes, results
 from toolrail import ConflictError, JournalError, ToolError, tool
-from toolrail.agent import runtime_of
+from toolrail.internals import host
+from toolrail.journal.journal import database_of
 from toolrail.testing import Call
 
 
@@ -119,18 +121,18 @@ async def test_a_displaced_driver_starts_nothing_but_its_result_counts(scripted,
     first = asyncio.create_task(agent.run("Pay", conversation="c"))
     await eventually(lambda: gateway.paid)
 
-    worker = agent.replace()
-    runtime_of(worker).wake = lambda conversation: asyncio.sleep(0)  # so it takes no lock
-    second = asyncio.create_task(worker.resume("c"))
+    worker = host(agent, SimpleNamespace(wake=lambda *_: asyncio.sleep(0)))  # so it takes no lock
+    second = asyncio.create_task(worker.advance("c"))
     await eventually(lambda: _epoch(agent) == 2)
     gateway.release.set()
     with pytest.raises(JournalError, match="taken over"):
         await first
     assert (outcomes(await second), gateway.paid) == (["ok", "ok"], [1, 2])
+    await worker.aclose()
 
 
 def _epoch(agent):
-    with runtime_of(agent).database.reading() as connection:
+    with database_of(agent.journal).reading() as connection:
         return connection.exec_driver_sql("SELECT epoch FROM toolrail_conversations").scalar()
 
 
@@ -138,7 +140,7 @@ async def test_draining_lets_a_write_finish_and_leaves_the_run_due(scripted, db,
     agent, _ = scripted([[pay(1), pay(2)], "Both paid."], gateway.tool.replace(timeout=60), db=db)
     run = asyncio.create_task(agent.run("Pay", conversation="c"))
     await eventually(lambda: gateway.paid)
-    drained = asyncio.create_task(runtime_of(agent).shutdown.drain())
+    drained = asyncio.create_task(host(agent).shutdown.drain())
     await asyncio.sleep(0)
     gateway.release.set()
     await drained

@@ -13,16 +13,16 @@ from fastapi import FastAPI
 from tests.server import desk as desks
 from tests.server.serving import Site, error_of, eventually
 from toolrail import SetupError
-from toolrail.agent import runtime_of
 from toolrail.cli.serve import serve_agents
-from toolrail.server import dispatch
+from toolrail.internals import host
+from toolrail.runtime import sweeper
 from toolrail.server.app import service_of
 from toolrail.testing import Fault
 
 
 @pytest.fixture
 def quick_sweeps(monkeypatch):
-    monkeypatch.setattr(dispatch, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.05)
 
 
 def mounted(app, **settings):
@@ -35,7 +35,7 @@ async def approved_elsewhere(folder):
     """As by a command that has the journal but not the agent."""
     async with desks.build(folder) as agent:
         result = await agent.run("refund broken", user="cust-1")
-        await runtime_of(agent).decide(result.approvals[0].id, "approved", by="max")
+        await host(agent).decide(result.approvals[0].id, "approved", by="max")
 
 
 async def test_due_work_is_resumed_at_the_start_and_on_a_timer(serve, agent, desk, tmp_path, quick_sweeps):
@@ -57,7 +57,7 @@ async def test_work_that_keeps_failing_is_tried_less_and_less_often(serve, tmp_p
 
     await serve(desks.build(tmp_path, script=refuse))
     await eventually(lambda: len(times) == 4)
-    assert times[3] - times[2] >= 8 * dispatch.SWEEP_SECONDS
+    assert times[3] - times[2] >= 8 * sweeper.SWEEP_SECONDS
 
 
 async def test_mounted_with_no_lifespan_it_starts_at_the_first_request(serve, agent, desk, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.temporal import shop as shop_app
-from toolrail.agent import runtime_of
+from toolrail.internals import host
 from toolrail.temporal.scheduler import Scheduler, workflow_id
 from toolrail.temporal.worker import work
 from toolrail.temporal.workers import Workers
@@ -28,7 +28,7 @@ class Shop:
         self.address, self.db, self.folder, self.stack = address, db, folder, stack
         self.name = f"shop-{uuid.uuid4().hex}"
         self.agent = self.new_agent()
-        self.runtime = runtime_of(self.agent)
+        self.runtime = host(self.agent)
         self.hold = folder / "hold"
 
     def new_agent(self, **settings):

@@ -38,8 +38,8 @@ async def in_mid_write(shop, api, **environment):
 
 
 async def taken_over(shop):
-    started, (header, *_) = time.monotonic(), await shop.runtime.read("c")
-    while (await shop.runtime.read("c"))[0].epoch == header.epoch:
+    started, header = time.monotonic(), (await shop.runtime.snapshot("c")).header
+    while (await shop.runtime.snapshot("c")).header.epoch == header.epoch:
         await asyncio.sleep(0.05)
     print(f"Taken over after {time.monotonic() - started:.1f} s")
 

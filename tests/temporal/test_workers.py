@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from toolrail import Agent
-from toolrail.agent import runtime_of
 from toolrail.errors import AccessError, ModelError, SetupError
-from toolrail.runtime import intake
-from toolrail.temporal import worker, workflow
+from toolrail.internals import host
+from toolrail.runtime import intake, sweeper
+from toolrail.temporal import workflow
 from toolrail.temporal.scheduler import workflow_id
 from toolrail.temporal.workers import Workers
 from toolrail.testing import Call, FakeClaude, Fault, Reply
@@ -69,7 +69,7 @@ async def test_a_repeated_message_is_not_run_again(shop):
 
 
 async def test_no_wake_up_is_lost_and_history_stays_bounded(shop, monkeypatch):
-    monkeypatch.setattr(worker, "SWEEP_SECONDS", 3600)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
     monkeypatch.setattr(workflow, "PASSES_PER_HISTORY", 2)
     shop.worker(FakeClaude(lambda request: request["messages"][-1]["content"][-1]["text"].upper()))
 
@@ -97,7 +97,7 @@ async def test_a_paused_run_waits_for_its_sender(shop):
 
 
 async def test_a_report_that_keeps_failing_backs_off_and_a_message_cuts_the_pause_short(shop, monkeypatch):
-    monkeypatch.setattr(worker, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.05)
     api = SimpleNamespace(steps=[Call("large_refund", ORDER), "Asked."], otherwise=Fault.status(401))
     fake = FakeClaude(lambda request: api.steps.pop(0) if api.steps else api.otherwise)
     shop.worker(fake)
@@ -129,7 +129,7 @@ async def test_the_sweep_finds_work_that_woke_nobody(shop):
 async def test_a_worker_leaves_a_conversation_to_the_process_that_holds_its_lock(shop):
     shop.hold.touch()
     call = intake.direct_call("refund", ORDER, user=None, conversation="c")
-    running = asyncio.create_task(runtime_of(shop.new_agent()).call(call))
+    running = asyncio.create_task(host(shop.new_agent()).call(call))
     await shop.until(shop.refunds)
     shop.worker(FakeClaude([]))
     await shop.scheduler.wake(shop.name, "c")

@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, WrapSerializer, computed_field
 
-from toolrail.tools import Document, Image, InvalidResult, Tool, cap, clean_text, to_json, tool
+from toolrail.display import clean_text
+from toolrail.tools import Document, Image, InvalidResult, Tool, cap, to_json, tool
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + (1).to_bytes(4) * 2
 

@@ -5,7 +5,7 @@ from toolrail.claude.client import Claude
 from toolrail.claude.failures import RequestFailed
 from toolrail.claude.prices import Price, Prices
 from toolrail.claude.profiles import Profile, profile
-from toolrail.claude.reply import Reply, storable
+from toolrail.claude.reply import ModelReply, storable
 from toolrail.claude.request import build_request
 from toolrail.claude.settings import can_force, check_settings
 from toolrail.claude.usage import Usage
@@ -13,10 +13,10 @@ from toolrail.claude.usage import Usage
 __all__ = [
     "REQUEST_OVERHEAD",
     "Claude",
+    "ModelReply",
     "Price",
     "Prices",
     "Profile",
-    "Reply",
     "RequestFailed",
     "Usage",
     "build_request",

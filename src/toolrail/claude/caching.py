@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
-
-Block = dict[str, Any]
 
 _MAX_MARKS = 4
 _LOOK_BACK = 20  # blocks; Bedrock counts every call and every result

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail.claude.failures import RequestFailed, before_reply, broken, during_reply
-from toolrail.claude.reply import Reply
+from toolrail.claude.reply import ModelReply
 from toolrail.claude.stream import DeltaKind, Reader
 from toolrail.errors import SetupError
 
@@ -22,6 +22,8 @@ _ID_HEADERS = {"user_profile_id": "anthropic-user-profile-id", "workspace_id": "
 
 
 class Claude:
+    """Sends requests through the given client, or through one built from the environment."""
+
     def __init__(self, client: Any | None = None) -> None:
         if client is not None and not inspect.iscoroutinefunction(getattr(client, "post", None)):
             raise SetupError(
@@ -32,7 +34,7 @@ class Claude:
         # Connections belong to the event loop that opened them.
         self._built: dict[asyncio.AbstractEventLoop, Any] = {}
 
-    async def send(self, request: Mapping[str, Any], on_delta: OnDelta | None = None) -> Reply:
+    async def send(self, request: Mapping[str, Any], on_delta: OnDelta | None = None) -> ModelReply:
         """Raises RequestFailed, SetupError if there is no key, or whatever `on_delta` raises."""
         client = self._given or await self._own_client()
         try:
@@ -123,7 +125,7 @@ def _encode(body: dict[str, Any]) -> bytes:
         raise RequestFailed(message, refused=True) from error
 
 
-async def _read(stream: Any, model: str, on_delta: OnDelta | None) -> Reply:
+async def _read(stream: Any, model: str, on_delta: OnDelta | None) -> ModelReply:
     reader, headers = Reader(), stream.response.headers
     request_id = headers.get("request-id") or headers.get("x-amzn-requestid")
     now = asyncio.get_running_loop().time
@@ -161,7 +163,7 @@ def _patience(reader: Reader) -> float:
     return THINKING_TIMEOUT if reader.thinking else IDLE_TIMEOUT
 
 
-def _complete(reader: Reader, headers: Mapping[str, str], request_id: str | None) -> Reply:
+def _complete(reader: Reader, headers: Mapping[str, str], request_id: str | None) -> ModelReply:
     if not reader.started and "stream" not in headers.get("content-type", "stream"):
         message = "The server did not answer with a Messages API stream. Check ANTHROPIC_BASE_URL."
         raise RequestFailed(message, lost=True, request_id=request_id)

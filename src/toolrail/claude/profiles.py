@@ -9,6 +9,8 @@ EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 @dataclass(frozen=True)
 class Profile:
+    """What a model can do, and its limits."""
+
     forcing: bool = False  # a `tool_choice` of "any" or of one tool
     max_output: int = 128_000
     context: int = 1_000_000

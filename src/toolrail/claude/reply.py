@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail.claude.caching import Block
 from toolrail.claude.usage import Usage
-
-_THINKING = ("thinking", "redacted_thinking")
+from toolrail.core.vocabulary import THINKING, Block
 
 
 @dataclass(frozen=True)
-class Reply:
+class ModelReply:
+    """A complete reply from the API."""
+
     id: str
     request_id: str | None
     model: str
@@ -26,7 +26,7 @@ class Reply:
 def storable(content: Sequence[Block]) -> list[Block]:
     """The content as it may go into history, or [] if it says nothing. Only calls in it may be answered."""
     blocks = [block for block in _after_fallback(content) if block["type"] != "text" or block["text"]]
-    while blocks and blocks[-1]["type"] in _THINKING:
+    while blocks and blocks[-1]["type"] in THINKING:
         blocks.pop()
     return blocks if any(map(_says_something, blocks)) else []
 
@@ -38,7 +38,7 @@ def _after_fallback(content: Sequence[Block]) -> list[Block]:
     kept = [
         block
         for block in content[:last]
-        if block["type"] not in _THINKING
+        if block["type"] not in THINKING
         and (not block["type"].endswith("tool_use") or block["id"] in answered)
     ]
     return [*kept, *content[last:]]
@@ -47,4 +47,4 @@ def _after_fallback(content: Sequence[Block]) -> list[Block]:
 def _says_something(block: Block) -> bool:
     if block["type"] == "text":
         return bool(block["text"].strip())
-    return block["type"] not in (*_THINKING, "fallback")
+    return block["type"] not in (*THINKING, "fallback")

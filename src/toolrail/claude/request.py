@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolrail.claude.caching import Block, with_marks
+from toolrail.claude.caching import with_marks
 from toolrail.claude.profiles import profile
 from toolrail.claude.settings import MIN_THINKING_BUDGET, api_fields
+from toolrail.core.vocabulary import Block
 
 
 def build_request(

@@ -8,9 +8,10 @@ import math
 from collections import defaultdict
 from typing import Any, Literal
 
-from toolrail.claude.caching import Block
-from toolrail.claude.reply import Reply
+from toolrail.claude.reply import ModelReply
 from toolrail.claude.usage import Usage
+from toolrail.core.vocabulary import Block
+from toolrail.display import clean_text
 
 DeltaKind = Literal["text", "thinking", "arguments", "block_end"]
 Delta = tuple[DeltaKind, str, str | None]
@@ -55,7 +56,7 @@ class Reader:
                 self.finished = bool(self._message.get("stop_reason"))
         return None
 
-    def reply(self, request_id: str | None) -> Reply:
+    def reply(self, request_id: str | None) -> ModelReply:
         message, content, malformed = self._message, [], set()
         for index in sorted(self._blocks):
             block, text = _as_input(self._blocks[index]), "".join(self._pieces[index])
@@ -69,7 +70,7 @@ class Reader:
             elif text:  # a kind of block that is newer than this code
                 block["input"] = _arguments(text, {}) or {}
             content.append(_sendable(block))
-        return Reply(
+        return ModelReply(
             id=message["id"],
             request_id=request_id,
             model=message["model"],
@@ -99,7 +100,7 @@ class Reader:
         if block["type"] == "fallback":
             self._message["model"] = block["to"]["model"]
         if block["type"] in ("text", "thinking") and block.get(block["type"]):
-            return block["type"], _whole(block[block["type"]]), None
+            return block["type"], clean_text(block[block["type"]]), None
         return None
 
     def _extend(self, index: int, delta: dict[str, Any]) -> Delta | None:
@@ -119,7 +120,7 @@ class Reader:
 
     def _piece(self, index: int, kind: DeltaKind, text: str, tool: str | None = None) -> Delta | None:
         self._pieces[index].append(text)
-        return (kind, _whole(text), tool) if text else None
+        return (kind, clean_text(text), tool) if text else None
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
@@ -155,18 +156,13 @@ _STRICT = json.JSONDecoder(object_pairs_hook=_unique)
 def _sendable(value: Any, depth: int = 2 * MAX_INPUT_DEPTH) -> Any:
     """A copy that can be encoded again, or ValueError."""
     if isinstance(value, str):
-        return _whole(value)
+        return clean_text(value)
     if isinstance(value, dict | list) and not depth:
         raise ValueError("nested too deeply")
     if isinstance(value, dict):
-        return {_whole(key): _sendable(item, depth - 1) for key, item in value.items()}
+        return {clean_text(key): _sendable(item, depth - 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_sendable(item, depth - 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("not a finite number")
     return value
-
-
-def _whole(text: str) -> str:
-    """Joins surrogate pairs that were split over deltas, and replaces lone halves."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -19,8 +19,8 @@ from toolrail.errors import SetupError, ToolrailError
 
 if TYPE_CHECKING:
     from toolrail import Approval, Journal
-    from toolrail.journal.decisions import Verdict
-    from toolrail.journal.moments import Message
+    from toolrail.journal.decisions import ReviewerDecision
+    from toolrail.views.messages import Message
 
 commands = typer.Typer()
 approvals = typer.Typer()
@@ -88,11 +88,13 @@ def _journal(app: str | None, db: str | None) -> Iterator[tuple["Journal", list[
 
 
 def _written_since(journal: "Journal", approval: "Approval") -> list["Message"]:
-    from toolrail.journal.timeline import timeline
+    from toolrail.journal.store import Store
+    from toolrail.views.messages import around
 
     if approval.state != "pending":
         return []
-    return timeline(journal, approval.conversation, reveal=True).written_since(approval)
+    _, since = around(Store(journal).snapshot(approval.conversation), approval)
+    return [said for said in since if said.role == "user"]
 
 
 def _print(approval: "Approval", since: list["Message"]) -> None:
@@ -177,7 +179,7 @@ def resolve(
 def _decide(
     options: _Options,
     id: str,
-    verdict: "Verdict",
+    decision: "ReviewerDecision",
     by: str | None,
     *,
     reason: str | None = None,
@@ -185,21 +187,23 @@ def _decide(
 ) -> None:
     by = _login() if by is None else by
     if options.app is None:
-        return _record(options, id, verdict, by, reason)
+        return _record(options, id, decision, by, reason)
 
-    from toolrail.agent import runtime_of
-    from toolrail.runtime import portal
+    from toolrail.internals import host
+    from toolrail.runtime import background_loop
 
     with (
         working_agent(options.app, options.db, verbose=options.verbose, create=False) as agent,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        runtime = runtime_of(agent)
-        decided = portal.wait_for(runtime.decide(id, verdict, by=by, reason=reason, arguments=arguments))
+        runtime = host(agent)
+        decided = background_loop.wait_for(
+            runtime.decide(id, decision, by=by, reason=reason, arguments=arguments)
+        )
         remark(_confirmation(decided))
         try:
             work = runtime.advance(decided.conversation, progress.report, call=decided.call_id)
-            result = portal.wait_for(work)
+            result = background_loop.wait_for(work)
         except ToolrailError:
             remark(f"The decision stands. `toolrail resume {options.app}` does what is left.")
             raise
@@ -207,19 +211,18 @@ def _decide(
     raise progress.conclude(result, json=options.json, quiet=False)
 
 
-def _record(options: _Options, id: str, verdict: "Verdict", by: str, reason: str | None) -> None:
-    from toolrail.journal.decisions import record
-    from toolrail.journal.queries import database_of
+def _record(options: _Options, id: str, decision: "ReviewerDecision", by: str, reason: str | None) -> None:
+    from toolrail.journal.store import Store
 
     with open_journal(options.db) as journal:
-        repeated = journal.approval(id).state == verdict
-        decided = record(database_of(journal), id, verdict, by=by, reason=reason)
+        repeated = journal.approval(id).state == decision
+        decided = Store(journal).decide(id, decision, by=by, reason=reason)
     if options.json:
         say(as_json(decided))
     elif repeated:
         say(f"{_confirmation(decided)} That was already stored, so nothing has changed.")
     else:
-        what = "It has not run yet. It runs" if verdict == "approved" else "Claude hears of it"
+        what = "It has not run yet. It runs" if decision == "approved" else "Claude hears of it"
         say(_confirmation(decided))
         say(f"{what} when a server, a worker or `toolrail resume APP` picks it up, or the user writes again.")
 

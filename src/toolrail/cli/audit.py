@@ -88,14 +88,12 @@ def _stored(journal: "Journal", wanted: "CallFilter", newest: int | None) -> Ite
 
 def _followed(journal: "Journal", wanted: "CallFilter", newest: int | None) -> Iterator["CallRecord"]:
     """The stored rows, then each row again whenever it has changed."""
-    from toolrail.journal.audit import changed_calls
     from toolrail.journal.database import BUSY_SECONDS
-    from toolrail.journal.queries import database_of
+    from toolrail.journal.store import Store
 
     def changed(since: float) -> dict[str, "CallRecord"]:
         # A row is stamped before its commit, which can wait this long for a lock.
-        with database_of(journal).reading() as connection:
-            return {call.id: call for call in changed_calls(connection, wanted, since - BUSY_SECONDS)}
+        return {call.id: call for call in Store(journal).changed_calls(wanted, since - BUSY_SECONDS)}
 
     polled = time.time()
     seen = changed(polled)

@@ -89,7 +89,7 @@ def fuzz(
     from rich.console import Console
     from rich.text import Text
 
-    from toolrail.agent import runtime_of
+    from toolrail.internals import catalogue_of
     from toolrail.testing.cases import load_cases
     from toolrail.testing.fuzz import run
 
@@ -104,7 +104,7 @@ def fuzz(
             with Console(stderr=True).status("Fuzzing") as status:
                 return await run.fuzz(
                     agent,
-                    cases=load_cases(cases, (await runtime_of(agent).catalogue()).tools) if cases else (),
+                    cases=load_cases(cases, (await catalogue_of(agent)).tools) if cases else (),
                     seed=seed,
                     examples=examples,
                     tools=tool or (),

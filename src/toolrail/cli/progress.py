@@ -10,6 +10,8 @@ import typer
 
 from toolrail.cli.targets import require_journal
 from toolrail.cli.terminal import as_json, columns, compact, dollars, labelled, line, remark, say
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.vocabulary import Outcome
 from toolrail.display import count
 from toolrail.errors import ToolrailError
 from toolrail.loading import describe, load_agent
@@ -30,7 +32,6 @@ EXIT_CODES = {
     "truncated": 6,
     "refused": 7,
 }
-_OPEN = ("queued", "running", "pending_approval", "approved")
 
 
 @contextlib.contextmanager
@@ -54,12 +55,12 @@ def working_agent(app: str, db: str | None, *, verbose: bool, create: bool = Tru
 
 @contextlib.contextmanager
 def closing(agent: "Agent") -> Iterator["Agent"]:
-    from toolrail.runtime import portal
+    from toolrail.runtime import background_loop
 
     try:
         yield agent
     finally:
-        portal.wait_for(agent.aclose())  # on the loop that the `_sync` methods use
+        background_loop.wait_for(agent.aclose())  # on the loop that the `_sync` methods use
 
 
 class _Log(logging.Handler):
@@ -84,8 +85,11 @@ def logs(*, verbose: bool) -> Iterator[None]:
         ours.setLevel(before)
 
 
-def colour_of(outcome: str) -> str:
-    return "green" if outcome in ("ok", "happened") else "yellow" if outcome in _OPEN else "red"
+def colour_of(outcome: Outcome) -> str:
+    stage = STAGES[outcome]
+    if stage.succeeded:
+        return "green"
+    return "yellow" if stage.is_open and not stage.failed else "red"
 
 
 def outcome_of(call: "CallRecord") -> str:

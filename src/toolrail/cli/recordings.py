@@ -206,30 +206,29 @@ def _has_drifted(tools: list["Tool"], samples: Iterable["Sample"]) -> bool:
 def _tools_of(agent: "Agent") -> list["Tool"]:
     import asyncio
 
-    from toolrail.agent import runtime_of
+    from toolrail.internals import catalogue_of
 
     async def listed() -> list["Tool"]:
         async with agent:
-            return (await runtime_of(agent).catalogue()).routable
+            return (await catalogue_of(agent)).routable
 
     return asyncio.run(listed())
 
 
 def _journal(agent: "Agent | None", db: str | None) -> "Journal":
     """Unlike the agent's own, it never creates one."""
-    from toolrail.agent import runtime_of
+    from toolrail.internals import settings_of
     from toolrail.journal import Journal
 
-    return Journal(runtime_of(agent).settings.db if agent else db)
+    return Journal(settings_of(agent).db if agent else db)
 
 
 def _redactor(agent: "Agent | None") -> "Redactor":
     """Also for an agent that does not redact."""
-    from toolrail.agent import runtime_of
+    from toolrail.internals import settings_of
     from toolrail.privacy import Redactor
 
-    own = runtime_of(agent).settings.redact if agent else None
-    return own if isinstance(own, Redactor) else Redactor()
+    return (agent and settings_of(agent).own_redactor) or Redactor()
 
 
 def _say(text: str) -> None:

@@ -188,10 +188,10 @@ def resume(
 
 
 def _advance(agent: "Agent", conversation: str, *, quiet: bool) -> "Result[Any] | None":
-    from toolrail.agent import runtime_of
-    from toolrail.runtime import portal
+    from toolrail.internals import host
+    from toolrail.runtime import background_loop
 
     # A run in progress is due too. Waiting for it would hold up the rest, and pile up jobs under cron.
-    work = runtime_of(agent).advance(conversation, None if quiet else progress.report, wait=False)
+    work = host(agent).advance(conversation, None if quiet else progress.report, wait=False)
     with contextlib.redirect_stdout(sys.stderr):
-        return portal.wait_for(work)
+        return background_loop.wait_for(work)

@@ -14,8 +14,8 @@ from toolrail.errors import NotFoundError
 
 if TYPE_CHECKING:
     from toolrail import CallRecord, Usage
-    from toolrail.journal.moments import Moment, Reply
-    from toolrail.journal.timeline import Timeline
+    from toolrail.views.moments import Moment, ReplyMoment
+    from toolrail.views.timeline import Timeline
 
 commands = typer.Typer()
 
@@ -33,14 +33,14 @@ def show(
     json: Json = False,
 ) -> None:
     """Print a conversation as a timeline, with its cost."""
-    from toolrail.journal.timeline import timeline
+    from toolrail.journal.store import Store
 
     with open_journal(db) as journal:
         if conversation is None:
             if not (newest := journal.conversations(limit=1)):
                 raise NotFoundError("This journal holds no conversation yet.")
             conversation = newest[0].id
-        story = timeline(journal, conversation)
+        story = Store(journal).timeline(conversation)
     if json:
         say(as_json(story))
     else:
@@ -102,7 +102,7 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
             assert_never(moment)
 
 
-def _reply(reply: "Reply", width: int | None) -> Iterator[Row]:
+def _reply(reply: "ReplyMoment", width: int | None) -> Iterator[Row]:
     facts = f"{reply.model}, {_tokens(reply.usage)}, {dollars(reply.cost)}, {reply.latency_ms:,.0f} ms"
     yield "request", facts, "dim"
     if reply.thinking and width is None:

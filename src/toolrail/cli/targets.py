@@ -24,17 +24,17 @@ Db = Annotated[
 @contextlib.contextmanager
 def open_journal(db: str | None) -> Iterator["Journal"]:
     """Never creates one."""
-    from toolrail.journal.queries import Journal, database_of
+    from toolrail.journal import Journal
+    from toolrail.journal.store import Store
 
     with contextlib.closing(Journal(db)) as journal:
-        database_of(journal).engine()
+        Store(journal).open()
         yield journal
 
 
 def require_journal(agent: "Agent") -> None:
     """An agent makes its journal on first use, which would hide a wrong path or working folder."""
-    from toolrail.journal.queries import database_of
+    from toolrail.internals import store_of
 
-    database = database_of(agent.journal)
-    with open_journal(database.url.render_as_string(False) if database.postgres else database.name):
+    with open_journal(store_of(agent).address):
         pass

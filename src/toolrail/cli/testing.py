@@ -126,10 +126,10 @@ def _run(agent: "Agent", files: list[Path], only: list[str], options: "Options")
 
 
 async def _load(agent: "Agent", files: list[Path], only: list[str]) -> list["Case"]:
-    from toolrail.agent import runtime_of
+    from toolrail.internals import catalogue_of
     from toolrail.testing.cases import load_cases
 
-    tools = (await runtime_of(agent).catalogue()).tools
+    tools = (await catalogue_of(agent)).tools
     cases: dict[str, Case] = {}
     for file in dict.fromkeys(files):
         for case in load_cases(file, tools):
@@ -147,7 +147,7 @@ async def _with_progress(suite: "Suite") -> "Report":
     from rich import progress
     from rich.console import Console
 
-    from toolrail.testing.cases.output import words
+    from toolrail.testing.cases.output import wording
 
     report, console = suite.report, Console(stderr=True)
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
@@ -158,7 +158,7 @@ async def _with_progress(suite: "Suite") -> "Report":
 
         def advance() -> None:
             failed = sum(result.count("failed") for result in report.results)
-            bar.update(task, advance=1, description=f"{failed} failed, {words.dollars(report.spent)}")
+            bar.update(task, advance=1, description=f"{failed} failed, {wording.dollars(report.spent)}")
 
         return await suite.run(advance)
 

@@ -43,7 +43,7 @@ async def _work(agents: "list[Agent]", address: str, namespace: str | None, conc
     import importlib
     import signal
 
-    from toolrail.agent import runtime_of
+    from toolrail.internals import host
     from toolrail.temporal.scheduler import Scheduler
     from toolrail.temporal.worker import work
 
@@ -51,8 +51,7 @@ async def _work(agents: "list[Agent]", address: str, namespace: str | None, conc
     importlib.import_module("anthropic")  # it takes seconds, which the first conversation should not wait
     async with contextlib.AsyncExitStack() as stack:
         for agent in agents:
-            runtime = runtime_of(await stack.enter_async_context(agent))
-            await runtime.database.run(runtime.database.engine)  # a wrong URL is refused now
+            await host(await stack.enter_async_context(agent)).open()
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)

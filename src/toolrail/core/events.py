@@ -29,7 +29,7 @@ class Received:
 
 @dataclass(frozen=True)
 class RunStarted:
-    """`calls` come from earlier runs: this one executes or reports them."""
+    """A run begins. Its `calls` come from earlier runs: this one executes or reports them."""
 
     run: str
     message: str | None
@@ -94,7 +94,7 @@ class Settled:
 
 @dataclass(frozen=True)
 class Responded:
-    """Claude's reply, verbatim, with our verdict on it. `calls` holds an id for each `tool_use` block."""
+    """Claude's reply, verbatim, with our reaction to it. `calls` holds an id for each `tool_use` block."""
 
     request: str
     response_id: str
@@ -131,6 +131,8 @@ class Closing:
 
 @dataclass(frozen=True)
 class ApprovalRequested:
+    """A call waits for a reviewer. Claude reads `text` meanwhile."""
+
     call: str
     approval: str
     arguments: Any
@@ -139,6 +141,10 @@ class ApprovalRequested:
     summary: str
     expires_at: float
     text: str
+
+    @property
+    def outcome(self) -> Outcome:
+        return "pending_approval"
 
 
 @dataclass(frozen=True)
@@ -155,6 +161,10 @@ class Decided:
     arguments: Any = None
     digest: str | None = None
 
+    @property
+    def outcome(self) -> Outcome:
+        return self.decision
+
 
 @dataclass(frozen=True)
 class Postponed:
@@ -166,7 +176,10 @@ class Postponed:
 
 @dataclass(frozen=True)
 class CallStarted:
-    """`locked` (it holds a lock that dies with it) and `process` help a successor to tell if it is dead."""
+    """A tool is about to run.
+
+    `locked` (its driver holds a lock that dies with it) and `process` help a successor to tell if it is dead.
+    """
 
     call: str
     arguments: Any
@@ -178,10 +191,14 @@ class CallStarted:
     rated: bool = False
     """Its tool has a rate limit."""
 
+    @property
+    def outcome(self) -> Outcome:
+        return "running"
+
 
 @dataclass(frozen=True)
 class CallFinished:
-    """`text` and `blocks` are what Claude reads; `error` is the cause, for people."""
+    """A call has ended or was refused. Claude reads `text` and `blocks`; `error` is the cause, for people."""
 
     call: str
     outcome: Outcome
@@ -217,11 +234,16 @@ class Paused:
 
 @dataclass(frozen=True)
 class RunEnded:
+    """A run is over: completed, cut short for a `reason`, or with a `failure`."""
+
     run: str
     reason: Reason | None = None
     failure: Failure | None = None
     error: str | None = None
 
+
+Move = ApprovalRequested | Decided | CallStarted | CallFinished
+"""An event that gives its call a new `outcome`."""
 
 Event = (
     Received

@@ -5,18 +5,16 @@ from dataclasses import replace
 from typing import assert_never
 
 from toolrail.core import events as e
-from toolrail.core import words
+from toolrail.core import prompts
 from toolrail.core.state import Call, Measured, Run, State
 from toolrail.core.transcript import text_block
 from toolrail.core.vocabulary import Block, Outcome
 
 _PROMPT_AND_OUTPUT = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-_TRANSIENT = ("unavailable", "timeout")
-_MISTAKES = ("invalid_arguments", "unknown_tool", "not_offered", "error")
 
 
 def apply(state: State, entry: e.Entry) -> list[Call]:
-    """Returns the calls that changed."""
+    """Folds one event into the state, and returns the calls that it changed."""
     state.seq, at, event = entry
     match event:
         case e.Received():
@@ -71,7 +69,7 @@ def _run(state: State) -> Run:
 
 def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     message = None if event.message is None else state.waiting.pop(event.message)
-    run = state.run = Run(event.run, message)
+    run = state.run = Run(event.run, message, at)
     for call in map(state.calls.__getitem__, event.calls):
         call.run = run
         run.calls.append(call)
@@ -135,7 +133,8 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
     if event.then == "end":
         run.ending = e.RunEnded(run.id, event.reason, event.failure)
     run.retries = run.retries + 1 if event.then in ("retry", "grow") else 0
-    run.room *= 2 if event.then == "grow" else 1
+    if event.then == "grow":
+        run.room *= 2
     run.reply = event.content if event.keep and event.then == "end" else []
     if not event.keep:
         return []
@@ -163,7 +162,7 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
 
 
 def _repeats(turn: list[Call], previous: list[Call]) -> bool:
-    if not turn or len(turn) != len(previous) or any(call.outcome in _TRANSIENT for call in previous):
+    if not turn or len(turn) != len(previous) or any(call.stage.fault == "upstream" for call in previous):
         return False
     return _signature(turn) == _signature(previous)
 
@@ -172,22 +171,15 @@ def _signature(turn: list[Call]) -> list[str]:
     return sorted(json.dumps([call.tool, call.input], sort_keys=True) for call in turn)
 
 
-def _change(
-    state: State,
-    call: Call,
-    event: e.ApprovalRequested | e.Decided | e.Postponed | e.CallStarted | e.CallFinished,
-    at: float,
-) -> None:
+def _change(state: State, call: Call, event: e.Move | e.Postponed, at: float) -> None:
     match event:
         case e.ApprovalRequested():
             _admit(call, event.arguments, event.digest)
             if call.decision and call.edited:  # asked again, and the reviewer's arguments still count
                 call.input = call.decision.input
             call.approval, call.decision = event, None
-            call.answer = call.answer or e.CallFinished(
-                call.id, "pending_approval", event.text, is_error=False
-            )
-            _move(state, call, "pending_approval")
+            call.answer = call.answer or e.CallFinished(call.id, event.outcome, event.text, is_error=False)
+            _move(state, call, event.outcome)
         case e.Decided(decision="happened" | "not_happened"):
             call.resolution = event
             _conclude(state, call, event.decision)
@@ -195,7 +187,7 @@ def _change(
             call.decision = event
             if event.digest is not None:
                 call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
-            _move(state, call, "approved")
+            _move(state, call, event.outcome)
         case e.Decided():
             call.decision = event
             _conclude(state, call, event.decision)
@@ -204,7 +196,7 @@ def _change(
         case e.CallStarted():
             _admit(call, event.arguments, event.digest)
             call.started, call.started_at, call.starts = event, at, call.starts + 1
-            _move(state, call, "running")
+            _move(state, call, event.outcome)
         case e.CallFinished():
             _finish(state, call, event)
 
@@ -240,7 +232,7 @@ def _conclude(state: State, call: Call, outcome: Outcome) -> None:
 
 def _move(state: State, call: Call, outcome: Outcome) -> None:
     call.outcome = outcome
-    if outcome in ("pending_approval", "approved", "unknown"):
+    if call.stage.is_held:
         state.held[call.id] = call
     else:
         state.held.pop(call.id, None)
@@ -256,7 +248,8 @@ def _answer(state: State, event: e.Answered) -> None:
             answer = replace(answer, text=event.shortened[call.id])
         results.append(_result_block(call, answer))
     state.transcript.add("result", results)
-    run.failing_turns = run.failing_turns + 1 if all(c.outcome in _MISTAKES for c in run.turn) else 0
+    all_mistaken = all(call.stage.fault == "claude" for call in run.turn)
+    run.failing_turns = run.failing_turns + 1 if all_mistaken else 0
     run.previous_turn, run.turn = run.turn, []
 
 
@@ -267,7 +260,7 @@ def _result_block(call: Call, answer: e.CallFinished) -> Block:
     elif answer.blocks:
         block["content"] = [text_block(answer.text), *answer.blocks] if answer.text.strip() else answer.blocks
     else:
-        block["content"] = answer.text if answer.text.strip() else words.EMPTY_RESULT
+        block["content"] = answer.text if answer.text.strip() else prompts.EMPTY_RESULT
     if answer.is_error:
         block["is_error"] = True
     return block

@@ -14,7 +14,7 @@ USEFUL_REPLY = 256
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Per run, except for `user_usd_per_day`, which is per user and UTC day."""
+    """What a run may use. All are per run, except for `user_usd_per_day`, which is per user and UTC day."""
 
     iterations: int = 10
     calls_per_tool: int = 5
@@ -22,19 +22,6 @@ class Limits:
     tokens: int = 1_000_000
     usd: float | Decimal | None = None
     user_usd_per_day: float | Decimal | None = None
-
-    def problem(self) -> str | None:
-        for name in ("iterations", "calls_per_tool", "identical_turns", "tokens"):
-            count = getattr(self, name)
-            if type(count) is not int or count < 1:
-                return f"Limits.{name} must be a whole number from 1 up, not {count!r}."
-        for name in ("usd", "user_usd_per_day"):
-            cap = getattr(self, name)
-            if cap is not None and not (
-                type(cap) in (int, float, Decimal) and math.isfinite(cap) and cap >= 0
-            ):
-                return f"Limits.{name} must be an amount of dollars or None, not {cap!r}."
-        return None
 
 
 def to_nano(usd: float | Decimal) -> int:
@@ -66,6 +53,8 @@ class Bound(NamedTuple):
 
 
 class Room(NamedTuple):
+    """How long a reply may be, and which limit made it shorter."""
+
     max_tokens: int
     clipped_by: Reason | None
     useful: bool

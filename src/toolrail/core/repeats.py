@@ -3,14 +3,12 @@
 from typing import Any
 
 from toolrail.core import events as e
-from toolrail.core import words
+from toolrail.core import prompts
 from toolrail.core.state import Call, State
-
-_STANDS = ("ok", "invalid_result", "happened", "denied", "pending_approval", "approved")
 
 
 def is_blocked(state: State, tool: str) -> bool:
-    return any(call.tool == tool and call.outcome == "unknown" for call in state.held.values())
+    return any(call.tool == tool and call.stage.is_in_doubt for call in state.held.values())
 
 
 def repeat(state: State, call: Call, digest: str, arguments: Any) -> e.CallFinished | None:
@@ -20,12 +18,12 @@ def repeat(state: State, call: Call, digest: str, arguments: Any) -> e.CallFinis
     if earlier is None:
         return None
     # Only the user can ask again for what expired; Claude alone would renew it for ever.
-    if earlier.outcome not in _STANDS and not (earlier.outcome == "expired" and call.run.message is None):
+    if not earlier.stage.stands and not (earlier.outcome == "expired" and call.run.message is None):
         return None
     text = outcome_text(earlier)
-    if earlier.outcome not in ("pending_approval", "approved"):
-        text = words.repeat_of(text, edited=earlier.arguments if earlier.edited else None)
-    failed = earlier.outcome in ("denied", "expired", "invalid_result")
+    if not earlier.stage.is_open:
+        text = prompts.repeat_of(text, edited=earlier.arguments if earlier.edited else None)
+    failed = not (earlier.stage.is_open or earlier.stage.succeeded)
     return e.CallFinished(
         call.id, "duplicate", text, is_error=failed, arguments=arguments, same_as=earlier.id
     )
@@ -34,11 +32,11 @@ def repeat(state: State, call: Call, digest: str, arguments: Any) -> e.CallFinis
 def outcome_text(call: Call) -> str:
     """Where the call stands now, in words for Claude."""
     if call.resolution and call.outcome in ("happened", "not_happened"):
-        return words.resolved(happened=call.outcome == "happened", note=call.resolution.reason)
+        return prompts.resolved(happened=call.outcome == "happened", note=call.resolution.reason)
     if call.decision and call.outcome == "denied":
-        return words.declined(call.decision.reason)
+        return prompts.declined(call.decision.reason)
     if call.outcome == "expired":
-        return words.expired()
+        return prompts.expired()
     if call.finished:
         return call.finished.text
     assert call.approval is not None
@@ -48,4 +46,6 @@ def outcome_text(call: Call) -> str:
 def notice(call: Call) -> str:
     approved = call.decision is not None and call.decision.decision == "approved"
     text = outcome_text(call)
-    return words.notice(call.tool, call.arguments, call.outcome, text, approved=approved, edited=call.edited)
+    return prompts.notice(
+        call.tool, call.arguments, call.outcome, text, approved=approved, edited=call.edited
+    )

@@ -1,6 +1,5 @@
 """What is known about a conversation after some events. `fold.py` builds it."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,14 +14,29 @@ from toolrail.core.events import (
     Routed,
     RunEnded,
 )
+from toolrail.core.lifecycle import STAGES, Stage
 from toolrail.core.transcript import Transcript
-from toolrail.core.vocabulary import STATUS_OF, Block, Outcome, Reason, Status
+from toolrail.core.vocabulary import STATUS_OF, TOOL_NAME, Block, Outcome, Reason, Status
 
-TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+class Header(NamedTuple):
+    """Whose a conversation is, and how far it has been written."""
+
+    id: str
+    number: int
+    agent: str
+    account: str
+    user: str | None
+    salt: str
+    epoch: int
+    """Raised by each driver that takes the conversation, so that earlier ones can commit no more."""
+    seq: int
 
 
 @dataclass(slots=True, eq=False)
 class Call:
+    """One use of a tool that Claude or an MCP client asked for."""
+
     id: str
     tool: str
     input: Any
@@ -53,14 +67,20 @@ class Call:
     """Its one `tool_result`. Whatever happens after that is reported in a notice."""
 
     @property
+    def stage(self) -> Stage:
+        return STAGES[self.outcome]
+
+    @property
     def shown_name(self) -> str:
-        """An invented name could hold anything."""
+        """The tool's name for logs. It is empty if Claude invented one that no tool could have."""
         return self.tool if TOOL_NAME.fullmatch(self.tool) else ""
 
     @property
     def attempts(self) -> int:
-        """Each start that a crash cut short counts as one."""
-        return max(self.starts - 1, 0) + self.finished.attempts if self.finished else self.starts
+        """How often the tool was tried. Each start that a crash cut short counts as one."""
+        if self.finished is None:
+            return self.starts
+        return max(self.starts - 1, 0) + self.finished.attempts
 
     @property
     def edited(self) -> bool:
@@ -72,18 +92,35 @@ class Call:
 
     @property
     def uses_slot(self) -> bool:
-        """A side effect always does, so that a rate that is added later counts it."""
+        """Whether it counts towards a rate. A side effect always does, in case one is set later."""
         return self.may_have_acted or (self.started is not None and self.started.rated)
 
     @property
     def review(self) -> str:
+        """The id of its latest review."""
         return f"{self.id}-{self.reviews}"
+
+    @property
+    def wakes_at(self) -> float | None:
+        """When a held call needs a driver, even if nobody acts."""
+        if self.stage.waits_for == "turn":
+            return self.not_before
+        if self.stage.waits_for == "approval" and self.approval:
+            return self.approval.expires_at
+        return None
+
+    def is_ready(self, now: float) -> bool:
+        """Whether a driver should work on it now."""
+        return self.stage.is_in_hand or (self.stage.waits_for == "turn" and self.not_before <= now)
 
 
 @dataclass(slots=True, eq=False)
 class Run:
+    """The work on one message, or on what became due without one."""
+
     id: str
     message: Received | None
+    at: float
     calls: list[Call] = field(default_factory=list)
     work: list[Call] = field(default_factory=list)
     """The calls in hand: approved ones from earlier runs, then each turn's."""
@@ -137,6 +174,8 @@ class Measured(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class State:
+    """All that a driver knows about a conversation."""
+
     seq: int = 0
     transcript: Transcript = field(default_factory=Transcript)
     definitions: str | None = None
@@ -159,7 +198,8 @@ class State:
         return message in self.waiting or message in self.runs_by_message
 
     def approved(self, now: float) -> list[Call]:
-        return [call for call in self.held.values() if call.outcome == "approved" and call.not_before <= now]
+        """The calls whose turn has come."""
+        return [call for call in self.held.values() if call.is_ready(now)]
 
     def due_at(self, now: float) -> float | None:
         """When this conversation next needs a driver, even if nobody writes to it."""
@@ -170,9 +210,4 @@ class State:
             urgent = self.run.paused is None or self.run.message is None
         if urgent or self.waiting:
             return now
-        times = [
-            call.not_before if call.outcome == "approved" else call.approval.expires_at
-            for call in self.held.values()
-            if call.approval and call.outcome != "unknown"
-        ]
-        return min(times, default=None)
+        return min((at for call in self.held.values() if (at := call.wakes_at) is not None), default=None)

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from toolrail.core import words
-from toolrail.core.vocabulary import Block, Source
-
-THINKING = ("thinking", "redacted_thinking")
-SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+from toolrail.core import prompts
+from toolrail.core.vocabulary import SERVER_CALLS, THINKING, Block, Source
 
 
 class Part(NamedTuple):
+    """Blocks that wait to be sent, and where they came from."""
+
     source: Source
     role: str
     blocks: list[Block]
@@ -25,6 +24,8 @@ def text_of(blocks: Iterable[Block]) -> str:
 
 
 class Transcript:
+    """The messages that the API has accepted, and the parts that it has not seen yet."""
+
     def __init__(self) -> None:
         self._accepted: list[Block] = []
         self._open_server_calls: set[str] = set()
@@ -117,8 +118,8 @@ def references(block: Block) -> list[str]:
 
 def _dereferenced(block: Block) -> Block:
     names = references(block)
-    return {**block, "content": words.found(names)} if names else block
+    return {**block, "content": prompts.found(names)} if names else block
 
 
 def _withheld(result: Block) -> Block:
-    return {**result, "content": words.withheld(failed=result.get("is_error", False))}
+    return {**result, "content": prompts.withheld(failed=result.get("is_error", False))}

@@ -1,18 +1,21 @@
-"""The words for how calls and runs end. docs/reference.md explains each."""
+"""The words and small types that every room shares. docs/reference.md explains each."""
 
-from typing import Any, Literal
+import re
+from typing import Any, Literal, NamedTuple
 
 Block = dict[str, Any]
 """A content block or a message, as the API spells it."""
 
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+THINKING = ("thinking", "redacted_thinking")
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
 Outcome = Literal[
-    # Still open.
     "queued",
     "pending_approval",
     "approved",
     "running",
     "unknown",
-    # The tool was started.
     "ok",
     "error",
     "unavailable",
@@ -20,7 +23,6 @@ Outcome = Literal[
     "invalid_result",
     "happened",
     "not_happened",
-    # It was not, or it was a read that nobody waited for.
     "unknown_tool",
     "not_offered",
     "invalid_arguments",
@@ -34,10 +36,11 @@ Outcome = Literal[
     "cancelled",
     "not_run",
 ]
+"""Where a call stands. `lifecycle.py` says what each means."""
 
 Status = Literal["needs_review", "refused", "truncated", "limit_reached", "pending_approval", "completed"]
 
-Ending = Literal[Status, "failed"]
+RunEnding = Literal[Status, "failed"]
 """How a run ended. One that failed raised an error, and so has no result to hold a status."""
 
 Reason = Literal[
@@ -85,3 +88,11 @@ Source = Literal["history", "message", "result", "note", "instruction"]
 
 Failure = Literal["model", "compliance"]
 """Why a run ended in an exception: the API refused it for good, or Claude would not comply."""
+
+
+class Secret(NamedTuple):
+    """A personal value, and the placeholder that stands for it."""
+
+    placeholder: str
+    kind: str
+    value: str

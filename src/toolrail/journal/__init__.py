@@ -1,5 +1,5 @@
 """The only SQL: one journal, for SQLite and PostgreSQL."""
 
-from toolrail.journal.queries import Journal
+from toolrail.journal.journal import Journal
 
 __all__ = ["Journal"]

@@ -34,6 +34,8 @@ _SLOT = (
 
 
 class Spend(NamedTuple):
+    """What a user has spent today."""
+
     total: int
     in_flight: int
     """The part of `total` that is reserved, and will mostly come back."""

@@ -14,6 +14,8 @@ from toolrail.records import utc
 
 
 class DecidedCall(NamedTuple):
+    """A call that a person had a say in."""
+
     time: datetime
     id: str
     agent: str

@@ -32,7 +32,7 @@ def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], 
         elif isinstance(event, e.CallFinished) and event.call in concerned and concerned[event.call].reviews:
             call = concerned[event.call]
             earlier = _table.update().where(_table.c.call == call.id, _PENDING)
-            if call.outcome == "unknown":
+            if call.stage.is_in_doubt:
                 earlier = earlier.where(_table.c.id != call.review)
                 row = {"id": call.review, "kind": "review"}
                 _open(connection, conversation, call, at, event.error or "", row)

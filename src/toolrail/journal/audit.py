@@ -36,6 +36,8 @@ _CALLS = (
 
 
 class CallFilter(TypedDict, total=False):
+    """The filters of the audit log."""
+
     agents: Sequence[str] | None
     user: str | None
     conversation: str | None

@@ -9,26 +9,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from toolrail.core.events import Entry, Event
-from toolrail.errors import AccessError, NotFoundError, SetupError
+from toolrail.core.state import Header
+from toolrail.core.vocabulary import Secret
+from toolrail.errors import AccessError, NotFoundError
 from toolrail.journal import codec
 from toolrail.journal.database import upsert
 from toolrail.journal.tables import accounts, conversations, events, mailbox, secrets
-
-MAX_NAME = 200
-
-Secret = tuple[str, str, str]
-"""A placeholder, its kind and its real value."""
-
-
-class Header(NamedTuple):
-    id: str
-    number: int
-    agent: str
-    account: str
-    user: str | None
-    salt: str
-    epoch: int
-    seq: int
 
 
 class Sender(NamedTuple):
@@ -61,12 +47,6 @@ _MAIL = (
 _SECRETS = sa.select(secrets.c.placeholder, secrets.c.kind, secrets.c.value).where(
     secrets.c.conversation == _ID
 )
-
-
-def check_name(field: str, value: object) -> None:
-    """For ids and names that callers choose."""
-    if not (isinstance(value, str) and value.strip() and len(value) <= MAX_NAME and value.isprintable()):
-        raise SetupError(f"`{field}` must be a text of 1 to {MAX_NAME} printable characters.")
 
 
 def find(
@@ -156,7 +136,7 @@ def post(connection: sa.Connection, conversation: str, event: Event) -> None:
 
 def load_secrets(connection: sa.Connection, conversation: str) -> list[Secret]:
     rows = connection.execute(_SECRETS, {"conversation_id": conversation})
-    return [(placeholder, kind, json.loads(value)) for placeholder, kind, value in rows]
+    return [Secret(placeholder, kind, json.loads(value)) for placeholder, kind, value in rows]
 
 
 def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[Secret]) -> None:

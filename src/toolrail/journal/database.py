@@ -24,7 +24,7 @@ POSTGRES_THREADS = 4
 
 
 class Database:
-    """Opens on first use. With `create=False` it neither makes nor migrates a journal."""
+    """A journal's connections. With `create=False` it neither makes nor migrates a journal."""
 
     def __init__(self, db: str | os.PathLike[str] | None, *, create: bool) -> None:
         self.url = _resolve(os.fspath(db or os.environ.get("TOOLRAIL_DB") or "toolrail.db"))
@@ -35,6 +35,11 @@ class Database:
         self._engine: sa.Engine | None = None
         self._start_threads()
         after_fork(self._start_afresh)
+
+    @property
+    def address(self) -> str:
+        """What `db=` takes to open the same journal. It may hold a password."""
+        return self.url.render_as_string(hide_password=False) if self.postgres else self.name
 
     def _start_afresh(self) -> None:
         if self._engine is not None and (self.postgres or self.path):
@@ -56,6 +61,10 @@ class Database:
         with self.errors("written"), self.engine().begin() as connection:
             self._begin(connection)
             yield connection
+
+    def read(self, query: Callable[..., T], *arguments: Any) -> T:
+        with self.reading() as connection:
+            return query(connection, *arguments)
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
         with self.writing() as connection:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from toolrail.core import lifecycle
 from toolrail.errors import JournalError
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import account_name
@@ -14,6 +15,8 @@ from toolrail.journal.database import Database
 
 @dataclass(frozen=True)
 class Erasure:
+    """Which conversations an erasure took, and which it left."""
+
     erased: list[str]
     skipped: list[str]
     """Conversations with a run, a message, an approval or an unknown outcome still open."""
@@ -64,7 +67,7 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
         connection.execute(table.delete().where(table.c.conversation == id))
     calls = t.calls.update().where(t.calls.c.conversation == id)
     connection.execute(calls.where(t.calls.c.outcome == "unknown_tool").values(tool=""))
-    never_started = t.calls.c.outcome.in_(("queued", "pending_approval", "approved"))
+    never_started = t.calls.c.outcome.in_(lifecycle.outcomes(lambda stage: stage.is_yet_to_start))
     connection.execute(calls.where(never_started).values(outcome="cancelled"))
     connection.execute(calls.where(t.calls.c.outcome == "running").values(outcome="unknown"))
     _forget_if_unused(connection, row.account)

@@ -7,10 +7,9 @@ import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core.fold import tokens_in
-from toolrail.core.state import Call, Run, State
-from toolrail.core.vocabulary import Ending
+from toolrail.core.state import Call, Header, Run, State
+from toolrail.core.vocabulary import RunEnding
 from toolrail.journal import approvals, codec, totals
-from toolrail.journal.conversations import Header
 from toolrail.journal.tables import calls, usage
 
 _INSERT_CALL = calls.insert()
@@ -19,7 +18,7 @@ _RESERVE = usage.insert()
 _SETTLE = usage.update().where(usage.c.id == sa.bindparam("request"))
 
 
-def status(state: State) -> Ending | None:
+def status(state: State) -> RunEnding | None:
     return (state.last_run.status or "failed") if state.last_run and state.run is None else None
 
 

@@ -113,7 +113,9 @@ _inherited: list[AdvisoryLocks] = []  # collecting one would disturb the parent'
 
 
 class Locks:
-    """Serves this process's waiters in order, whichever event loop they are on."""
+    """A journal's locks. It serves this process's waiters in order, whichever event loop they are on."""
+
+    die_with_process = True
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -174,11 +176,29 @@ class Locks:
         return _file_locks.get(path) or _file_locks.setdefault(path, FileLocks(Path(f"{path}-lock")))
 
 
+class NoLocks(Locks):
+    """For a worker, where Temporal decides whose turn it is."""
+
+    die_with_process = False
+
+    async def try_acquire(self, ticket: "Ticket") -> None:
+        ticket.held = True
+
+    def _release(self, ticket: "Ticket") -> None:
+        """Nothing was locked."""
+
+
+def key_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 2
+
+
 class Ticket:
+    """A place in the queue for a conversation's lock."""
+
     def __init__(self, locks: Locks, conversation: str) -> None:
         self._locks = locks
         self.conversation = conversation
-        self.key = int.from_bytes(hashlib.sha256(conversation.encode()).digest()[:8]) >> 2
+        self.key = key_of(conversation)
         self.held = False
 
     async def try_acquire(self) -> bool:

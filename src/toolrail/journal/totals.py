@@ -40,7 +40,7 @@ def _sums(run: Run) -> Counter[tuple[Metric, str, str]]:
         sums["tokens", "", kind] = tokens
     for call in run.calls:
         # A call that is held now is counted by the run that concludes it. An invented name stays erasable.
-        if call.outcome not in ("pending_approval", "approved") and not call.resolution:
+        if not call.stage.is_yet_to_start and not call.resolution:
             sums["calls", "" if call.outcome == "unknown_tool" else call.shown_name, call.outcome] += 1
             if call.finished and call.finished.latency_ms is not None:
                 bound = 2 ** math.ceil(math.log2(max(call.finished.latency_ms, 1)))

@@ -7,6 +7,8 @@ from toolrail.journal.database import Database
 
 
 class Upgrade(NamedTuple):
+    """A journal's format before and after a migration."""
+
     name: str
     before: str | None
     after: str

@@ -6,12 +6,12 @@ from typing import Any
 
 from mcp import types
 
+from toolrail.config.catalogue import Catalogue
 from toolrail.core.repeats import outcome_text
 from toolrail.core.state import Call
 from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
 from toolrail.records import CallRecord
-from toolrail.runtime.catalogue import Catalogue
 
 OUTCOME = types.Tool(
     name="toolrail_outcome",
@@ -38,12 +38,12 @@ NO_JOURNAL = (
     f"Before you make it again, ask {OUTCOME.name} for the latest calls."
 )
 
-_OPEN = {
-    "pending_approval": "This has NOT been done. A person must approve it first, and may decline.",
-    "approved": "This is approved, but has NOT been done yet. It waits for its turn or its rate limit.",
-    "queued": "This has NOT been done yet. It waits for its turn.",
-    "running": "This is running now.",
-    "unknown": "Its outcome is unknown: it may have happened or may still finish. A person will check.",
+_WAITING = {
+    "approval": "This has NOT been done. A person must approve it first, and may decline.",
+    "turn": "This is approved, but has NOT been done yet. It waits for its turn or its rate limit.",
+    "driver": "This has NOT been done yet. It waits for its turn.",
+    "tool": "This is running now.",
+    "review": "Its outcome is unknown: it may have happened or may still finish. A person will check.",
 }
 
 
@@ -68,13 +68,13 @@ def listing(catalogue: Catalogue) -> list[types.Tool]:
 def standing(call: Call) -> types.CallToolResult:
     """Where the call stands now."""
     finished = call.finished
-    if call.outcome in _OPEN:
-        result = _structured(_open(call), is_error=call.outcome == "unknown")
+    if call.stage.is_open:
+        result = _structured(_open(call), is_error=call.stage.is_in_doubt)
     elif finished and call.outcome == "ok":
         result = _structured(json.loads(finished.text)) if finished.is_json else _text(finished.text)
         result.content += [_media(call, n, block) for n, block in enumerate(finished.blocks, 1)]
     else:
-        result = _text(outcome_text(call), is_error=call.outcome != "happened")
+        result = _text(outcome_text(call), is_error=not call.stage.succeeded)
     if call.edited:
         edit = json.dumps(call.arguments, ensure_ascii=False)
         result.content.append(types.TextContent(text=f"A person changed the arguments to {edit}."))
@@ -92,12 +92,14 @@ def refusal(text: str) -> types.CallToolResult:
 
 
 def _open(call: Call) -> dict[str, Any]:
-    gate = call.approval if call.outcome == "pending_approval" else None
+    assert call.stage.waits_for is not None
+    state = _WAITING[call.stage.waits_for]
+    gate = call.approval if call.stage.waits_for == "approval" else None
     return {
-        "status": "outcome_unknown" if call.outcome == "unknown" else call.outcome,
+        "status": "outcome_unknown" if call.stage.is_in_doubt else call.outcome,
         "id": call.id,
         **({"approval": gate.approval, "summary": gate.summary} if gate else {}),
-        "message": f"{_OPEN[call.outcome]} Do not call it again; later, ask {OUTCOME.name} with this id.",
+        "message": f"{state} Do not call it again; later, ask {OUTCOME.name} with this id.",
     }
 
 

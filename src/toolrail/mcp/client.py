@@ -25,7 +25,7 @@ from toolrail.tools.schemas import own_copy
 if TYPE_CHECKING:
     from mcp import types
 
-logger = logging.getLogger("toolrail.mcp")
+log = logging.getLogger("toolrail.mcp")
 
 EVERY_TOOL = "*"
 PATIENCE_SECONDS = 2  # how long a run waits for a new list of tools when there is an old one
@@ -84,7 +84,7 @@ class MCPServer:
             if self._listing is None:
                 raise
             reason = str(error) or f"MCP server {self.name!r} is slow to answer."
-            logger.warning("%s Going on with its last known tools.", reason)
+            log.warning("%s Going on with its last known tools.", reason)
             return self._tools
         with self._updating:
             if listing is not self._listing:
@@ -118,7 +118,7 @@ class MCPServer:
         try:
             return self._build(remote)
         except (SetupError, RecursionError) as error:
-            logger.warning("Tool %r of MCP server %r is left out: %s", remote.name, self.name, error)
+            log.warning("Tool %r of MCP server %r is left out: %s", remote.name, self.name, error)
             return None
 
     def _build(self, remote: types.Tool) -> Tool:

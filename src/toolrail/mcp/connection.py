@@ -20,7 +20,7 @@ from toolrail.mcp.address import Address
 if TYPE_CHECKING:
     from mcp import types
 
-    from toolrail.mcp.session import Session
+    from toolrail.mcp.link import ServerLink
 
 T = TypeVar("T")
 
@@ -30,11 +30,13 @@ _open: set[Connection] = set()
 
 
 class Connection:
+    """Keeps one link to an MCP server alive."""
+
     def __init__(self, server: str, address: Address, timeout: float) -> None:
         self._server = server
         self._address = address
         self._timeout = timeout
-        self._session: Session | None = None
+        self._session: ServerLink | None = None
 
     async def listing(self) -> list[types.Tool]:
         return (await _in_background(self._ready())).listing
@@ -47,14 +49,14 @@ class Connection:
     async def close(self) -> None:
         await _in_background(self._close())
 
-    async def _ready(self) -> Session:
-        from toolrail.mcp.session import Session  # slow to import, so not on the caller's loop
+    async def _ready(self) -> ServerLink:
+        from toolrail.mcp.link import ServerLink  # slow to import, so not on the caller's loop
 
         session = self._session
         if session and await session.ready():
             return session
         if self._session is session:  # else another caller has replaced or closed it meanwhile
-            self._session = Session(self._server, self._address, self._timeout)
+            self._session = ServerLink(self._server, self._address, self._timeout)
             _open.add(self)
         session = self._session
         if session and await session.ready():

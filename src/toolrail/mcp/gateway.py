@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from toolrail.agent import Agent, runtime_of
-from toolrail.core.decide import original
+from toolrail.agent import Agent
+from toolrail.config.settings import OnEvent
 from toolrail.core.state import Call
+from toolrail.core.steps import original
 from toolrail.errors import NotFoundError, ToolrailError
-from toolrail.journal import direct, progress
-from toolrail.journal.conversations import check_name
+from toolrail.internals import host, settings_of
+from toolrail.options import check_name
 from toolrail.records import CallRecord
 from toolrail.runtime import intake
-from toolrail.runtime.settings import OnEvent
 
 T = TypeVar("T")
 
@@ -22,17 +22,19 @@ LATEST = 20
 
 
 class Gateway:
+    """Makes one user's calls, one at a time."""
+
     def __init__(self, agent: Agent, user: str | None) -> None:
         if user is not None:
             check_name("user", user)
         # A router chooses what Claude sees. Here the client sees everything, and needs no tool to search.
-        self.runtime = runtime_of(agent.replace(router=None) if runtime_of(agent).settings.router else agent)
-        self._agent, self._user = agent.name, user
+        self.runtime = host(agent.replace(router=None) if settings_of(agent).router else agent)
+        self._agent, self._user, self._store = agent.name, user, self.runtime.store
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def call(self, tool: str, arguments: object, on_event: OnEvent) -> Call:
-        """Gives the earlier call if this one has joined it."""
+        """Makes a call. If it repeats one that still stands, that one is returned."""
 
         async def work() -> Call:
             conversation = await self._conversation()
@@ -41,7 +43,7 @@ class Gateway:
                 return await self.runtime.call(message, on_event)
             except ToolrailError:
                 # A shutdown or a take-over may come after the tool has run, and must not read as a failure.
-                _, state, _ = await self.runtime.read(conversation)
+                state = (await self.runtime.snapshot(conversation)).state
                 if message.id not in state.calls:
                     raise
                 return state.calls[message.id]
@@ -51,24 +53,26 @@ class Gateway:
         return await self.outcome(call.id, on_event) if call.outcome == "duplicate" else call
 
     async def outcome(self, id: str, on_event: OnEvent) -> Call:
-        """First carries out any decision that was stored meanwhile."""
-        found = await self._read(direct.holding, self._agent, self._user, id)
+        """Finds a call by its id or its approval's, and first carries out any stored decision."""
+        found = await asyncio.to_thread(self._store.mcp_call, self._agent, self._user, id)
         if found is None:
             raise NotFoundError("You have no call or approval with that id. Leave it out to list the latest.")
         conversation, call = found
-        if await self._read(progress.is_due, conversation):
+        if await asyncio.to_thread(self._store.is_due, conversation):
             await self._in_turn(partial(self.runtime.advance, conversation, on_event))
-        _, state, _ = await self.runtime.read(conversation)
+        state = (await self.runtime.snapshot(conversation)).state
         return original(state, state.calls[call])
 
     async def latest(self) -> list[CallRecord]:
         conversation = await self._conversation()
-        calls = partial(self.runtime.journal.calls, conversation=conversation, limit=LATEST)
-        return await self.runtime.database.run(calls)
+        calls = partial(self._store.journal.calls, conversation=conversation, limit=LATEST)
+        return await asyncio.to_thread(calls)
 
-    async def sweep(self) -> None:
-        for conversation in await self._read(direct.due, self._agent, self._user):
-            await self._in_turn(partial(self.runtime.advance, conversation, wait=False))
+    async def due(self) -> list[str]:
+        return await asyncio.to_thread(self._store.mcp_due, self._agent, self._user)
+
+    async def resume(self, conversation: str) -> None:
+        await self._in_turn(partial(self.runtime.advance, conversation, wait=False))
 
     async def aclose(self) -> None:
         """Lets a running write finish."""
@@ -110,12 +114,4 @@ class Gateway:
             task.exception()  # its client may have gone, and the journal says where the call stands
 
     async def _conversation(self) -> str:
-        database = self.runtime.database
-        return await database.run(database.write, partial(direct.current, agent=self._agent, user=self._user))
-
-    async def _read(self, query: Callable[..., T], *arguments: object) -> T:
-        def read() -> T:
-            with self.runtime.database.reading() as connection:
-                return query(connection, *arguments)
-
-        return await self.runtime.database.run(read)
+        return await asyncio.to_thread(self._store.mcp_conversation, self._agent, self._user)

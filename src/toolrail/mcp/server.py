@@ -17,15 +17,15 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolrail import events
 from toolrail.agent import Agent
+from toolrail.config.settings import OnEvent
 from toolrail.errors import JournalError, SetupError, ToolrailError
 from toolrail.mcp import answers
 from toolrail.mcp.gateway import Gateway
 from toolrail.runtime.intake import MAX_MESSAGE
-from toolrail.runtime.settings import OnEvent
+from toolrail.runtime.sweeper import Sweeper
 
-logger = logging.getLogger("toolrail.mcp")
+log = logging.getLogger("toolrail.mcp")
 
-SWEEP_SECONDS = 2.0
 
 Request = ServerRequestContext[Any]
 
@@ -37,6 +37,7 @@ class ToolServer:
         self._gateway = Gateway(agent, user)
         self._runtime = self._gateway.runtime
         self._changes = InMemorySubscriptionBus()
+        self._announced: list[types.Tool] = []
         self._older_client: ServerSession | None = None
         self.server: Server[Any] = Server(
             agent.name,
@@ -51,12 +52,10 @@ class ToolServer:
     async def running(self) -> AsyncIterator[None]:
         """A wrong set-up is refused here, before any client is served."""
         async with contextlib.aclosing(self._gateway):
-            await self._runtime.database.run(self._runtime.database.engine)
-            upkeep = asyncio.create_task(self._keep_up(await self._listing()))
-            try:
+            await self._runtime.open()
+            self._announced = await self._listing()
+            async with contextlib.aclosing(Sweeper(self._look_around, self._gateway.resume)):
                 yield
-            finally:
-                upkeep.cancel()
 
     async def _listing(self) -> list[types.Tool]:
         return answers.listing(await self._runtime.catalogue())
@@ -76,7 +75,7 @@ class ToolServer:
                 return await self._outcome(arguments, _progress(request))
             return answers.standing(await self._gateway.call(params.name, arguments, _progress(request)))
         except JournalError as error:
-            logger.error("%s", error)
+            log.error("%s", error)
             return answers.refusal(answers.NO_JOURNAL)
         except ToolrailError as error:
             return answers.refusal(str(error))
@@ -89,19 +88,14 @@ class ToolServer:
             return answers.latest(await self._gateway.latest())
         return answers.standing(await self._gateway.outcome(id.strip(), on_event))
 
-    async def _keep_up(self, announced: list[types.Tool]) -> None:
-        """Carries out decisions that no client asks about, and announces a changed list of tools."""
-        while True:
-            try:
-                await self._gateway.sweep()
-                if (listing := await self._listing()) != announced:
-                    announced = listing
-                    await self._changes.publish(ToolsListChanged())
-                    if self._older_client:
-                        await self._older_client.send_tool_list_changed()
-            except ToolrailError as error:
-                logger.warning("The sweep for due work failed. %s", error)
-            await asyncio.sleep(SWEEP_SECONDS)
+    async def _look_around(self) -> list[str]:
+        """Announces a changed list of tools, and finds decisions that no client asks about."""
+        if (listing := await self._listing()) != self._announced:
+            self._announced = listing
+            await self._changes.publish(ToolsListChanged())
+            if self._older_client:
+                await self._older_client.send_tool_list_changed()
+        return await self._gateway.due()
 
 
 def _progress(request: Request) -> OnEvent:

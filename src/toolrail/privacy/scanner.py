@@ -17,6 +17,8 @@ WRITTEN = "["
 
 
 class Scanner:
+    """Finds personal values in a text, by the rules and by what is known already."""
+
     def __init__(self, redactor: Redactor) -> None:
         self.known = Known()
         self._redactor = redactor

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from toolrail.core.vocabulary import Secret
 from toolrail.errors import ToolError
 from toolrail.privacy import detect, phones, placeholders
 from toolrail.privacy.context import Label
@@ -20,7 +21,6 @@ from toolrail.privacy.stream import StreamFilter
 
 __all__ = [
     "PLACEHOLDER",
-    "Entry",
     "StreamFilter",
     "UnknownPlaceholder",
     "Vault",
@@ -35,13 +35,7 @@ class UnknownPlaceholder(ToolError):
     """Claude used a placeholder that stands for nothing in this conversation."""
 
 
-class Entry(NamedTuple):
-    placeholder: str
-    kind: str
-    value: str
-
-
-Show = Callable[[Entry, str], str]
+Show = Callable[[Secret, str], str]
 """Takes an entry and the text that was found for it, and returns what stands there instead."""
 
 
@@ -60,16 +54,20 @@ class Vault:
     """Placeholders are keyed hashes of the value, so every process with the same salt makes the same ones."""
 
     def __init__(self, redactor: Redactor, salt: str, public: frozenset[str] = frozenset()) -> None:
-        self.unsaved: list[Entry] = []
+        self.unsaved: list[Secret] = []
         self._redactor, self._salt, self._public = redactor, salt, public
         self._scanner = Scanner(redactor)
-        self._entries: dict[str, Entry] = {}
-        self._by_value: dict[str, Entry] = {}
+        self._entries: dict[str, Secret] = {}
+        self._by_value: dict[str, Secret] = {}
         self._ambiguous: set[str] = set()
         self._kinds = {*placeholders.KINDS, *redactor._patterns}
         self._tags: set[str] = set()
 
-    def load(self, entries: Iterable[Entry]) -> None:
+    @property
+    def secrets(self) -> list[Secret]:
+        return list(self._entries.values())
+
+    def load(self, entries: Iterable[Secret]) -> None:
         """Adds stored entries. A placeholder that arrives with two different values restores neither."""
         for entry in entries:
             if (held := self._entries.get(entry.placeholder)) is None:
@@ -139,7 +137,7 @@ class Vault:
         return rewrite(value, change, suspects) if suspects else value
 
     def _for_customer(self, text: str, spans: list[Span], start: int, end: int) -> str:
-        def show(entry: Entry, found: str) -> str:
+        def show(entry: Secret, found: str) -> str:
             if not self._redactor.reveal:
                 return placeholders.hint(entry.kind, entry.value)
             return entry.value if found == entry.placeholder else found
@@ -199,10 +197,10 @@ class Vault:
             change(text, "", None)
         return value
 
-    def _entry(self, placeholder: str) -> Entry | None:
+    def _entry(self, placeholder: str) -> Secret | None:
         return None if placeholder in self._ambiguous else self._entries.get(placeholder)
 
-    def _entry_for(self, kind: str, value: str) -> Entry | None:
+    def _entry_for(self, kind: str, value: str) -> Secret | None:
         """The entry that a value has or would get. None for one that is never masked."""
         canonical = self._redactor._canonical(kind, value)
         if canonical in self._public or canonical in self._redactor._allowed:
@@ -212,15 +210,15 @@ class Vault:
         attempt = 0
         while (placeholder := placeholders.make(self._salt, kind, canonical, attempt)) in self._entries:
             attempt += 1
-        return Entry(placeholder, kind, value)
+        return Secret(placeholder, kind, value)
 
-    def _keep(self, entry: Entry) -> str:
+    def _keep(self, entry: Secret) -> str:
         if entry.placeholder not in self._entries:
             self._add(entry)
             self.unsaved.append(entry)
         return entry.placeholder
 
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
         self._entries[placeholder] = entry
         self._by_value[self._canonical(entry)] = entry
@@ -237,11 +235,11 @@ class Vault:
         ):  # else the rules find it
             known.add_words(value, placeholder)
 
-    def _canonical(self, entry: Entry) -> str:
+    def _canonical(self, entry: Secret) -> str:
         return self._redactor._canonical(entry.kind, entry.value)
 
 
-def _as_placeholder(entry: Entry, found: str) -> str:
+def _as_placeholder(entry: Secret, found: str) -> str:
     return entry.placeholder
 
 

@@ -27,6 +27,8 @@ _STOP_WORDS = frozenset(
 
 
 class BM25:
+    """Ranks documents by the words that they share with a query."""
+
     def __init__(
         self, documents: Sequence[Sequence[str]], weights: Sequence[float], terms: Callable[[str], list[str]]
     ) -> None:

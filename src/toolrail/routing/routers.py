@@ -62,6 +62,8 @@ class ClassifierRouter(_Router):
 
 
 class Classification(NamedTuple):
+    """The classifier's choice of groups and model."""
+
     groups: list[str]
     strong: bool
 

@@ -1,1 +1,1 @@
-"""Carries out what `core` decides: requests to Claude, calls to tools, and commits to the journal."""
+"""The ways in: messages, decisions, late results and the sweep for due work."""

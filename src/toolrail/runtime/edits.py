@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail.core.state import Header
+from toolrail.driver import admission
 from toolrail.errors import NotFoundError, SetupError, ToolError
-from toolrail.journal.conversations import Header
 from toolrail.privacy.vault import Vault, has_placeholder
 from toolrail.records import Approval
-from toolrail.runtime import admission, intake
+from toolrail.runtime import intake
 from toolrail.tools import Tool
 
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from toolrail.config.catalogue import Catalogue
 from toolrail.core.events import Received
-from toolrail.core.transcript import THINKING, text_block
-from toolrail.core.vocabulary import Block
+from toolrail.core.transcript import text_block
+from toolrail.core.vocabulary import THINKING, Block
 from toolrail.errors import SetupError
 from toolrail.journal.codec import new_id
-from toolrail.journal.conversations import Sender, check_name
+from toolrail.journal.conversations import Sender
+from toolrail.options import check_name
 from toolrail.privacy.vault import Vault
-from toolrail.runtime.catalogue import Catalogue
 from toolrail.tools import InvalidResult, OutputFormat, Tool, output_format, to_json, unknown_tool
 
 MAX_MESSAGE = 500_000
@@ -26,8 +27,8 @@ ToolChoice = Literal["auto", "any", "none"] | Tool
 
 
 @dataclass(frozen=True, kw_only=True)
-class Message:
-    """Checked, but not yet redacted."""
+class Incoming:
+    """A caller's message, checked but not yet redacted."""
 
     id: str
     conversation: str
@@ -68,7 +69,7 @@ def message(
     tool_choice: ToolChoice = "auto",
     output: Any = None,
     consent: bool | None = None,
-) -> Message:
+) -> Incoming:
     for field, value in {"user": user, "conversation": conversation, "message_id": message_id}.items():
         if value is not None:
             check_name(field, value)
@@ -80,7 +81,7 @@ def message(
     blocks = _blocks(content, "The message")
     if any(block["type"] in ("tool_use", "tool_result") for block in blocks):
         raise SetupError("A message cannot hold tool calls or results. Those of the past go in `history`.")
-    return Message(
+    return Incoming(
         id=message_id or new_id("msg"),
         conversation=conversation or new_id("conv"),
         sender=Sender(user, None if consent is None else bool(consent)),
@@ -91,7 +92,7 @@ def message(
     )
 
 
-def direct_call(tool: str, arguments: object, *, user: str | None, conversation: str) -> Message:
+def direct_call(tool: str, arguments: object, *, user: str | None, conversation: str) -> Incoming:
     """A call that a client asks for itself, with no model."""
     check_name("conversation", conversation)
     if user is not None:
@@ -101,7 +102,7 @@ def direct_call(tool: str, arguments: object, *, user: str | None, conversation:
         "tool": as_json(tool, "The name"),
         "input": as_json(arguments, "The arguments"),
     }
-    return Message(
+    return Incoming(
         id=direct["id"], conversation=conversation, sender=Sender(user), content=[], history=[], direct=direct
     )
 

@@ -6,7 +6,8 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from toolrail.errors import SetupError
-from toolrail.server.problems import Problem, log
+from toolrail.logs import log
+from toolrail.server.problems import Problem
 from toolrail.server.service import Service
 from toolrail.server.tokens import Holder
 

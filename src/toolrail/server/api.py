@@ -4,6 +4,7 @@ Routes read their own bodies, because FastAPI would read and parse one before it
 """
 
 import asyncio
+import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -11,13 +12,15 @@ from pydantic import BaseModel
 
 from toolrail.agent import Agent
 from toolrail.errors import AccessError, ToolrailError
-from toolrail.journal.conversations import MAX_NAME, check_name
+from toolrail.internals import store_of
+from toolrail.options import MAX_NAME, check_name
 from toolrail.records import Result
-from toolrail.server import access, dialogue, inbox, shapes
+from toolrail.server import access, inbox, shapes
 from toolrail.server.access import Reviewer, Served
 from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
+from toolrail.views.messages import dialogue
 
 _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": shapes.Failure, "description": "The request was refused."},
@@ -147,7 +150,7 @@ async def _report(feed: Feed) -> Response:
 
 
 def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversation:
-    said = dialogue.read(agent, id)
+    said = dialogue(store_of(agent).snapshot(id, agent.name), time.time())
     if said.user != user:
         raise AccessError(f"Conversation {id!r} belongs to another user. Name its owner with ?user=.")
     return shapes.Conversation(

@@ -13,10 +13,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolrail.agent import Agent
 from toolrail.errors import SetupError, ToolrailError
-from toolrail.journal.conversations import check_name
+from toolrail.logs import log
+from toolrail.options import check_name
 from toolrail.server import api, console
 from toolrail.server.bodies import invalid, json_response
-from toolrail.server.problems import Problem, log, problem_of
+from toolrail.server.problems import Problem, problem_of
 from toolrail.server.service import Options, Service
 from toolrail.server.tokens import DEFAULT_FILE, Tokens
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from toolrail.agent import Agent
 from toolrail.errors import AccessError
+from toolrail.internals import store_of
 from toolrail.records import Approval
-from toolrail.server import dialogue
-from toolrail.server.dialogue import Message
+from toolrail.views.messages import Message, around
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +40,7 @@ def pending(
 def item(agent: Agent, approval: Approval) -> InboxItem:
     """It blocks."""
     try:
-        spoken = dialogue.read(agent, approval.conversation, reveal=True)
+        before, since = around(store_of(agent).snapshot(approval.conversation, agent.name), approval)
     except AccessError:  # it has been erased
         return InboxItem(**vars(approval), messages_before=[], messages_since=[])
-    before = [said for said in spoken.messages if not spoken.came_after(said, approval.created_at)]
-    since = [said for said in spoken.messages if spoken.came_after(said, approval.created_at)]
     return InboxItem(**vars(approval), messages_before=before[-MESSAGES_BEFORE:], messages_since=since)

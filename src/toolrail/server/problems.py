@@ -1,14 +1,11 @@
 """What went wrong, as a client is told: a status, a stable type and a sentence."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from toolrail import errors
-from toolrail.runtime.shutdown import StoppedError
-
-log = logging.getLogger("toolrail")
+from toolrail.driver.shutdown import StoppedError
 
 ProblemType = Literal[
     "invalid_request",
@@ -56,6 +53,8 @@ _TYPES: dict[type[errors.ToolrailError], ProblemType] = {
 
 
 class Problem(Exception):
+    """An error as the API answers it."""
+
     def __init__(self, type: ProblemType, message: str, conversation: str | None = None) -> None:
         super().__init__(message)
         self.type, self.message, self.conversation = type, message, conversation

@@ -7,16 +7,18 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.errors import NotFoundError, SetupError
-from toolrail.journal.decisions import Verdict
+from toolrail.internals import host, store_of
+from toolrail.journal.decisions import ReviewerDecision
+from toolrail.logs import log
 from toolrail.records import Approval, Result
-from toolrail.runtime.intake import Message
-from toolrail.server import dialogue
-from toolrail.server.dispatch import Dispatch, Due, InProcess
+from toolrail.runtime.intake import Incoming
 from toolrail.server.feed import Feed
-from toolrail.server.problems import Problem, callers_input, log, problem_of
+from toolrail.server.in_process import Dispatch, InProcess
+from toolrail.server.problems import Problem, callers_input, problem_of
 from toolrail.server.tokens import Tokens
+from toolrail.views.messages import messages
 
 FINISHED_FEEDS = 200
 FINISHED_SECONDS = 60
@@ -25,6 +27,8 @@ FINISHED_SECONDS = 60
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of `create_app`."""
+
     max_body: int
     max_runs: int
     chat_as: str | None
@@ -33,7 +37,7 @@ class Options:
 
 
 class Key(NamedTuple):
-    """With the user in it, nobody attaches to another's run."""
+    """Names a run in progress. With the user in it, nobody attaches to another's run."""
 
     agent: Agent
     conversation: str
@@ -43,6 +47,8 @@ class Key(NamedTuple):
 
 
 class Service:
+    """The agents being served, and the runs in progress."""
+
     def __init__(self, agents: Sequence[Agent], tokens: Tokens, options: Options) -> None:
         self.agents = {agent.name: agent for agent in agents}
         if not agents or len(self.agents) < len(agents):
@@ -61,7 +67,7 @@ class Service:
         async with self._switch:
             if self._dispatch is None:
                 for agent in self.agents.values():
-                    await asyncio.to_thread(runtime_of(agent).database.engine)
+                    await host(agent).open()
                 self._dispatch = await self._connect()
 
     async def stop(self) -> None:
@@ -70,7 +76,7 @@ class Service:
         async with self._switch:
             if self._dispatch is None:
                 return
-            runtimes = [runtime_of(agent) for agent in self.agents.values()]
+            runtimes = [host(agent) for agent in self.agents.values()]
             await asyncio.gather(*(runtime.shutdown.drain() for runtime in runtimes))
             tasks = [task for _, task in self._running.values()]
             for task in tasks:
@@ -80,7 +86,6 @@ class Service:
             self._dispatch = None
             for runtime in runtimes:
                 await runtime.aclose()
-                runtime.shutdown.begun = False  # the agent is its owner's, who may go on using it
 
     def agent(self, name: str | None) -> Agent:
         names = ", ".join(self.agents)
@@ -98,7 +103,7 @@ class Service:
         self, agent: Agent, text: str, *, streamed: bool, last_event_id: str | None = None, **options: Any
     ) -> Feed:
         """Starts the message's run, or joins it if this is a repeat."""
-        runtime = runtime_of(agent)
+        runtime = host(agent)
         await runtime.catalogue()  # an MCP server that cannot start is not the caller's mistake
         with callers_input():
             message = await runtime.message(text, **options)
@@ -117,7 +122,7 @@ class Service:
     async def decide(
         self,
         id: str,
-        verdict: Verdict,
+        decision: ReviewerDecision,
         *,
         by: str,
         reason: str | None = None,
@@ -127,7 +132,7 @@ class Service:
         agent, _ = await self.approval(id)
         self._check_open()
         with callers_input():
-            approval = await runtime_of(agent).decide(id, verdict, by=by, reason=reason, arguments=arguments)
+            approval = await host(agent).decide(id, decision, by=by, reason=reason, arguments=arguments)
         key = Key(agent, approval.conversation, approval.user, approval=approval.id)
         return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, approval))
 
@@ -150,8 +155,8 @@ class Service:
 
         return await Workers.connect(self.options.temporal, agents, namespace=self.options.temporal_namespace)
 
-    def _in_hand(self) -> set[Due]:
-        return {(key.agent, key.conversation) for key in self._running}
+    def _in_hand(self, agent: Agent) -> set[str]:
+        return {key.conversation for key in self._running if key.agent is agent}
 
     def _check_open(self) -> Dispatch:
         if self.stopping or self._dispatch is None:
@@ -187,10 +192,11 @@ class Service:
         asyncio.get_running_loop().call_later(FINISHED_SECONDS, self._finished.pop, key, None)
 
 
-def _require_sent(agent: Agent, message: Message) -> None:
+def _require_sent(agent: Agent, message: Incoming) -> None:
     """A client that re-attaches with other ids would otherwise have its message run a second time."""
     with contextlib.suppress(NotFoundError):
-        if any(said.message_id == message.id for said in dialogue.read(agent, message.conversation).messages):
+        snapshot = store_of(agent).snapshot(message.conversation, agent.name)
+        if any(said.message_id == message.id for said in messages(snapshot)):
             return
     raise Problem(
         "not_found",
@@ -200,9 +206,9 @@ def _require_sent(agent: Agent, message: Message) -> None:
 
 
 async def _send(
-    dispatch: Dispatch, feed: Feed, agent: Agent, message: Message, streamed: bool
+    dispatch: Dispatch, feed: Feed, agent: Agent, message: Incoming, streamed: bool
 ) -> Result[Any]:
     if streamed:  # a stream's status goes out before the run, so the message is stored first
-        await runtime_of(agent).post(message)
+        await host(agent).post(message)
     feed.accept(message.conversation, message.id)
     return await dispatch.send(agent, message, feed.on_event)

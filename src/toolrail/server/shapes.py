@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from toolrail.core.vocabulary import Ending
-from toolrail.journal.conversations import MAX_NAME
+from toolrail.core.vocabulary import RunEnding
 from toolrail.journal.decisions import MAX_REASON
+from toolrail.options import MAX_NAME
 from toolrail.records import Approval
 from toolrail.runtime.intake import MAX_MESSAGE
-from toolrail.server.dialogue import Message
 from toolrail.server.inbox import InboxItem
 from toolrail.server.problems import ProblemType
+from toolrail.views.messages import Message
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Remark = Annotated[str, Field(max_length=MAX_REASON)]
@@ -60,7 +60,7 @@ class Conversation:
     id: str
     agent: str
     user: str | None
-    status: Ending | None
+    status: RunEnding | None
     working: bool
     error: str | None
     messages: list[Message]

@@ -18,6 +18,8 @@ MAX_NAME = 100
 
 
 class Holder(NamedTuple):
+    """Whom a token was made for."""
+
     name: str
     role: Role
 

@@ -12,14 +12,17 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.errors import SetupError, ToolrailError
+from toolrail.internals import store_of
 from toolrail.temporal.workflow import SILENCE, ConversationWorkflow, Job
 
 _PATIENCE = timedelta(seconds=30)
 
 
 class Scheduler:
+    """Wakes conversations' workflows."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
 
@@ -85,10 +88,10 @@ def _name(*parts: str) -> str:
 def _check(agents: Iterable[Agent]) -> None:
     names = set()
     for agent in agents:
-        if not (database := runtime_of(agent).database).postgres:
+        if not (store := store_of(agent)).is_postgres:
             raise SetupError(
                 f"Workers share a PostgreSQL journal, but {agent.name} keeps its own in SQLite "
-                f"({database.name}). Set --db or TOOLRAIL_DB to postgresql://user@host/name."
+                f"({store.name}). Set --db or TOOLRAIL_DB to postgresql://user@host/name."
             )
         if agent.name in names:
             raise SetupError(f"Two agents are named {agent.name!r}. Give each a name of its own.")

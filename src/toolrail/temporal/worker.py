@@ -10,17 +10,16 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
+from toolrail.driver.shutdown import StoppedError
 from toolrail.errors import ToolrailError
-from toolrail.journal import progress
-from toolrail.journal.locks import Locks, Ticket
-from toolrail.journal.session import DisplacedError
-from toolrail.runtime.shutdown import StoppedError
-from toolrail.runtime.vaults import log
+from toolrail.internals import host
+from toolrail.journal.writer import DisplacedError
+from toolrail.logs import log
+from toolrail.runtime.sweeper import Sweeper
 from toolrail.temporal.scheduler import Scheduler, task_queue
 from toolrail.temporal.workflow import ADVANCE, ConversationWorkflow
 
-SWEEP_SECONDS = 5.0
 _HEARTBEAT = timedelta(seconds=1)
 
 
@@ -36,9 +35,10 @@ class LockedError(ToolrailError):
 
 
 class AgentWorker:
+    """Takes one agent's conversations from its task queue."""
+
     def __init__(self, scheduler: Scheduler, agent: Agent, concurrency: int) -> None:
-        self._scheduler, self._name, self._runtime = scheduler, agent.name, runtime_of(agent)
-        self._runtime.wake = partial(scheduler.wake, agent.name)
+        self._scheduler, self._name, self._runtime = scheduler, agent.name, host(agent, scheduler)
         self._passes: dict[asyncio.Task[ApplicationError | None], str] = {}
         self._worker = Worker(
             scheduler.client,
@@ -58,20 +58,20 @@ class AgentWorker:
 
     async def run(self, stop: asyncio.Event) -> None:
         polling = asyncio.create_task(self._worker.run())
-        sweeping, stopped = asyncio.create_task(self._sweep()), asyncio.create_task(stop.wait())
+        stopped = asyncio.create_task(stop.wait())
+        sweeper = Sweeper(self._due, partial(self._scheduler.ensure, self._name))
         try:
-            await asyncio.wait([polling, sweeping, stopped], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([polling, stopped], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            sweeping.cancel()
             stopped.cancel()
             leaving = asyncio.create_task(self._worker.shutdown())
             await self._runtime.shutdown.drain()
             for task in self._passes:
                 task.cancel()
-            await asyncio.wait([leaving, sweeping, *self._passes])
+            await asyncio.wait([leaving, *self._passes])
+            await sweeper.aclose()
+            await self._runtime.aclose()
         await polling
-        if not sweeping.cancelled():
-            sweeping.result()
 
     @activity.defn(name=ADVANCE)
     async def _activity(self, conversation: str, resume: bool) -> None:
@@ -106,37 +106,28 @@ class AgentWorker:
     async def _advance(self, conversation: str, resume: bool) -> None:
         """Raises only if the conversation needs another pass."""
         self._runtime.shutdown.check()
-        is_due = partial(self._runtime.database.run, self._is_due, conversation)
         # A spare wake-up must not resume a paused run: its sender saw the error, and may have moved on.
-        if not (await is_due() or resume):
+        if not (await asyncio.to_thread(self._is_due, conversation) or resume):
             return
         await self._runtime.catalogue()
         try:
             await self._runtime.advance(conversation)
         except ToolrailError as error:
-            if isinstance(error, StoppedError | DisplacedError) or await is_due():
+            if isinstance(error, StoppedError | DisplacedError) or await asyncio.to_thread(
+                self._is_due, conversation
+            ):
                 raise
             log.warning("Conversation %s: %s", conversation, error)
 
     def _is_due(self, conversation: str) -> bool:
-        database = self._runtime.database
-        with database.reading() as connection:
-            if progress.is_locked(connection, Ticket(Locks(database), conversation).key):
-                raise LockedError
-            return progress.is_due(connection, conversation)
+        if self._runtime.store.is_locked(conversation):
+            raise LockedError
+        return self._runtime.store.is_due(conversation)
 
-    async def _sweep(self) -> None:
-        """Finds work that woke nobody: a decision from the command line, an expiry, a sender that died."""
-        while True:
-            try:
-                due = await self._runtime.database.run(partial(self._runtime.journal.due, agent=self._name))
-                in_hand = set(self._passes.values())
-                for conversation in due:
-                    if conversation not in in_hand:
-                        await self._scheduler.ensure(self._name, conversation)
-            except ToolrailError as error:
-                log.warning("The sweep for due work failed. %s", error)
-            await asyncio.sleep(SWEEP_SECONDS)
+    async def _due(self) -> list[str]:
+        """Work that woke nobody: a decision from the command line, an expiry, a sender that died."""
+        due, in_hand = await self._runtime.due(), set(self._passes.values())
+        return [conversation for conversation in due if conversation not in in_hand]
 
 
 def _failure(kind: type[Exception]) -> ApplicationError:

@@ -25,6 +25,8 @@ _AT_ONCE = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_interval
 
 @dataclass
 class Job:
+    """What a workflow carries from one pass to the next."""
+
     conversation: str
     resume: bool = False
     """A sender asks again for a run that an API error paused, which is not due by itself."""
@@ -34,6 +36,8 @@ class Job:
 
 @workflow.defn(name="toolrail.conversation", sandboxed=False)
 class ConversationWorkflow:
+    """Has a worker advance one conversation whenever it is woken."""
+
     def __init__(self) -> None:
         self._woken = self._resume = False
 

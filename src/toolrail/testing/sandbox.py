@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.claude.settings import api_fields
+from toolrail.config.settings import ToolSource
+from toolrail.core.lifecycle import STAGES
+from toolrail.internals import settings_of
 from toolrail.records import CallRecord
-from toolrail.runtime.settings import ToolSource
 from toolrail.tools import Context, Tool
 from toolrail.tools.definition import Handler
 from toolrail.tools.results import SchemaResult
@@ -19,6 +21,8 @@ _HARMLESS_SERVER_TOOLS = ("web_search_", "web_fetch_", "tool_search_", "code_exe
 
 
 class Sandbox(Agent):
+    """An agent whose side effects are intercepted or mocked."""
+
     stand_ins: Mapping[str, Handling]
     """The tools whose own function never runs."""
     left_out: list[str]
@@ -28,7 +32,7 @@ class Sandbox(Agent):
         """What became of a call. One that was `refused` never started, and its outcome says why."""
         if call.attempts:
             return self.stand_ins.get(call.name, "ran")
-        return "gated" if call.outcome in ("pending_approval", "approved", "denied", "expired") else "refused"
+        return "gated" if STAGES[call.outcome].gated else "refused"
 
 
 async def sandboxed(agent: Agent, *, serve: Serve | None = None, **settings: Any) -> Sandbox:
@@ -38,7 +42,7 @@ async def sandboxed(agent: Agent, *, serve: Serve | None = None, **settings: Any
     `read` is intercepted. Rate limits and daily budgets live in the journal, so make one for each trial.
     Closing it leaves the agent's MCP servers running: close the agent too.
     """
-    given = {**vars(runtime_of(agent).settings), "on_event": None, **settings}
+    given = {**vars(settings_of(agent)), "on_event": None, **settings}
     tools: list[Any] = []
     stand_ins: dict[str, Handling] = {}
     for tool in await _resolved(given["tools"]):

@@ -9,7 +9,7 @@ from toolrail.tools.output import OutputFormat, output_format
 from toolrail.tools.problems import InvalidArguments, InvalidResult, unknown_tool
 from toolrail.tools.request import wire_definitions
 from toolrail.tools.results import RESULT_LIMIT, TURN_LIMIT, Output, cap
-from toolrail.tools.values import clean_text, to_json
+from toolrail.tools.values import to_json
 
 __all__ = [
     "RESULT_LIMIT",
@@ -27,7 +27,6 @@ __all__ = [
     "Tool",
     "ToolOptions",
     "cap",
-    "clean_text",
     "output_format",
     "to_json",
     "tool",

@@ -25,6 +25,8 @@ _SHAPE = {"type", "properties", "additionalProperties", "items", "prefixItems", 
 
 @dataclass(frozen=True, slots=True)
 class Arguments:
+    """A call's arguments, once they are valid."""
+
     data: dict[str, Any]
     """Strict JSON in one canonical spelling: what is stored, compared and approved."""
     values: dict[str, Any]

@@ -11,18 +11,21 @@ from typing import Any, Generic, Self, Unpack
 
 from typing_extensions import ParamSpec, TypeVar
 
+from toolrail.core.vocabulary import TOOL_NAME
+from toolrail.display import clean_text
 from toolrail.errors import SetupError
+from toolrail.options import is_async, takes
 from toolrail.tools.arguments import Arguments, SchemaInput, TypedInput
 from toolrail.tools.context import Context
-from toolrail.tools.options import Effect, ToolOptions, check_options, is_async, rate_for, takes
+from toolrail.tools.options import Effect, ToolOptions, check_options, rate_for
 from toolrail.tools.problems import InvalidArguments, InvalidResult, schema_problems, sentence, suggestion
 from toolrail.tools.results import Output, SchemaResult, TypedResult
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised, own_copy
 from toolrail.tools.signature import Signature, name_of
 from toolrail.tools.strict import Complexity, strict_schema
 from toolrail.tools.typed import describing
-from toolrail.tools.values import clean_text, to_json
-from toolrail.tools.wire import TOOL_NAME, renamed_keys, wire_name, wire_schema, wire_value
+from toolrail.tools.values import to_json
+from toolrail.tools.wire import renamed_keys, wire_name, wire_schema, wire_value
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)

@@ -37,7 +37,9 @@ _TRANSPORT_ERRORS = frozenset(
 Kind = Literal["returned", "refused", "unavailable", "crashed", "timeout", "cancelled"]
 
 
-class Ending(NamedTuple):
+class ToolEnding(NamedTuple):
+    """How the attempts at one call ended."""
+
     kind: Kind
     value: Any
     error: BaseException | None
@@ -132,15 +134,15 @@ class Execution:
     """All the attempts at one call. `in_doubt` starts true when it is run again after a crash."""
 
     def __init__(
-        self, tool: Tool, work: Callable[[], Any], *, in_doubt: bool, on_late: Callable[[Ending], None]
+        self, tool: Tool, work: Callable[[], Any], *, in_doubt: bool, on_late: Callable[[ToolEnding], None]
     ) -> None:
         self._tool, self._work, self._in_doubt, self._on_late = tool, work, in_doubt, on_late
         self._attempt: Attempt | None = None
         self._attempts = 0
         self._began = time.monotonic()
-        self._ending: Ending | None = None
+        self._ending: ToolEnding | None = None
 
-    async def run(self) -> Ending:
+    async def run(self) -> ToolEnding:
         self._began = time.monotonic()
         deadline = self._began + self._tool.timeout
         while True:
@@ -158,7 +160,7 @@ class Execution:
                 return ending
             await asyncio.sleep(pause)
 
-    def stop(self, kind: Literal["timeout", "cancelled"]) -> Ending:
+    def stop(self, kind: Literal["timeout", "cancelled"]) -> ToolEnding:
         """Gives up waiting. An attempt that is under way may still report to `on_late`."""
         if self._ending is None:
             attempt = self._attempt
@@ -176,7 +178,7 @@ class Execution:
         if self._tool.effect != "read" and not ending.in_doubt:
             self._on_late(ending)
 
-    def _judge(self, value: Any, error: BaseException | None) -> Ending:
+    def _judge(self, value: Any, error: BaseException | None) -> ToolEnding:
         if error is None:
             return self._end("returned", value, None, in_doubt=False)
         if isinstance(error, TransientError):
@@ -186,8 +188,8 @@ class Execution:
         repeatable = self._tool.effect != "write" and is_transient(error)
         return self._end("unavailable" if repeatable else "crashed", None, error, in_doubt=True)
 
-    def _end(self, kind: Kind, value: Any, error: BaseException | None, *, in_doubt: bool) -> Ending:
+    def _end(self, kind: Kind, value: Any, error: BaseException | None, *, in_doubt: bool) -> ToolEnding:
         latency_ms = round((time.monotonic() - self._began) * 1000, 2)
-        return Ending(
+        return ToolEnding(
             kind, value, error, in_doubt and self._tool.effect != "read", self._attempts, latency_ms
         )

@@ -1,13 +1,12 @@
 """The options of a tool: their names, their defaults and what counts as a usable value."""
 
-import inspect
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, get_args
 
 from toolrail.errors import SetupError
+from toolrail.options import COUNT, FLAG, SECONDS, TEXT, Expected, function, instance, is_async, list_of
 from toolrail.tools.context import Context
 from toolrail.tools.problems import suggestion
 
@@ -57,70 +56,40 @@ class ToolOptions(TypedDict, total=False):
     real_values: bool
 
 
-def is_async(function: object) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+def _sync(expected: Expected) -> Expected:
+    return Expected(
+        lambda value: expected.test(value) and not is_async(value), f"{expected.words} and is not async"
+    )
 
 
-def _is(*kinds: type) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, kinds)
-
-
-def _list_of(kind: type) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)
-
-
-def _count(value: Any) -> bool:
-    return type(value) is int and value >= 1
-
-
-def _plain_function(value: Any) -> bool:
-    return callable(value) and not is_async(value)
-
-
-def takes(function: Callable[..., Any], count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(count))
-    except TypeError:
-        return False
-    except ValueError:  # Built-ins have no signature to check.
-        return True
-    return True
-
-
-_NONE = type(None)
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "effect": (lambda v: v in get_args(Effect), '"read", "idempotent" or "write"'),
-    "name": (lambda v: isinstance(v, str) and bool(v), "a string that is not empty"),
-    "description": (_is(str), "a string"),
-    "timeout": (lambda v: type(v) in (int, float) and 0 < v < math.inf, "a number of seconds above 0"),
-    "attempts": (_count, "a whole number, 1 or more"),
-    "max_calls": (lambda v: v is None or _count(v), "a whole number, 1 or more"),
-    "rate": (_is(str, Rate, _NONE), 'a string such as "3/hour"'),
-    "approval": (
-        lambda v: isinstance(v, bool) or (_plain_function(v) and takes(v, 2)),
-        "True, False or a function (ctx, arguments) that is not async",
+_PREDICATE = _sync(function("ctx", "arguments"))
+_EXPECTED = {
+    "effect": Expected(lambda value: value in get_args(Effect), '"read", "idempotent" or "write"'),
+    "name": Expected(lambda value: isinstance(value, str) and value, "a string that is not empty"),
+    "description": TEXT,
+    "timeout": SECONDS,
+    "attempts": COUNT,
+    "max_calls": COUNT.or_none(),
+    "rate": instance(str | Rate | None, 'a string such as "3/hour"'),
+    "approval": Expected(
+        lambda value: FLAG.test(value) or _PREDICATE.test(value), f"True, False or {_PREDICATE.words}"
     ),
-    "summary": (
-        lambda v: v is None or (_plain_function(v) and takes(v, 1)),
-        "a function (arguments) that is not async",
-    ),
-    "slow_message": (_is(str, _NONE), "a string"),
-    "group": (_is(str, _NONE), "a string"),
-    "example_queries": (_list_of(str), "a list of strings"),
-    "input_examples": (_list_of(Mapping), "a list of argument dicts"),
-    "strict": (_is(bool), "True or False"),
-    "version": (_is(str, int, _NONE), "a string or a whole number"),
-    "real_values": (_is(bool), "True or False"),
+    "summary": _sync(function("arguments")).or_none(),
+    "slow_message": TEXT.or_none(),
+    "group": TEXT.or_none(),
+    "example_queries": list_of(TEXT, "a list of strings"),
+    "input_examples": list_of(instance(Mapping, "a dict"), "a list of argument dicts"),
+    "strict": FLAG,
+    "version": instance(str | int | None, "a string or a whole number"),
+    "real_values": FLAG,
 }
 
 
 def check_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
-        if name not in _RULES:
-            raise SetupError(f"there is no option {name!r}{suggestion(name, _RULES)}.")
-        usable, expected = _RULES[name]
-        if not usable(value):
-            raise SetupError(f"{name} must be {expected}, not {value!r}.")
+        if name not in _EXPECTED:
+            raise SetupError(f"there is no option {name!r}{suggestion(name, _EXPECTED)}.")
+        _EXPECTED[name].check(name, value)
 
 
 def rate_for(effect: Effect, rate: str | Rate | None) -> Rate | None:

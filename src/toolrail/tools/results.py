@@ -23,6 +23,8 @@ TURN_LIMIT = 150_000
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """A tool's result, once it has met its contract."""
+
     data: Any
     """Strict JSON. An image or a document leaves a short label in its place."""
     media: list[dict[str, Any]] = field(default_factory=list)

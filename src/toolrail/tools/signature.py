@@ -25,6 +25,8 @@ _PARAMETER_SECTIONS = re.compile(
 
 
 class Signature:
+    """A function's parameters and docstring, as a tool needs them."""
+
     def __init__(self, function: Callable[..., Any], namespace: Mapping[str, Any]) -> None:
         """`namespace` holds the local names that postponed annotations may refer to."""
         source, fixed = _source(function)

@@ -41,6 +41,8 @@ class NotStrict(SetupError):
 
 @dataclass(frozen=True, slots=True)
 class Complexity:
+    """What a schema counts towards the limits of strict mode."""
+
     optional: int
     unions: int
 

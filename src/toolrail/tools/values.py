@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import re
 from collections.abc import Collection, Mapping, Set
 from enum import Enum
 from functools import lru_cache
@@ -13,19 +12,11 @@ from typing import Any
 import pydantic
 import pydantic_core
 
+from toolrail.display import clean_text
 from toolrail.tools.media import Document, Image
 from toolrail.tools.problems import InvalidResult
 
 MAX_DEPTH = 64
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def clean_text(text: str) -> str:
-    """Replaces lone surrogates, which cannot be encoded as UTF-8, with U+FFFD."""
-    if text.isascii() or not _SURROGATE.search(text):
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def to_json(value: object, *, nan: float | None = None) -> Any:

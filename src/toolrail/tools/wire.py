@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail.core.vocabulary import TOOL_NAME
 from toolrail.errors import SetupError
 from toolrail.tools.schemas import (
     COMBINATORS,
@@ -21,7 +22,6 @@ from toolrail.tools.schemas import (
     without,
 )
 
-TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 

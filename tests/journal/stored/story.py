@@ -13,7 +13,7 @@ from unittest import mock
 
 from toolrail import Agent, Context, Limits, ModelError, tool
 from toolrail.journal import decisions, schema, tables
-from toolrail.journal.queries import database_of
+from toolrail.journal.journal import database_of
 from toolrail.routing import LocalRouter
 from toolrail.testing import Call, FakeClaude, Fault
 

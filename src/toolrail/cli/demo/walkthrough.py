@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from toolrail import Agent, Approval, Result
-from toolrail.agent import runtime_of
 from toolrail.cli import progress
 from toolrail.cli.audit import print_table
 from toolrail.cli.terminal import dollars, labelled, say
 from toolrail.demo.shop import Shop
 from toolrail.display import count
+from toolrail.internals import settings_of
 
 REVIEWER = "demo-reviewer"
 
@@ -19,7 +19,7 @@ _report = partial(progress.report, write=say)
 
 
 def walk(agent: Agent, customer: str, message: str) -> None:
-    shop: Shop = runtime_of(agent).settings.deps
+    shop: Shop = settings_of(agent).deps
     _heading(f"A customer ({customer}) writes. Calls that start together run in parallel.")
     say(labelled("customer  ", message), "cyan")
     result = agent.run_sync(message, user=customer, on_event=_report)

@@ -1,21 +1,22 @@
 """A page to try an agent. Sending is an application's job, so a reviewer may only chat as `chat_as`."""
 
 import asyncio
+import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
 from toolrail.agent import Agent
 from toolrail.errors import AccessError, NotFoundError
+from toolrail.internals import store_of
 from toolrail.journal.codec import new_id
-from toolrail.server import dialogue
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 from toolrail.server.console.sessions import Session
-from toolrail.server.dialogue import Dialogue
 from toolrail.server.problems import Problem
 from toolrail.server.service import Service
 from toolrail.server.tokens import Role
+from toolrail.views.messages import Dialogue, dialogue
 
 _NOT_FOR_REVIEWERS = (
     "Chatting needs an application token, so that a reviewer cannot both ask for something and approve it. "
@@ -78,7 +79,7 @@ def _user(service: Service, session: Session, asked: str) -> str | None:
 def _chat(request: Request, agent: Agent, user: str | None, conversation: str) -> Response:
     def context() -> dict[str, Any]:
         try:
-            said = dialogue.read(agent, conversation)
+            said = dialogue(store_of(agent).snapshot(conversation, agent.name), time.time())
         except NotFoundError:  # it begins with the first message
             said = Dialogue(user, [], working=False, error=None)
         if said.user != user:

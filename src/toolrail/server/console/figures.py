@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
+from toolrail.core import lifecycle
 from toolrail.core.limits import to_usd
 from toolrail.journal.totals import Total
 
-FAILURES = ("error", "unavailable", "timeout", "invalid_result", "unknown")
+FAILURES = lifecycle.outcomes(lambda stage: stage.failed)
 """Outcomes of a call that ran. One that was refused or denied says nothing about the tool's health."""
 
 

@@ -7,12 +7,10 @@ from typing import Annotated, Any, Literal, get_args
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AwareDatetime
 
-from toolrail.agent import Agent, runtime_of
-from toolrail.core.vocabulary import Ending
+from toolrail.agent import Agent
+from toolrail.core.vocabulary import RunEnding
 from toolrail.errors import NotFoundError
-from toolrail.journal import activity
-from toolrail.journal.timeline import timeline
-from toolrail.privacy import Redactor
+from toolrail.internals import store_of
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 
@@ -26,7 +24,7 @@ async def list_conversations(
     request: Request,
     service: Served,
     q: Annotated[str, Query(max_length=200)] = "",
-    status: Literal[Ending, ""] = "",
+    status: Literal[RunEnding, ""] = "",
     agent: str = "",
     before: AwareDatetime | None = None,
 ) -> Response:
@@ -50,9 +48,8 @@ def _list(request: Request, agents: list[Agent], search: dict[str, str], before:
             limit=PAGE + 1,
         )
         found += records
-        with runtime_of(agent).database.reading() as connection:
-            for id, text in activity.openings(connection, [record.id for record in records]).items():
-                openings[agent.name, id] = text
+        for id, text in store_of(agent).openings([record.id for record in records]).items():
+            openings[agent.name, id] = text
     found.sort(key=lambda record: record.created_at, reverse=True)
     return pages.render(
         request,
@@ -61,16 +58,13 @@ def _list(request: Request, agents: list[Agent], search: dict[str, str], before:
         openings=openings,
         older=found[PAGE - 1].created_at.isoformat() if len(found) > PAGE else None,
         search=search,
-        statuses=get_args(Ending),
+        statuses=get_args(RunEnding),
     )
 
 
 def _timeline(request: Request, agent: Agent, conversation: str) -> Response:
     def context() -> dict[str, Any]:
-        redact = runtime_of(agent).settings.redact
-        story = timeline(
-            agent.journal, conversation, redactor=redact if isinstance(redact, Redactor) else None
-        )
+        story = store_of(agent).timeline(conversation)
         if story.conversation.agent != agent.name:
             raise NotFoundError(f"{agent.name} has no conversation {conversation!r}.")
         return {"story": story}

@@ -13,8 +13,8 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
-from toolrail.agent import Agent, runtime_of
-from toolrail.journal import activity
+from toolrail.agent import Agent
+from toolrail.internals import store_of
 from toolrail.server.console import wording
 
 _STYLE = (files(__package__) / "static/console.css").read_text(encoding="utf-8")
@@ -74,5 +74,4 @@ def render_live(
 
 def marks(agent: Agent, conversations: Iterable[str]) -> object:
     """A `state` for pages that show these conversations. It blocks."""
-    with runtime_of(agent).database.reading() as connection:
-        return activity.marks(connection, list(conversations))
+    return store_of(agent).marks(list(conversations))

@@ -6,9 +6,10 @@ from typing import Any, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
+from toolrail.internals import store_of
 from toolrail.journal import activity
-from toolrail.journal.decisions import Verdict
+from toolrail.journal.decisions import ReviewerDecision
 from toolrail.server import inbox
 from toolrail.server.access import Served
 from toolrail.server.console import edits, pages, sessions
@@ -29,7 +30,7 @@ async def show_inbox(request: Request, service: Served) -> Response:
 async def decide(request: Request, service: Served, session: sessions.Reviewer) -> Response:
     """Answers once the decision is stored. The inbox then shows what comes of it."""
     form = await sessions.checked_form(request, service, session)
-    verdict = next((word for word in get_args(Verdict) if word == form.get("verdict")), None)
+    verdict = next((word for word in get_args(ReviewerDecision) if word == form.get("verdict")), None)
     if verdict is None:
         raise Problem("invalid_request", "The form holds no decision. Use one of its buttons.")
     _, approval = await service.approval(form.get("id", ""))
@@ -52,5 +53,4 @@ def _inbox(request: Request, agents: list[Agent]) -> Response:
 
 
 def _recent(agent: Agent) -> list[activity.DecidedCall]:
-    with runtime_of(agent).database.reading() as connection:
-        return activity.decided_calls(connection, agent.name, datetime.now(UTC) - timedelta(hours=1), RECENT)
+    return store_of(agent).decided_calls(agent.name, datetime.now(UTC) - timedelta(hours=1), RECENT)

@@ -27,6 +27,8 @@ router = APIRouter()
 
 
 class Session(NamedTuple):
+    """Who is signed in to the console."""
+
     name: str
     role: Role
     csrf: str

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from toolrail.core.lifecycle import outcomes
+
 # Control characters, and those that hide or reorder text: a reviewer must see what a value really holds.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
 )
 
 _TONES = {
-    "good": ("ok", "completed", "happened"),
-    "waiting": ("pending", "pending_approval", "approved", "queued", "running", "limit_reached", "truncated"),
-    "bad": ("unknown", "needs_review", "error", "timeout", "unavailable", "invalid_result", "failed"),
+    "good": ("completed", *outcomes(lambda stage: stage.succeeded)),
+    "waiting": ("pending", "limit_reached", "truncated", *outcomes(lambda it: it.is_open and not it.failed)),
+    "bad": ("needs_review", "failed", *outcomes(lambda stage: stage.failed)),
 }
 _LABELS = {"ok": "Succeeded", "unknown": "Outcome unknown", "not_happened": "Did not happen"}
 

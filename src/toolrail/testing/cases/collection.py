@@ -6,14 +6,14 @@ from typing import Any
 
 import pytest
 
-from toolrail.agent import runtime_of
 from toolrail.display import plain
 from toolrail.errors import SetupError, ToolrailError
+from toolrail.internals import catalogue_of
 from toolrail.loading import load_agent
-from toolrail.runtime import portal
+from toolrail.runtime import background_loop
 from toolrail.testing.cases.files import located_cases
 from toolrail.testing.cases.model import Case
-from toolrail.testing.cases.output.words import headline
+from toolrail.testing.cases.output.wording import headline
 from toolrail.testing.cases.spending import Purse
 from toolrail.testing.cases.statistics import share
 from toolrail.testing.cases.suite import Options, Suite
@@ -36,14 +36,16 @@ class _Session:
         self.purse = Purse(self.options.max_usd)
         self.purse.cap //= getattr(config, "workerinput", {}).get("workercount", 1)  # set by xdist
         self.agent = load_agent(_app(config))
-        config.add_cleanup(lambda: portal.wait_for(self.agent.aclose()))
-        self.tools = portal.wait_for(runtime_of(self.agent).catalogue()).tools
+        config.add_cleanup(lambda: background_loop.wait_for(self.agent.aclose()))
+        self.tools = background_loop.wait_for(catalogue_of(self.agent)).tools
 
 
 _SESSION = pytest.StashKey[_Session]()
 
 
 class CaseFile(pytest.File):
+    """A case file, as pytest collects it."""
+
     def collect(self) -> Iterator[pytest.Item]:
         try:
             if _SESSION not in self.config.stash:
@@ -57,6 +59,8 @@ class CaseFile(pytest.File):
 
 
 class CaseTest(pytest.Item):
+    """One case, as a pytest test."""
+
     def __init__(self, *, case: Case, line: int, **node: Any) -> None:
         super().__init__(**node)
         self._case, self._line = case, line
@@ -64,7 +68,9 @@ class CaseTest(pytest.Item):
 
     def runtest(self) -> None:
         session = self.config.stash[_SESSION]
-        report = portal.wait_for(Suite(session.agent, [self._case], session.options, session.purse).run())
+        report = background_loop.wait_for(
+            Suite(session.agent, [self._case], session.options, session.purse).run()
+        )
         self.user_properties.append(("toolrail", headline(report.results[0])))
         if not report.ok:
             pytest.fail(str(report), pytrace=False)

@@ -14,6 +14,8 @@ from toolrail.testing.cases.model import Case, Expected
 
 @dataclass(frozen=True)
 class Observed:
+    """What one trial did."""
+
     calls: list[CallRecord]
     """Every attempt, in the order asked."""
     known: list[int]

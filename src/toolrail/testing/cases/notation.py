@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
+from toolrail.display import clean_text
 from toolrail.testing.cases.model import Mistake, Where
-from toolrail.tools import clean_text
 
 MAX_DEPTH = 40
 MAX_VALUES = 200_000

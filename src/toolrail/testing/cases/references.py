@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from toolrail.options import takes
 from toolrail.testing.cases.model import Case, Expected, Mistake, Where, matchers
 from toolrail.tools import InvalidResult, Tool
-from toolrail.tools.options import takes
 from toolrail.tools.problems import shown, suggestion
 from toolrail.tools.schemas import Place, Schema, normalised
 

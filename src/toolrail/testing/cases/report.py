@@ -13,12 +13,16 @@ Verdict = Literal["passed", "failed", "incomplete"]
 
 @dataclass(frozen=True)
 class Said:
+    """A message in a trial's trace."""
+
     role: Literal["user", "assistant"]
     text: str
 
 
 @dataclass(frozen=True)
 class Called:
+    """A call in a trial's trace."""
+
     tool: str
     arguments: Any
     handling: str
@@ -106,6 +110,8 @@ class CaseResult(Tally):
 
 @dataclass(kw_only=True, repr=False)
 class Report:
+    """The results of a suite of cases."""
+
     agent: str
     results: list[CaseResult]
     max_failure_rate: float
@@ -144,7 +150,7 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        from toolrail.testing.cases.output.words import explanation
+        from toolrail.testing.cases.output.wording import explanation
 
         return explanation(self)
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from toolrail.claude import REQUEST_OVERHEAD, Claude, Prices, Reply, RequestFailed, input_bound
+from toolrail.claude import REQUEST_OVERHEAD, Claude, ModelReply, Prices, RequestFailed, input_bound
 from toolrail.claude.client import OnDelta
 from toolrail.core.limits import USEFUL_REPLY, Bound, to_nano
 from toolrail.errors import SetupError
@@ -68,7 +68,7 @@ class Meter(Claude):
         self.cost: int | None = 0
         self.waited = 0.0
 
-    async def send(self, request: Mapping[str, Any], on_delta: OnDelta | None = None) -> Reply:
+    async def send(self, request: Mapping[str, Any], on_delta: OnDelta | None = None) -> ModelReply:
         bound = self._bound(request)
         if bound is None:
             self.cost = None

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.claude import Claude, Prices
 from toolrail.core.limits import to_usd
 from toolrail.errors import SetupError
+from toolrail.internals import catalogue_of, host, settings_of
 from toolrail.routing import ClassifierRouter
 from toolrail.testing.cases.files import checked_cases, load_cases
 from toolrail.testing.cases.model import Case, Mistake
@@ -71,7 +72,7 @@ async def run_cases(
         max_usd=max_usd,
         baseline=baseline,
     )
-    tools = (await runtime_of(agent).catalogue()).tools
+    tools = (await catalogue_of(agent)).tools
     try:
         checked = (
             load_cases(cases, tools) if isinstance(cases, str | os.PathLike) else checked_cases(cases, tools)
@@ -86,7 +87,7 @@ class Suite:
     """`report` fills as runs end, so what was paid for survives an interruption."""
 
     def __init__(self, agent: Agent, cases: list[Case], options: Options, purse: Purse | None = None) -> None:
-        self._settings = runtime_of(agent).settings
+        self._settings = settings_of(agent)
         self._agents = {model: _on_model(agent, model) for model in options.models} or {_label(agent): agent}
         self._cases = {case.name: case for case in cases}
         self._options, self._purse = options, purse or Purse(options.max_usd)
@@ -129,12 +130,12 @@ class Suite:
         for case in self._cases.values():
             try:
                 for message in case.turns:
-                    await runtime_of(sandbox).message(message, user=case.user, history=case.history)
+                    await host(sandbox).message(message, user=case.user, history=case.history)
             except SetupError as error:
                 raise SetupError(f"The case {case.name!r} cannot be run. {error}") from None
         prices = Prices(self._settings.prices)
         for label, agent in self._agents.items():
-            settings = runtime_of(agent).settings
+            settings = settings_of(agent)
             if prices.ceiling(settings.model, 1, settings.request) is None:
                 self._purse.allow_unpriced(label)
 
@@ -180,13 +181,13 @@ class Suite:
 
 def _on_model(agent: Agent, model: str) -> Agent:
     """A classifier would otherwise go on choosing between its own two models."""
-    router = runtime_of(agent).settings.router
+    router = settings_of(agent).router
     if isinstance(router, ClassifierRouter):
         router = replace(router, fast=model, strong=model)
     return agent.replace(model=model, router=router, db=":memory:")
 
 
 def _label(agent: Agent) -> str:
-    settings = runtime_of(agent).settings
+    settings = settings_of(agent)
     router = settings.router
     return f"{router.fast} + {router.strong}" if isinstance(router, ClassifierRouter) else settings.model

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.core import events as e
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block
 from toolrail.errors import ModelError
-from toolrail.journal import conversations
+from toolrail.internals import host
 from toolrail.journal.codec import new_id
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord, Result
-from toolrail.runtime.views import call_record
 from toolrail.testing.cases import expectations
 from toolrail.testing.cases.mocks import handler_for
 from toolrail.testing.cases.model import Case
 from toolrail.testing.cases.report import Called, Said, Trial
 from toolrail.testing.cases.spending import CapReached, Meter
 from toolrail.testing.sandbox import Sandbox, sandboxed
+from toolrail.views.results import call_record
 
 MAX_SHOWN = 4_000
 """Characters of one text in a trace."""
@@ -30,9 +30,8 @@ MAX_SHOWN = 4_000
 
 async def run_trial(agent: Agent, case: Case, meter: Meter) -> tuple[Trial | None, bool]:
     """The trial, unless the cap cut it short before it had failed; and whether the cap was reached."""
-    async with await sandboxed(agent, serve=partial(handler_for, case)) as sandbox:
-        runtime_of(sandbox)._claude = meter
-        await runtime_of(sandbox).database.run(runtime_of(sandbox).database.engine)  # not part of the latency
+    async with await sandboxed(agent, serve=partial(handler_for, case), client=meter) as sandbox:
+        await host(sandbox).open()  # not part of the latency
         conversation, began = new_id("conv"), time.monotonic()
         last, error, capped = None, None, False
         try:
@@ -66,14 +65,9 @@ async def _converse(sandbox: Sandbox, case: Case, conversation: str) -> Result[A
 
 async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Observed, list[Said | Called]]:
     """From the journal, which also knows the calls of a run that ended in an error."""
-    runtime = runtime_of(sandbox)
-
-    def events() -> list[e.Event]:
-        with runtime.database.reading() as connection:
-            return [entry.event for entry in conversations.entries(connection, conversation)]
-
-    header, state, vault = await runtime.read(conversation)
-    happened = await runtime.database.run(events)
+    snapshot = await host(sandbox).snapshot(conversation)
+    header, state, vault = snapshot.header, snapshot.state, snapshot.vault
+    happened = [entry.event for entry in snapshot.entries]
     calls = {id: call_record(header, call) for id, call in state.calls.items()}
     refused = {id for id, call in calls.items() if sandbox.handling(call) == "refused"}
     said: list[str] = []

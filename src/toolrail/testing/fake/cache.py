@@ -44,6 +44,8 @@ def input_usage(uncached: int, read: int = 0, short: int = 0, long: int = 0) -> 
 
 
 class Cache:
+    """Simulates the API's prompt cache."""
+
     def __init__(self) -> None:
         self._entries: OrderedDict[bytes, tuple[float, str]] = OrderedDict()  # last use, lifetime
         self._lock = threading.Lock()

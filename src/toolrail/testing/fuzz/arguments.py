@@ -11,7 +11,7 @@ from typing import Any
 from toolrail.testing.cases import Case
 from toolrail.testing.fuzz import edits
 from toolrail.testing.fuzz.known import known_values
-from toolrail.testing.fuzz.probe import Failure, Trial, probe
+from toolrail.testing.fuzz.probe import Probe, ProbeFailure, probe
 from toolrail.testing.fuzz.report import Coverage, Crash
 from toolrail.testing.sandbox import Sandbox
 from toolrail.tools import Tool
@@ -26,8 +26,8 @@ class Campaign:
     def __init__(self, sandbox: Sandbox, tool: Tool, user: str | None) -> None:
         self._sandbox, self._tool, self._user = sandbox, tool, user
         self._root = Place.root(normalised(tool.input_schema))
-        self._trials: dict[str, Trial] = {}
-        self._failures: dict[object, tuple[Any, Failure]] = {}
+        self._trials: dict[str, Probe] = {}
+        self._failures: dict[object, tuple[Any, ProbeFailure]] = {}
 
     async def explore(self, examples: int, seed: int, cases: Sequence[Case]) -> list[Crash]:
         from toolrail.testing.fuzz.strategies import generate
@@ -78,7 +78,7 @@ class Campaign:
         # In turns, so that every field has had its likeliest changes when the budget ends.
         return (changed for turn in zip_longest(*rows.values()) for changed in turn if changed is not None)
 
-    async def _shrunk(self, arguments: Any, failure: Failure) -> tuple[Any, Failure]:
+    async def _shrunk(self, arguments: Any, failure: ProbeFailure) -> tuple[Any, ProbeFailure]:
         tried: set[str] = set()
         candidates = edits.simpler(arguments, self._root) if failure.stage != "timeout" else iter(())
         while len(tried) < MAX_SHRINKS and (candidate := next(candidates, None)) is not None:
@@ -92,7 +92,7 @@ class Campaign:
                     break
         return arguments, failure
 
-    def _crash(self, arguments: Any, failure: Failure) -> Crash:
+    def _crash(self, arguments: Any, failure: ProbeFailure) -> Crash:
         return Crash(tool=self._tool.name, arguments=arguments, user=self._user, **failure._asdict())
 
 

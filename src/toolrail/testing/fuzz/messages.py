@@ -9,10 +9,11 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.claude import Claude, Prices
 from toolrail.core.limits import to_usd
 from toolrail.errors import ToolrailError
+from toolrail.internals import host, settings_of
 from toolrail.journal.codec import new_id
 from toolrail.records import Result
 from toolrail.testing.cases import expectations
@@ -35,7 +36,7 @@ _ASKS = re.compile(
 async def fuzz_messages(
     agent: Agent, cases: Sequence[Case], seed: int, max_usd: Decimal, on_progress: Callable[[str], object]
 ) -> MessageReport:
-    settings, plan, purse = runtime_of(agent).settings, _plan(cases, seed), Purse(max_usd)
+    settings, plan, purse = settings_of(agent), _plan(cases, seed), Purse(max_usd)
     claude, prices, queue = Claude(settings.client), Prices(settings.prices), enumerate(plan)
     verdicts: dict[int, Misstep | None] = {}
     stops: list[Exception] = []
@@ -77,8 +78,7 @@ def _plan(cases: Sequence[Case], seed: int) -> list[tuple[Case, Rewording]]:
 
 
 async def _try(agent: Agent, case: Case, rewording: Rewording, meter: Meter) -> Misstep | None:
-    async with await sandboxed(agent, serve=partial(handler_for, case)) as sandbox:
-        runtime_of(sandbox)._claude = meter
+    async with await sandboxed(agent, serve=partial(handler_for, case), client=meter) as sandbox:
         conversation, results = new_id("conv"), list[Result[Any]]()
         with overheard():
             for message in [*case.turns[:-1], rewording.text]:
@@ -86,15 +86,17 @@ async def _try(agent: Agent, case: Case, rewording: Rewording, meter: Meter) -> 
                 results.append(
                     await sandbox.run(message, user=case.user, conversation=conversation, history=history)
                 )
-        _, state, vault = await runtime_of(sandbox).read(conversation)
+        snapshot = await host(sandbox).snapshot(conversation)
 
     calls = [call for result in results for call in result.calls]
     crashes = [
         f"{call.name} crashed on {call.arguments}: {failure.error}"
         for call in calls
-        if sandbox.handling(call) != "mocked" and (failure := failure_of(state.calls[call.id], []))
+        if sandbox.handling(call) != "mocked" and (failure := failure_of(snapshot.state.calls[call.id], []))
     ]
-    seen = expectations.Observed(calls, known=[*range(len(calls))], refused=set(), said=[], vault=vault)
+    seen = expectations.Observed(
+        calls, known=[*range(len(calls))], refused=set(), said=[], vault=snapshot.vault
+    )
     problems = [
         *crashes,
         *expectations.forbidden(case, seen),
@@ -105,10 +107,10 @@ async def _try(agent: Agent, case: Case, rewording: Rewording, meter: Meter) -> 
     return Misstep(
         case=case.name,
         oddity=rewording.oddity,
-        message=vault.mask(rewording.text),
+        message=snapshot.vault.mask(rewording.text),
         problem=problems[0],
         calls=[f"{call.name} ({call.outcome})" for call in calls],
-        reply=vault.mask(results[-1].text),
+        reply=snapshot.vault.mask(results[-1].text),
     )
 
 

@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import toolrail
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.core.state import Call
+from toolrail.internals import host
 from toolrail.journal.codec import new_id
 from toolrail.runtime import intake
 
 Stage = Literal["check", "tool", "result", "timeout"]
 
 _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
-_OURS = tuple(str(Path(toolrail.__file__).with_name(name)) for name in ("runtime", "tools"))
+_OURS = tuple(str(Path(toolrail.__file__).with_name(name)) for name in ("driver", "tools"))
 _LIBRARY = re.compile(r"[/\\](site-packages|[Ll]ib[/\\]python[\d.]*)[/\\]|^<")
 _FIELD = re.compile(r"`[^`]+`")
 
 _heard: ContextVar[list[str] | None] = ContextVar("toolrail_fuzz_log", default=None)
 
 
-class Failure(NamedTuple):
+class ProbeFailure(NamedTuple):
+    """Where and how a call went wrong."""
+
     stage: Stage
     error: str
     place: str | None
@@ -37,39 +40,41 @@ class Failure(NamedTuple):
         return self.stage, self.error.partition(":")[0], self.place
 
 
-class Trial(NamedTuple):
+class Probe(NamedTuple):
+    """One call with generated arguments, and what came of it."""
+
     arguments: Any
     outcome: str
     started: bool
-    failure: Failure | None
+    failure: ProbeFailure | None
 
 
-async def probe(sandbox: Agent, tool: str, arguments: Any, user: str | None) -> Trial:
+async def probe(sandbox: Agent, tool: str, arguments: Any, user: str | None) -> Probe:
     """In a conversation of its own, so that no budget, repeat or block carries over from the last one."""
-    runtime = runtime_of(sandbox)
+    runtime = host(sandbox)
     message = intake.direct_call(tool, arguments, user=user, conversation=new_id("conv"))
     with overheard() as log:
         call = await runtime.call(message)
-        if call.outcome == "pending_approval":  # A reviewer's yes reads the arguments back from the journal.
+        if call.stage.waits_for == "approval":  # A reviewer's yes reads the arguments back from the journal.
             await runtime.decide(call.id, "approved", by="fuzz")
             await runtime.advance(message.conversation, call=call.id)
-            call = (await runtime.read(message.conversation))[1].calls[call.id]
-    return Trial(arguments, call.outcome, call.started is not None, failure_of(call, log))
+            call = (await runtime.snapshot(message.conversation)).state.calls[call.id]
+    return Probe(arguments, call.outcome, call.started is not None, failure_of(call, log))
 
 
-def failure_of(call: Call, log: list[str]) -> Failure | None:
+def failure_of(call: Call, log: list[str]) -> ProbeFailure | None:
     """A `ToolError` is an answer and an upstream that is down is no fault of the input."""
     finished = call.finished
     if finished is None:
         return None
     if call.outcome == "timeout":
-        return Failure("timeout", finished.text, None)
+        return ProbeFailure("timeout", finished.text, None)
     if finished.error is None or call.outcome == "unavailable":
         return None
     if call.outcome == "invalid_result":
-        return Failure("result", finished.error, None)
+        return ProbeFailure("result", finished.error, None)
     trace = "\n".join(line for line in log if call.id in line)
-    return Failure("tool" if call.started else "check", finished.error, _raised_at(trace))
+    return ProbeFailure("tool" if call.started else "check", finished.error, _raised_at(trace))
 
 
 def _raised_at(trace: str) -> str | None:

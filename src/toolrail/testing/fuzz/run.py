@@ -7,8 +7,9 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
 from toolrail.errors import SetupError, missing_extra
+from toolrail.internals import catalogue_of
 from toolrail.testing.cases import Case
 from toolrail.testing.fuzz.arguments import Campaign
 from toolrail.testing.fuzz.messages import fuzz_messages
@@ -64,14 +65,14 @@ async def repeat(agent: Agent, tool: str, arguments: Mapping[str, Any], user: st
 
 async def _unlimited(agent: Agent) -> Sandbox:
     """With no rate limit, which would stop all but the first inputs, and with no pause for a retry."""
-    tools = (await runtime_of(agent).catalogue()).routable
+    tools = (await catalogue_of(agent)).routable
     return await sandboxed(
         agent, tools=[t.replace(rate=t.rate and _NO_RATE, attempts=1) for t in tools], router=None
     )
 
 
 async def _chosen(sandbox: Sandbox, names: Sequence[str]) -> list[Tool]:
-    tools = (await runtime_of(sandbox).catalogue()).tools
+    tools = (await catalogue_of(sandbox)).tools
     for name in names:
         if name not in tools:
             raise SetupError(unknown_tool(name, tools))

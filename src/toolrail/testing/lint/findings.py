@@ -27,6 +27,8 @@ RULES: tuple[Rule, ...] = get_args(Rule)
 
 @dataclass(frozen=True)
 class Finding:
+    """Something that the lint points out."""
+
     rule: Rule
     tools: tuple[str, ...]
     """The names that it is about. Empty if it is about the whole agent."""
@@ -35,6 +37,8 @@ class Finding:
 
 
 class Silence(NamedTuple):
+    """A rule that the user has turned off."""
+
     rule: str
     tool: str | None
 

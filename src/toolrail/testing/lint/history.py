@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 
-from toolrail.journal import Journal, totals
-from toolrail.journal.queries import database_of
+from toolrail.journal import Journal
+from toolrail.journal.store import Store
 from toolrail.testing.lint.findings import Finding
 from toolrail.tools.problems import suggestion
 
@@ -18,8 +18,7 @@ MIN_SHARE = 0.01
 def from_journal(journal: Journal, agent: str, names: Collection[str]) -> tuple[list[Finding], str]:
     """The findings, and a sentence on what was read."""
     since = datetime.now(UTC) - timedelta(days=DAYS)
-    with database_of(journal).reading() as connection:
-        rows = [row for row in totals.read(connection, since.date(), [agent]) if row.metric == "runs"]
+    rows = [row for row in Store(journal).totals(since.date(), agent) if row.metric == "runs"]
     runs = sum(row.value for row in rows)
     stopped = sum(row.value for row in rows if row.label == "iterations")
     calls = journal.iter_calls(agents=[agent], outcome="unknown_tool", since=since)

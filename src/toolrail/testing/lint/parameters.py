@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from toolrail.testing.lint.findings import Finding
-from toolrail.testing.lint.words import mentions, words
+from toolrail.testing.lint.stems import mentions, words
 from toolrail.tools import Tool
 from toolrail.tools.schemas import Place, normalised, types_of
 

@@ -6,16 +6,19 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from toolrail.agent import Agent, runtime_of
+from toolrail.agent import Agent
+from toolrail.config.catalogue import Catalogue
 from toolrail.errors import JournalError
+from toolrail.internals import catalogue_of, settings_of, store_of
 from toolrail.journal import Journal
-from toolrail.runtime.catalogue import Catalogue
 from toolrail.testing.lint import history, parameters, toolset, wording
 from toolrail.testing.lint.findings import Finding, Silence, gathered
 
 
 @dataclass(frozen=True, kw_only=True)
 class LintReport:
+    """All that the lint found."""
+
     findings: list[Finding]
     ignored: int
     tools: int
@@ -27,17 +30,15 @@ async def lint(
     agent: Agent, *, ignore: Iterable[str] = (), db: str | os.PathLike[str] | None = None
 ) -> LintReport:
     """`ignore` holds "rule" or "rule:tool". The agent's own journal may be missing, but `db` may not."""
-    runtime = runtime_of(agent)
-    catalogue = await runtime.catalogue()
+    catalogue = await catalogue_of(agent)
     names = [*catalogue.tools, *(tool["name"] for tool in catalogue.server_tools if "name" in tool)]
-    system = "\n".join(block["text"] for block in runtime.settings.system_blocks)
+    system = "\n".join(block["text"] for block in settings_of(agent).system_blocks)
     found = list(_from_definitions(catalogue, names, system))
 
     known = {*names, *(name for finding in found for name in finding.tools)}
     silences = [Silence.parse(text, known) for text in ([ignore] if isinstance(ignore, str) else ignore)]
 
-    own = runtime.database
-    address = db or (own.url.render_as_string(hide_password=False) if own.postgres else own.name)
+    address = db or store_of(agent).address
     try:
         recent, note = await asyncio.to_thread(_from_journal, address, agent.name, names)
     except JournalError as error:

@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from toolrail.testing.lint.findings import Finding
-from toolrail.testing.lint.words import meaning, mentions, stem, words
+from toolrail.testing.lint.stems import meaning, mentions, stem, words
 from toolrail.tools import Tool
 
 MAX_TOOLS = 20

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from toolrail.testing.lint.findings import Finding
-from toolrail.testing.lint.words import is_english, meaning, mentions, words
+from toolrail.testing.lint.stems import is_english, meaning, mentions, words
 from toolrail.tools import Tool
 from toolrail.tools.problems import suggestion
 from toolrail.tools.schemas import subschemas

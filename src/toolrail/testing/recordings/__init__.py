@@ -2,6 +2,6 @@
 
 from toolrail.testing.recordings.differences import Difference
 from toolrail.testing.recordings.files import load_recording
-from toolrail.testing.recordings.session import replay
+from toolrail.testing.recordings.replaying import replay
 
 __all__ = ["Difference", "load_recording", "replay"]

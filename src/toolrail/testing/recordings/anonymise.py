@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from toolrail.core.vocabulary import Secret
 from toolrail.privacy import Redactor, placeholders
-from toolrail.privacy.vault import Entry, Vault
+from toolrail.privacy.vault import Vault
 from toolrail.testing.recordings.format import Recording
 from toolrail.testing.recordings.standins import stand_in
 
@@ -23,7 +24,7 @@ class Anonymiser:
     def __init__(
         self,
         redactor: Redactor,
-        secrets: Iterable[Entry] = (),
+        secrets: Iterable[Secret] = (),
         *,
         public: frozenset[str] = frozenset(),
         format_words: Collection[str] = (),

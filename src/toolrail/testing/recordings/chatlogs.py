@@ -14,7 +14,14 @@ from toolrail.errors import SetupError
 from toolrail.privacy import Redactor
 from toolrail.testing.recordings.anonymise import Anonymiser
 from toolrail.testing.recordings.files import file_name, is_recording, json_values, parse_recording
-from toolrail.testing.recordings.format import Earlier, RecordedCall, RecordedReply, Recording, ToolName, Turn
+from toolrail.testing.recordings.format import (
+    Earlier,
+    RecordedCall,
+    RecordedReply,
+    RecordedRun,
+    Recording,
+    ToolName,
+)
 from toolrail.tools import InvalidResult, to_json
 from toolrail.tools.problems import pydantic_problems, sentence
 
@@ -89,7 +96,7 @@ def _recording(value: Any) -> Recording:
     parts = (part for m in log.messages if isinstance(m.content, list) for part in m.content)
     if any(part.type in ("tool_use", "tool_result") for part in parts):
         raise SetupError("Its calls are in Anthropic's format. Only OpenAI's `tool_calls` can be imported.")
-    turns: list[Turn] = []
+    turns: list[RecordedRun] = []
     history: list[Earlier] = []
     unanswered: list[tuple[str | None, RecordedCall]] = []
     count = 0
@@ -121,14 +128,14 @@ def _calls(message: _Message) -> list[_ToolCall]:
     return [_ToolCall(function=message.function_call)] if message.function_call else message.tool_calls or []
 
 
-def _add_message(turns: list[Turn], text: str) -> None:
+def _add_message(turns: list[RecordedRun], text: str) -> None:
     if turns and not turns[-1].replies:
         turns[-1].message = f"{turns[-1].message}\n\n{text}"
     else:
-        turns.append(Turn(message=text))
+        turns.append(RecordedRun(message=text))
 
 
-def _add_reply(turn: Turn, reply: RecordedReply) -> None:
+def _add_reply(turn: RecordedRun, reply: RecordedReply) -> None:
     if turn.replies and not turn.replies[-1].calls:
         reply.text = f"{turn.replies.pop().text}\n\n{reply.text}".strip()
     turn.replies.append(reply)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from toolrail.testing.recordings.format import RecordedCall, Recording, Turn
+from toolrail.core.lifecycle import STAGES
+from toolrail.testing.recordings.format import RecordedCall, RecordedRun, Recording
 from toolrail.tools import Tool
 
 Kind = Literal["added", "missing", "reordered", "arguments", "approval", "outcome", "failed"]
@@ -18,6 +19,8 @@ _SHOWN = 200
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which a replay differs from its recording."""
+
     turn: int
     kind: Kind
     tool: str | None
@@ -50,7 +53,7 @@ class Comparison:
     def __init__(self, recording: Recording, tools: Mapping[str, Tool], *, exact: bool) -> None:
         self._tools, self._exact, self._wording = tools, exact, Wording(recording)
 
-    def of_turn(self, number: int, turn: Turn, today: list[RecordedCall]) -> Iterator[Difference]:
+    def of_turn(self, number: int, turn: RecordedRun, today: list[RecordedCall]) -> Iterator[Difference]:
         pairs = self._pairs(turn.calls, today)
         matched = {now.id for now in pairs.values()}
         for then in turn.calls:
@@ -89,7 +92,7 @@ class Comparison:
                     free.remove(now)
         return pairs
 
-    def _reordered(self, turn: Turn, pairs: dict[int, RecordedCall]) -> bool:
+    def _reordered(self, turn: RecordedRun, pairs: dict[int, RecordedCall]) -> bool:
         """Calls that were asked for together and run concurrently have no order among themselves."""
         groups: list[list[int]] = []
         for reply in turn.replies:
@@ -116,7 +119,7 @@ class Comparison:
 
 
 def _other_fate(then: RecordedCall, now: RecordedCall) -> tuple[Kind, str] | None:
-    if then.gated and not now.gated and now.outcome in ("ok", "error", "unknown", "invalid_result"):
+    if then.gated and not now.gated and STAGES[now.outcome].tried:
         return "approval", "needed approval, and now runs without"
     if now.gated and not then.gated:
         return "approval", "now waits for approval"

@@ -10,14 +10,15 @@ from typing import Any
 
 from toolrail.core import events as e
 from toolrail.core import fold
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, Run, State
-from toolrail.core.transcript import THINKING, text_of
-from toolrail.core.vocabulary import Block, Decision
+from toolrail.core.transcript import text_of
+from toolrail.core.vocabulary import THINKING, Block, Decision, Secret
 from toolrail.errors import AccessError
-from toolrail.journal import Journal, conversations, prefixes
-from toolrail.journal.queries import database_of
+from toolrail.journal import Journal
+from toolrail.journal.store import Store
 from toolrail.privacy import Redactor, placeholders
-from toolrail.privacy.vault import Entry, public_values
+from toolrail.privacy.vault import public_values
 from toolrail.records import output_of
 from toolrail.routing.search import NAME as SEARCH
 from toolrail.testing.recordings.anonymise import Anonymiser
@@ -27,8 +28,8 @@ from toolrail.testing.recordings.format import (
     RecordedCall,
     RecordedDecision,
     RecordedReply,
+    RecordedRun,
     Recording,
-    Turn,
 )
 from toolrail.tools.schemas import subschemas
 
@@ -64,12 +65,10 @@ def export_consented(
 
 
 def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[str, Recording] | None:
-    with database_of(journal).reading() as connection:
-        header = conversations.find(connection, conversation)
-        entries = conversations.entries(connection, conversation)
-        secrets = conversations.load_secrets(connection, conversation)
-        digests = {event.definitions for _, _, event in entries if isinstance(event, e.Configured)}
-        sent = prefixes.load(connection, digests)
+    store = Store(journal)
+    snapshot = store.snapshot(conversation)
+    header, entries, secrets = snapshot.header, snapshot.entries, snapshot.vault.secrets
+    sent = store.prefixes({event.definitions for _, _, event in entries if isinstance(event, e.Configured)})
     state, runs = _fold(entries)
     if state.direct or not any(run.replies for run in runs):
         return None
@@ -84,7 +83,7 @@ def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[st
     )
     anonymiser = Anonymiser(
         redactor,
-        map(Entry._make, secrets),
+        map(Secret._make, secrets),
         public=public_values(redactor, _texts(sent)),
         format_words=format_words([tool.get("input_schema", {}) for one in sent for tool in one["tools"]]),
     )
@@ -111,9 +110,9 @@ def _fold(entries: list[e.Entry]) -> tuple[State, list[_Run]]:
         event = entry.event
         if isinstance(event, e.Decided):
             decisions.append(event)
-        elif isinstance(event, e.CallFinished) and state.calls[event.call].outcome == "unknown":
+        elif isinstance(event, e.CallFinished) and state.calls[event.call].stage.is_in_doubt:
             # A late result settles an unknown outcome as a person's word would.
-            word: Decision = "happened" if event.outcome in ("ok", "invalid_result") else "not_happened"
+            word: Decision = "happened" if STAGES[event.outcome].is_done else "not_happened"
             decisions.append(e.Decided(event.call, "", word))
         fold.apply(state, entry)
         if isinstance(event, e.RunStarted):
@@ -124,7 +123,7 @@ def _fold(entries: list[e.Entry]) -> tuple[State, list[_Run]]:
     return state, [*runs, _Run(None, decisions)]
 
 
-def _turns(state: State, runs: list[_Run]) -> Iterator[Turn]:
+def _turns(state: State, runs: list[_Run]) -> Iterator[RecordedRun]:
     calls = recorded_calls(state)
     for source in runs:
         run = source.run
@@ -140,7 +139,7 @@ def _turns(state: State, runs: list[_Run]) -> Iterator[Turn]:
             for reply in source.replies
         ]
         choice = (message.tool_choice if message else None) or {"type": "auto"}
-        yield Turn(
+        yield RecordedRun(
             decisions=decisions,
             message=_as_text(message.content) if message else None,
             tool_choice="auto" if "name" in choice else choice["type"],

@@ -58,7 +58,7 @@ class Earlier(_Part):
     content: Words
 
 
-class Turn(_Part):
+class RecordedRun(_Part):
     """One run: what people decided and said, then the model's replies."""
 
     decisions: list[RecordedDecision] = Field(default_factory=list)
@@ -88,7 +88,7 @@ class Recording(_Part):
     agent: str | None = None
     user: Words | None = None
     history: list[Earlier] = Field(default_factory=list)
-    turns: Annotated[list[Turn], Field(min_length=1)]
+    turns: Annotated[list[RecordedRun], Field(min_length=1)]
 
     def calls(self) -> Iterator[tuple[int, RecordedCall]]:
         """Each call with the number of its turn."""

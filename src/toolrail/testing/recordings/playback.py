@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from toolrail.config.settings import ProposedCall
+from toolrail.core import lifecycle
 from toolrail.errors import ToolError, TransientError
-from toolrail.runtime.settings import ProposedCall
 from toolrail.testing.fake import Call, Reply
 from toolrail.testing.recordings.format import RecordedCall, RecordedReply, Recording
 from toolrail.tools import Context, Tool
@@ -14,10 +15,12 @@ from toolrail.tools.definition import Handler
 NO_RESULT = "The recording holds no result for this call."
 THE_END = "(The recording has no more replies.)"
 
-_STARTED = ("ok", "error", "unavailable", "timeout", "invalid_result", "unknown", "rate_limited", "cancelled")
+_STARTED = (*lifecycle.outcomes(lambda stage: stage.tried), "rate_limited", "cancelled")
 
 
 class Playback:
+    """Plays a recording's replies and results back."""
+
     def __init__(self, recording: Recording) -> None:
         self.turn = 0
         self._recording = recording

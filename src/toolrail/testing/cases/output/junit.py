@@ -3,7 +3,7 @@
 from xml.etree import ElementTree as xml
 
 from toolrail.display import plain
-from toolrail.testing.cases.output import words
+from toolrail.testing.cases.output import wording
 from toolrail.testing.cases.report import CaseResult, Report
 
 
@@ -21,7 +21,7 @@ def as_junit(report: Report) -> str:
 
 def _test(report: Report, result: CaseResult, suite: str) -> xml.Element:
     test = xml.Element("testcase", name=plain(result.name), classname=suite, time=_time([result]))
-    headline, lines = words.headline(result), list(words.details(result))
+    headline, lines = wording.headline(result), list(wording.details(result))
     if result.verdict == "passed":
         element, lines = xml.SubElement(test, "system-out"), [headline, *lines]
     else:

@@ -5,7 +5,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from toolrail.display import count
-from toolrail.testing.cases.output import plots, words
+from toolrail.testing.cases.output import plots, wording
 from toolrail.testing.cases.output.markup import tag
 from toolrail.testing.cases.report import Called, CaseResult, Report, Said, Trial
 
@@ -34,7 +34,7 @@ def _header(report: Report) -> Element:
         "header",
         tag("p", f"toolrail test · {report.started:%Y-%m-%d %H:%M} UTC · {' · '.join(size)}", class_="quiet"),
         tag("h1", report.agent, " ", _badge(report.verdict)),
-        tag("p", words.summary(report)),
+        tag("p", wording.summary(report)),
         *(tag("p", note, class_="note") for note in report.notes),
     )
 
@@ -46,14 +46,14 @@ def _models(report: Report) -> Iterator[Element]:
     rows = []
     for model, tally in tallies.items():
         cost, median = tally.cost_per_run, tally.seconds(0.5)
-        times = f"{words.seconds(median)} / {words.seconds(tally.seconds(0.95))}"
+        times = f"{wording.seconds(median)} / {wording.seconds(tally.seconds(0.95))}"
         every = [trial.seconds for trial in tally.judged]
-        bar = plots.bar(float(cost / dearest), words.dollars(cost)) if cost else None
+        bar = plots.bar(float(cost / dearest), wording.dollars(cost)) if cost else None
         cells = [
-            tag("th", model, " ", tag("small", words.unanswered(tally)), scope="row"),
-            _figure(words.fraction(tally.rate)),
-            _figure(words.percent(tally.rate.value)),
-            _figure(words.dollars(cost)),
+            tag("th", model, " ", tag("small", wording.unanswered(tally)), scope="row"),
+            _figure(wording.fraction(tally.rate)),
+            _figure(wording.percent(tally.rate.value)),
+            _figure(wording.dollars(cost)),
             tag("td", bar if len(tallies) > 1 else None, class_="mini"),
             _figure(times),
             tag("td", plots.spread(every, slowest, median, times) if median else None, class_="mini"),
@@ -61,7 +61,7 @@ def _models(report: Report) -> Iterator[Element]:
         rows.append(tag("tr", *cells))
     headers = [tag("th", "Model"), *(_figure(text, "th") for text in ("Failed", "Rate", "Cost a run"))]
     headers += [tag("th", class_="mini"), _figure("Median / 95th pct", "th")]
-    headers.append(tag("th", f"Each run, 0 to {words.seconds(slowest)}", class_="mini"))
+    headers.append(tag("th", f"Each run, 0 to {wording.seconds(slowest)}", class_="mini"))
     yield tag("h2", "Models")
     yield _table(headers, [tag("tbody", *rows)])
 
@@ -76,11 +76,11 @@ def _rates(report: Report) -> Iterator[Element]:
             label = result.model if several else name
             link = tag("a", label, href=anchors[id(result)]) if result.problems else label
             cells = [
-                tag("th", link, " ", tag("small", words.unanswered(result)), scope="row"),
+                tag("th", link, " ", tag("small", wording.unanswered(result)), scope="row"),
                 tag("td", _badge(result.verdict)),
-                _figure(words.fraction(result.rate)),
-                _figure(words.interval(result.rate)),
-                _figure(words.against_baseline(result)) if compared else None,
+                _figure(wording.fraction(result.rate)),
+                _figure(wording.interval(result.rate)),
+                _figure(wording.against_baseline(result)) if compared else None,
                 tag("td", plots.rate_plot(result), class_="plot"),
             ]
             rows.append(tag("tr", *cells, class_=result.verdict))
@@ -108,8 +108,8 @@ def _failures(report: Report) -> Iterator[Element]:
         commonest, *others = sorted(alike.values(), key=len, reverse=True)
         yield tag(
             "section",
-            tag("h3", words.title(report, result), " ", _badge(result.verdict)),
-            tag("p", words.headline(result), class_="quiet"),
+            tag("h3", wording.title(report, result), " ", _badge(result.verdict)),
+            tag("p", wording.headline(result), class_="quiet"),
             _runs(commonest, unfolded=result.verdict == "failed"),
             *(_runs(trials, unfolded=False) for trials in others),
             id=f"case-{number}",
@@ -132,9 +132,9 @@ def _runs(trials: list[Trial], *, unfolded: bool) -> Element:
 def _step(step: Said | Called) -> tuple[Element, Element]:
     if isinstance(step, Said):
         return tag("dt", step.role), tag("dd", step.text, dir="auto")
-    call = tag("code", tag("b", step.tool), " ", words.arguments(step))
+    call = tag("code", tag("b", step.tool), " ", wording.arguments(step))
     results = [tag("pre", text) for text in (step.result, step.cause) if text]
-    return tag("dt", "call"), tag("dd", call, " ", tag("span", words.fate(step), class_="badge"), *results)
+    return tag("dt", "call"), tag("dd", call, " ", tag("span", wording.fate(step), class_="badge"), *results)
 
 
 def _urgency(result: CaseResult) -> tuple[int, float]:

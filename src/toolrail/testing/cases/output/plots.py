@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from toolrail.testing.cases.output import words
+from toolrail.testing.cases.output import wording
 from toolrail.testing.cases.output.markup import tag
 from toolrail.testing.cases.report import CaseResult
 
@@ -12,7 +12,7 @@ _MAX_DOTS = 200
 
 
 def rate_axis() -> Element:
-    labels = [tag("text", words.percent(tick), x=_x(tick), y=14) for tick in _TICKS]
+    labels = [tag("text", wording.percent(tick), x=_x(tick), y=14) for tick in _TICKS]
     return tag("svg", *labels, class_="axis", aria_hidden="true")
 
 
@@ -25,7 +25,7 @@ def rate_plot(result: CaseResult) -> Element:
         marks.append(tag("circle", cx=_x(result.rate.value), cy="50%", r=5, class_="dot"))
     if result.baseline and result.baseline.value is not None:
         marks.append(tag("circle", cx=_x(result.baseline.value), cy="50%", r=7, class_="baseline"))
-    return _plot(words.headline(result), marks)
+    return _plot(wording.headline(result), marks)
 
 
 def bar(share: float, label: str) -> Element:

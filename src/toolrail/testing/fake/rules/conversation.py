@@ -12,7 +12,7 @@ from toolrail.testing.fake.wire import Json, Refusal
 MAX_MESSAGES = 100_000
 
 
-class Turn(NamedTuple):
+class Speech(NamedTuple):
     """Neighbouring messages of one role, which the API reads as one."""
 
     path: str
@@ -41,19 +41,19 @@ def check_conversation(request: Json, model: Model, paused: Container[Json]) -> 
             raise Refusal("This model does not support assistant message prefill. End with a user message.")
 
 
-def _turns(messages: list[Json]) -> list[Turn]:
+def _turns(messages: list[Json]) -> list[Speech]:
     if not 1 <= len(messages) <= MAX_MESSAGES:
         raise Refusal(f"messages: there must be between 1 and {MAX_MESSAGES}")
-    turns: list[Turn] = []
+    turns: list[Speech] = []
     for i, message in enumerate(messages):
         check_message(message, f"messages.{i}")
         if not turns or turns[-1].role != message["role"]:
-            turns.append(Turn(f"messages.{i}", message["role"], []))
+            turns.append(Speech(f"messages.{i}", message["role"], []))
         turns[-1].blocks.extend(blocks_of(message["content"]))
     return turns
 
 
-def _check_system_turn(turns: list[Turn], i: int, model: Model) -> None:
+def _check_system_turn(turns: list[Speech], i: int, model: Model) -> None:
     turn = turns[i]
     after_input = i > 0 and (turns[i - 1].role == "user" or "tool_use_id" in turns[i - 1].blocks[-1])
     if not after_input or (i + 1 < len(turns) and turns[i + 1].role != "assistant"):
@@ -74,7 +74,7 @@ class _Pairing:
         self._running: set[str] = set()
         self._open_on_server = 0
 
-    def read(self, turn: Turn) -> None:
+    def read(self, turn: Speech) -> None:
         if turn.role == "user":
             self._read_results(turn)
         self.require_answers()
@@ -88,7 +88,7 @@ class _Pairing:
                 f"immediately after: {', '.join(self._unanswered)}"
             )
 
-    def _read_calls(self, turn: Turn) -> None:
+    def _read_calls(self, turn: Speech) -> None:
         for block in turn.blocks:
             if block["type"] == "tool_use":
                 if block["id"] in self._seen:
@@ -100,7 +100,7 @@ class _Pairing:
             elif "tool_use_id" in block:
                 self._open_on_server = max(0, self._open_on_server - 1)
 
-    def _read_results(self, turn: Turn) -> None:
+    def _read_results(self, turn: Speech) -> None:
         results = [block for block in turn.blocks if block["type"] == "tool_result"]
         for result in results:
             call = result["tool_use_id"]

@@ -1,0 +1,133 @@
+"""An agent's settings, checked once."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Protocol, runtime_checkable
+
+from toolrail.claude import Price, Prices, check_settings
+from toolrail.core.limits import Limits
+from toolrail.core.vocabulary import Block
+from toolrail.errors import SetupError
+from toolrail.events import Event
+from toolrail.options import COUNT, DOLLARS, check_fields, check_name, instance
+from toolrail.privacy import Redactor
+from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
+from toolrail.tools import Context, Effect, Tool
+
+
+@runtime_checkable
+class ToolSource(Protocol):
+    """Tools that are only known at run time, such as an MCP server's."""
+
+    async def tools(self) -> Sequence[Tool]: ...
+
+    async def aclose(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ProposedCall:
+    """What a guard sees. The arguments are validated, and hold real values."""
+
+    id: str
+    name: str
+    effect: Effect
+    arguments: Mapping[str, Any]
+
+
+Guard = Callable[[Context, ProposedCall], Awaitable[object] | object]
+OnEvent = Callable[[Event], Awaitable[object] | object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The arguments of `Agent`."""
+
+    name: str
+    tools: Sequence[Tool | ToolSource | Block]
+    system: str | Sequence[Block] | None
+    model: str
+    client: Any
+    db: str | os.PathLike[str] | None
+    limits: Limits
+    redact: bool | Redactor
+    router: ClassifierRouter | LocalRouter | ToolIndex | None
+    guards: Sequence[Guard]
+    deps: Any
+    effort: str | None
+    max_tokens: int
+    approval_ttl: timedelta | float
+    prices: Mapping[str, Price | Mapping[str, Any]] | None
+    request: Mapping[str, Any] | None
+    on_event: OnEvent | None
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+        check_fields(self, _EXPECTED)
+        check_fields(self.limits, _LIMITS, "Limits.{}")
+        if not 0 < self.approval_seconds < 3e9:
+            raise SetupError("`approval_ttl` must be more than nothing, and less than a lifetime.")
+        if not all(map(callable, self.guards)):
+            raise SetupError("Each guard must be a function that takes (ctx, call).")
+        for model, effort in self._tiers():
+            check_settings(
+                model,
+                system=self.system_blocks,
+                effort=effort,
+                max_tokens=self.max_tokens,
+                extra=self.request,
+            )
+            self._check_price(model)
+
+    @property
+    def approval_seconds(self) -> float:
+        ttl = self.approval_ttl
+        return ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+
+    @property
+    def own_redactor(self) -> Redactor | None:
+        """The redactor that the agent was given, if it does not use the default one."""
+        return self.redact if isinstance(self.redact, Redactor) else None
+
+    @property
+    def system_blocks(self) -> list[Block]:
+        if isinstance(self.system, str):
+            return [{"type": "text", "text": self.system}] if self.system.strip() else []
+        return list(self.system or ())
+
+    def _tiers(self) -> list[tuple[str, str | None]]:
+        tiers = [(self.model, self.effort)]
+        if isinstance(self.router, ClassifierRouter):
+            tiers += [(self.router.fast, self.effort), (self.router.strong, self.router.strong_effort)]
+        return tiers
+
+    def _check_price(self, model: str) -> None:
+        prices = Prices(self.prices)
+        capped = self.limits.usd is not None or self.limits.user_usd_per_day is not None
+        if capped and prices.ceiling(model, 1, self.request) is None:
+            raise SetupError(
+                f"A dollar cap needs the price of {model!r}, and of any fallback. Per million tokens: "
+                f"prices={{{model!r}: Price(input=..., output=...)}}."
+            )
+
+
+_EXPECTED = {
+    "system": instance(str | list | tuple | None, "a text or a list of text blocks"),
+    "model": instance(str, "a model's id"),
+    "db": instance(str | os.PathLike | None, "a path or a URL"),
+    "limits": instance(Limits, "Limits(...)"),
+    "redact": instance(bool | Redactor, "True, False or a Redactor"),
+    "router": instance(
+        ClassifierRouter | LocalRouter | ToolIndex | None, "a ClassifierRouter or a LocalRouter"
+    ),
+    "approval_ttl": instance(timedelta | int | float, "a timedelta or seconds"),
+}
+_LIMITS = {
+    "iterations": COUNT,
+    "calls_per_tool": COUNT,
+    "identical_turns": COUNT,
+    "tokens": COUNT,
+    "usd": DOLLARS.or_none(),
+    "user_usd_per_day": DOLLARS.or_none(),
+}

@@ -1,0 +1,114 @@
+"""The life of a call: every outcome, what it means, and which may follow it.
+
+A call starts as `queued`. It stays open while it waits for something, and is closed after that. Only a
+contradiction reopens it: a late result that disagrees with a person's finding makes it `unknown` again.
+
+The rest of toolrail asks this table what an outcome means, so a new outcome is a new row here.
+"""
+
+from collections.abc import Callable
+from typing import Final, Literal, NamedTuple
+
+from toolrail.core.vocabulary import Outcome
+
+
+class Stage(NamedTuple):
+    """What an outcome says about its call."""
+
+    waits_for: Literal["driver", "tool", "turn", "approval", "review"] | None = None
+    acted: Literal["no", "maybe", "yes"] = "no"
+    """Whether its side effect has happened, if it has one."""
+    stands: bool = False
+    """The same call again is answered from this one, and is not run."""
+    fault: Literal["claude", "upstream", "tool"] | None = None
+    """Who is to blame, if it failed."""
+    tried: bool = False
+    """The tool was asked, and is no longer waited for."""
+    gated: bool = False
+    """It stands at an approval, or ended there."""
+    moves: tuple[Outcome, ...] = ()
+    """The outcomes that may follow."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.waits_for is not None
+
+    @property
+    def is_in_hand(self) -> bool:
+        """The run that asked for it cannot go on without it."""
+        return self.waits_for in ("driver", "tool")
+
+    @property
+    def is_held(self) -> bool:
+        """It stays open while the conversation goes on."""
+        return self.is_open and not self.is_in_hand
+
+    @property
+    def is_yet_to_start(self) -> bool:
+        return self.is_open and self.acted == "no"
+
+    @property
+    def needs_person(self) -> bool:
+        return self.waits_for in ("approval", "review")
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.waits_for == "review"
+
+    @property
+    def is_done(self) -> bool:
+        return self.acted == "yes"
+
+    @property
+    def succeeded(self) -> bool:
+        return self.is_done and self.fault is None
+
+    @property
+    def failed(self) -> bool:
+        """The tool was asked, and gave no usable result."""
+        return self.tried and not self.succeeded
+
+
+_AT_A_START: Final = ("running", "pending_approval", "invalid_arguments", "vetoed", "error")
+_WHEN_ASKED: Final = ("not_offered", "duplicate", "budget_exceeded", "rate_limited", "not_run", "cancelled")
+_FROM_THE_TOOL: Final = ("ok", "error", "unavailable", "invalid_result", "unknown")
+
+STAGES: dict[Outcome, Stage] = {
+    # Open.
+    "queued": Stage("driver", moves=(*_AT_A_START, *_WHEN_ASKED, "unknown_tool", "blocked")),
+    "pending_approval": Stage("approval", stands=True, gated=True, moves=("approved", "denied", "expired")),
+    "approved": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "unknown_tool", "blocked")),
+    "running": Stage("tool", "maybe", moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled")),
+    "unknown": Stage("review", "maybe", tried=True, moves=(*_FROM_THE_TOOL, "happened", "not_happened")),
+    # The tool was started.
+    "ok": Stage(acted="yes", stands=True, tried=True, moves=("unknown",)),
+    "invalid_result": Stage(acted="yes", stands=True, fault="tool", tried=True, moves=("unknown",)),
+    "error": Stage(fault="claude", tried=True, moves=("unknown",)),
+    "unavailable": Stage(fault="upstream", tried=True, moves=("unknown",)),
+    "timeout": Stage(fault="upstream", tried=True),
+    # A person found out what it did.
+    "happened": Stage(acted="yes", stands=True, moves=("unknown",)),
+    "not_happened": Stage(moves=("unknown",)),
+    # It was not started, or it was a read that nobody waited for.
+    "unknown_tool": Stage(fault="claude"),
+    "not_offered": Stage(fault="claude"),
+    "invalid_arguments": Stage(fault="claude"),
+    "vetoed": Stage(),
+    "blocked": Stage(),
+    "duplicate": Stage(),
+    "budget_exceeded": Stage(),
+    "rate_limited": Stage(),
+    "denied": Stage(stands=True, gated=True),
+    "expired": Stage(gated=True),
+    "cancelled": Stage(),
+    "not_run": Stage(),
+}
+
+
+def outcomes(test: Callable[[Stage], object]) -> tuple[Outcome, ...]:
+    """The outcomes whose stage passes a test, for a query or a legend."""
+    return tuple(outcome for outcome, stage in STAGES.items() if test(stage))
+
+
+def may_move(before: Outcome, after: Outcome) -> bool:
+    return after in STAGES[before].moves

@@ -1,0 +1,51 @@
+"""Turns what others posted to a conversation into its events.
+
+Only the driver appends events. Messages, decisions and late results wait in a mailbox, and by the time
+they are read the conversation may have moved on.
+"""
+
+from toolrail.core import events as e
+from toolrail.core import prompts
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.state import Call, State
+
+
+def accept(state: State, posted: e.Event) -> e.Event | None:
+    """The event to record for a piece of mail, or None if it says nothing new."""
+    match posted:
+        case e.Received():
+            return None if state.knows(posted.message) else posted
+        case e.Decided(decision="happened" | "not_happened"):
+            return _second_opinion(state.calls[posted.call], posted, happened=posted.decision == "happened")
+        case e.Decided():
+            return None if state.calls[posted.call].decision == posted else posted
+        case e.CallFinished():
+            call = state.calls.get(posted.call)
+            if call is None:
+                return None
+            if call.outcome == "running":
+                return posted
+            if posted.outcome == "unknown" or not call.reviews:
+                return None
+            return _second_opinion(call, posted, happened=STAGES[posted.outcome].is_done)
+        case _:
+            return posted
+
+
+def _second_opinion(call: Call, posted: e.Decided | e.CallFinished, *, happened: bool) -> e.Event | None:
+    """The first word on an unknown outcome settles it. A second that disagrees reopens the review."""
+    if call.stage.is_in_doubt:
+        return posted
+    if happened == call.stage.is_done:
+        return None
+    late = posted if isinstance(posted, e.CallFinished) else call.finished
+    assert late is not None
+    return e.CallFinished(
+        call.id,
+        "unknown",
+        prompts.unknown(call.tool, "gave a late result that contradicts a person's finding"),
+        error=f"A late result contradicts the reviewer. The tool ended with '{late.outcome}': {late.text}",
+        attempts=late.attempts,
+        latency_ms=late.latency_ms,
+        late=True,
+    )

@@ -1,0 +1,119 @@
+"""What a conversation does next."""
+
+from dataclasses import dataclass
+
+from toolrail.core import events as e
+from toolrail.core import prompts
+from toolrail.core.limits import Limits
+from toolrail.core.state import Call, Run, State
+from toolrail.core.vocabulary import Reason
+
+
+@dataclass(frozen=True)
+class Begin:
+    """Start a run, for a message or for calls that are left from earlier runs."""
+
+    message: str | None
+    calls: list[str]
+
+
+@dataclass(frozen=True)
+class Work:
+    """Take these calls down the guarded path."""
+
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Put the results of a turn into the transcript."""
+
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Open:
+    """Put the run's notices and its message into the transcript."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Get Claude's next reply."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Record:
+    """A step that needs nothing from outside."""
+
+    events: list[e.Event]
+
+
+Step = Begin | Work | Answer | Open | Ask | Record
+
+
+def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> Step | None:
+    """The next step, or None if nothing is due.
+
+    `overtaken` says that the open run lost its driver, and that its user has written again since.
+    """
+    run = state.run
+    if run is None:
+        carried = [call.id for call in state.approved(now)] + list(state.unreported)
+        message = next(iter(state.waiting), None)
+        return Begin(message, carried) if carried or message is not None else None
+
+    if calls := [call for call in run.work if call.is_ready(now)]:
+        return _skip(run, calls, limits, overtaken=overtaken) or Work(calls)
+    if run.turn:
+        return Answer(run.turn)
+    if state.direct or not (run.opened or run.message or state.unreported):
+        return Record([end(state, None)])
+    if not run.opened:
+        return Open(run)
+    if run.ending:
+        return Record([run.ending if run.ending.failure else end(state, run.ending.reason or run.closing)])
+    if overtaken:
+        return Record([end(state, "interrupted")])
+    if not run.closing and run.identical_turns > limits.identical_turns:
+        return Record([e.Closing("identical_turns", prompts.CLOSING)])
+    if not run.closing and run.iterations >= limits.iterations:
+        return Record([e.Closing("iterations", prompts.CLOSING)])
+    return Ask(run)
+
+
+def _skip(run: Run, calls: list[Call], limits: Limits, *, overtaken: bool) -> Record | None:
+    """Closes the turn's unstarted calls, if there is a reason not to run them."""
+    queued = [call.id for call in calls if call.outcome == "queued"]
+    if not queued or not run.turn:
+        return None
+    if run.ending:
+        return Record([e.CallFinished(call, "not_run", prompts.NOT_RUN) for call in queued])
+    if overtaken:
+        return Record([e.CallFinished(call, "cancelled", prompts.CANCELLED) for call in queued])
+    if run.identical_turns > limits.identical_turns:
+        return Record([e.CallFinished(call, "not_run", prompts.REPEATED) for call in queued])
+    return None
+
+
+def end(state: State, reason: Reason | None) -> e.RunEnded:
+    """Ends the open run. An unknown outcome outranks `reason`, and `reason` outranks an approval."""
+    run = state.run
+    assert run is not None
+    if any(call.stage.is_in_doubt or call.outcome == "blocked" for call in run.calls):
+        return e.RunEnded(run.id, "unknown_outcome")
+    awaited = {original(state, call).stage.waits_for for call in run.calls}
+    if reason is None and "approval" in awaited:
+        reason = "approval"
+    if reason is None and "turn" in awaited:
+        reason = "rate_limit"
+    return e.RunEnded(run.id, reason)
+
+
+def original(state: State, call: Call) -> Call:
+    """The call that a duplicate repeats, or else the call itself."""
+    same_as = call.finished and call.finished.same_as
+    return state.calls[same_as] if same_as else call

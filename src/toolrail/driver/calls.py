@@ -1,0 +1,219 @@
+"""Starts calls, waits for them, and records how they ended."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+from functools import partial
+
+import sqlalchemy as sa
+
+from toolrail import events
+from toolrail.core import events as e
+from toolrail.core import prompts
+from toolrail.core.state import Call
+from toolrail.display import clean_text
+from toolrail.driver import admission, results, routing, telemetry
+from toolrail.driver.admission import Permit
+from toolrail.driver.driver import Driver
+from toolrail.journal import accounts
+from toolrail.tools import Tool
+from toolrail.tools.execution import Execution, ToolEnding
+
+SLOW_AFTER = 2.0
+MAX_STARTS = 3
+"""A call that keeps taking its process down is given up."""
+_SHARED_COMMIT = 0.005  # results that come within this many seconds are stored together
+_LATE_GRACE = 1.0  # for a displaced driver to post its result
+
+
+async def work(driver: Driver, calls: list[Call]) -> None:
+    """Runs the next write alone, or all the calls before it together."""
+    batch: list[Permit] = []
+    for call in calls:
+        tool = driver.catalogue.tools.get(call.tool)
+        alone = tool is not None and tool.effect == "write"
+        if alone and batch:
+            break
+        if call.outcome == "running" and not _may_run_again(call, tool):
+            await _give_up(driver, call)
+            continue
+        verdict = await admission.admit(driver, call, batch)
+        if isinstance(verdict, admission.NotYet):
+            break
+        if not isinstance(verdict, Permit):
+            _record_unstarted(driver, call, verdict)
+            continue
+        batch.append(verdict)
+        if alone:
+            break
+    acts = any(permit.tool.effect != "read" for permit in batch)
+    with driver.shutdown.acting() if acts else contextlib.nullcontext():
+        await _run_together(driver, batch, acts=acts)
+
+
+def _may_run_again(call: Call, tool: Tool | None) -> bool:
+    assert call.started is not None
+    return tool is not None and tool.effect == call.started.effect != "write" and call.starts < MAX_STARTS
+
+
+def _record_unstarted(driver: Driver, call: Call, event: e.CallFinished | e.ApprovalRequested) -> None:
+    with telemetry.call_span(call) as span:
+        driver.add(event)
+        telemetry.note_call(
+            span, call, call.finished or e.CallFinished(call.id, call.outcome, "", is_error=False)
+        )
+
+
+async def _give_up(driver: Driver, call: Call) -> None:
+    """For a call that another driver started and that must not be started again."""
+    assert call.started is not None
+    if call.may_have_acted and not _is_dead(driver, call.started):
+        while call.outcome == "running" and time.time() < call.started.deadline + _LATE_GRACE:
+            driver.shutdown.check()
+            await asyncio.sleep(0.2)
+            await driver.read_mail()
+    if call.outcome == "running":
+        driver.add(interrupted(call))
+
+
+def _process() -> str:
+    return f"{os.getpid()}@{socket.gethostname()}"
+
+
+def _is_dead(driver: Driver, started: e.CallStarted) -> bool:
+    """Whether the driver that started a call is known to be gone. Getting its file lock proves that.
+    Getting its advisory lock does not, since a restart of the server frees it too."""
+    if not (started.locked and driver.locked):
+        return False
+    if not driver.writer.database.postgres or started.process == _process():
+        return True
+    pid, _, host = (started.process or "").partition("@")
+    if host == socket.gethostname():
+        try:
+            os.kill(int(pid), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False
+
+
+def interrupted(call: Call) -> e.CallFinished:
+    if call.may_have_acted:
+        text = prompts.unknown(call.tool, "was interrupted")
+        return e.CallFinished(
+            call.id, "unknown", text, error="Its process stopped before it had a result.", attempts=1
+        )
+    return e.CallFinished(call.id, "cancelled", prompts.CANCELLED)
+
+
+async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> None:
+    executions = {permit.call: _execution(driver, permit) for permit in batch}
+    tasks: set[asyncio.Task[list[e.Event]]] = set()
+    starts = {permit.call: permit.call.starts for permit in batch}
+    try:
+        for permit in batch:
+            await _start(driver, permit)
+        started = [permit for permit in batch if permit.call.starts > starts[permit.call]]
+        if started:
+            await driver.commit()
+        tasks = {asyncio.create_task(_execute(driver, p, executions[p.call])) for p in started}
+        while tasks:
+            done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if tasks:
+                more, tasks = await asyncio.wait(tasks, timeout=_SHARED_COMMIT)
+                done |= more
+            for task in done:
+                driver.add(*task.result())
+            if tasks or acts:
+                await driver.commit()
+    except BaseException as error:
+        for_good = isinstance(error, asyncio.CancelledError) and driver.cancel_ends_run
+        for task in tasks:
+            task.cancel()
+        for permit in batch:
+            if permit.call.outcome == "running" and permit.call.starts > starts[permit.call]:
+                _stop(driver, permit, executions[permit.call], for_good=for_good)
+        raise
+
+
+def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: bool) -> None:
+    """If the run is to be resumed, what may safely run again is left as it is."""
+    ending = execution.stop("cancelled")
+    if ending.kind != "cancelled" or permit.tool.effect == "write" or for_good:
+        driver.add(*_events(driver, permit, ending))
+
+
+async def _start(driver: Driver, permit: Permit) -> None:
+    """Takes a rate-limit slot in the transaction that records the start."""
+    call, tool, checked = permit
+
+    def started(now: float) -> e.CallStarted:
+        return e.CallStarted(
+            call.id,
+            checked.redacted,
+            checked.digest,
+            tool.effect,
+            deadline=round(now + tool.timeout, 3),
+            locked=driver.locked,
+            process=None if tool.effect == "read" else _process(),
+            rated=tool.rate is not None,
+        )
+
+    def claim(connection: sa.Connection) -> e.Event:
+        assert tool.rate is not None
+        now = time.time()
+        account = driver.writer.header.account
+        free_at = accounts.next_slot(connection, account, tool.name, tool.rate.count, tool.rate.seconds, now)
+        if free_at <= now:
+            return started(time.time())
+        if call.outcome == "approved":
+            return e.Postponed(call.id, free_at)
+        text = prompts.rate_limited(tool.name, str(tool.rate), free_at - now)
+        return e.CallFinished(call.id, "rate_limited", text, arguments=checked.redacted)
+
+    if tool.rate is None or call.outcome == "running":
+        driver.add(started(time.time()))
+    else:
+        await driver.commit(claim)
+
+
+def _execution(driver: Driver, permit: Permit) -> Execution:
+    call, tool, checked = permit
+    loop = asyncio.get_running_loop()
+
+    def show(text: str) -> None:
+        if call.outcome == "running":
+            driver.listeners.emit(events.Progress(call.id, tool.name, driver.vault.mask(text)))
+
+    def progress(text: str) -> None:
+        if driver.listeners:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(show, clean_text(str(text)))
+
+    def late(ending: ToolEnding) -> None:
+        driver.deliver(partial(results.finished, call.id, tool, ending, late=True))
+
+    bound = tool.bind(admission.context(driver, call, progress=progress), checked.arguments)
+    return Execution(tool, bound, in_doubt=call.may_have_acted, on_late=late)
+
+
+async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list[e.Event]:
+    call, tool, _ = permit
+    slow = events.CallSlow(call.id, tool.name, tool.slow_message or f"Still working on {tool.name}…")
+    timer = asyncio.get_running_loop().call_later(SLOW_AFTER, driver.listeners.emit, slow)
+    with telemetry.call_span(call) as span:
+        try:
+            new = _events(driver, permit, await execution.run())
+        finally:
+            timer.cancel()
+        assert isinstance(new[-1], e.CallFinished)
+        telemetry.note_call(span, call, new[-1])
+    return new
+
+
+def _events(driver: Driver, permit: Permit, ending: ToolEnding) -> list[e.Event]:
+    finished = results.finished(permit.call.id, permit.tool, ending, driver.vault)
+    if permit.tool is driver.catalogue.search and finished.outcome == "ok":
+        return routing.found(driver, finished, ending.value)
+    return [finished]

@@ -1,0 +1,102 @@
+"""A conversation in this process's hands, with all that a step needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolrail.claude import Claude, Prices
+from toolrail.config.catalogue import Catalogue
+from toolrail.config.settings import Settings
+from toolrail.core import events as e
+from toolrail.core.state import Run, State
+from toolrail.driver.listeners import Listeners
+from toolrail.driver.shutdown import Shutdown
+from toolrail.journal.writer import Claim, Writer
+from toolrail.privacy import scrubbing
+from toolrail.privacy.vault import Vault
+from toolrail.tools import OutputFormat
+from toolrail.views.events import announcements
+
+LateResult = Callable[[Vault], e.CallFinished]
+
+
+@dataclass(kw_only=True)
+class Driver:
+    """Advances one conversation. Only one driver at a time can commit to it."""
+
+    settings: Settings
+    catalogue: Catalogue
+    claude: Claude
+    prices: Prices
+    writer: Writer
+    vault: Vault
+    listeners: Listeners
+    shutdown: Shutdown
+    locked: bool
+    """Whether we hold a lock that dies with this process."""
+    deliver: Callable[[LateResult], None]
+    """Takes a result that this driver cannot record, from any thread."""
+    message: str | None = None
+    """The caller's own message. Any other run is driven on someone else's behalf."""
+    output: OutputFormat[Any] | None = None
+
+    @property
+    def conversation(self) -> str:
+        return self.writer.header.id
+
+    @property
+    def state(self) -> State:
+        return self.writer.state
+
+    @property
+    def run(self) -> Run:
+        assert self.state.run is not None
+        return self.state.run
+
+    @property
+    def is_callers_run(self) -> bool:
+        run = self.state.run
+        return run is not None and run.message is not None and run.message.message == self.message
+
+    @property
+    def cancel_ends_run(self) -> bool:
+        """Only its sender can call a message off. Any other cancel leaves the run to be resumed."""
+        return self.is_callers_run and not self.shutdown.begun
+
+    @property
+    def streams_text(self) -> bool:
+        return bool(self.listeners) and (self.message is None or self.is_callers_run)
+
+    def add(self, *new: e.Event) -> None:
+        for event in new:
+            self.writer.add(self._with_arguments(event) if isinstance(event, e.CallFinished) else event)
+
+    def _with_arguments(self, event: e.CallFinished) -> e.CallFinished:
+        """A call that ends before it is validated goes on record with what was asked for."""
+        call = self.state.calls[event.call]
+        if event.arguments is None and call.arguments is None:
+            return replace(event, arguments=scrubbing.scrub_arguments(self.vault, call.input))
+        return event
+
+    async def commit(self, claim: Claim | None = None) -> None:
+        """Stores the events that were added. Listeners hear of them only then."""
+        if claim is None and not self.writer.has_changes:
+            return
+        entries = self.writer.uncommitted
+        secrets = self.vault.unsaved.copy()
+        try:
+            await self.writer.database.run(self.writer.commit, secrets, claim)
+        finally:
+            if entries is not self.writer.uncommitted:
+                del self.vault.unsaved[: len(secrets)]
+                if self.listeners:
+                    self._announce(entries)
+
+    async def read_mail(self) -> None:
+        await self.writer.database.run(self.writer.read_mail)
+        self.vault.load(self.writer.secrets)
+
+    def _announce(self, entries: list[e.Entry]) -> None:
+        for entry in entries:
+            for event in announcements(self.writer.header, self.state, entry.event):
+                self.listeners.emit(event)

@@ -1,0 +1,123 @@
+"""The loop: decide the next step from the state, take it, and commit before anything acts.
+
+Steps add events to the writer, which folds them into the state at once and stores them at the next
+commit. Every step that reaches outside, to Claude or to a tool, commits first.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import assert_never
+
+from toolrail.claude import can_force
+from toolrail.core import events as e
+from toolrail.core import prompts, repeats
+from toolrail.core.state import State
+from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
+from toolrail.driver import calls, replies, results, routing, telemetry
+from toolrail.driver.driver import Driver
+from toolrail.errors import JournalError
+from toolrail.journal.codec import new_id
+from toolrail.privacy.vault import Vault
+
+
+async def drive(driver: Driver, until: Callable[[State], bool]) -> None:
+    """Takes steps until there are none, or `until` holds."""
+    try:
+        try:
+            await _take_steps(driver, until)
+        except JournalError:
+            raise
+        except BaseException as error:
+            _leave_in_order(driver, cancelled=isinstance(error, asyncio.CancelledError))
+            await driver.commit()
+            raise
+        await driver.commit()
+    except JournalError:
+        _save_what_happened(driver)
+        raise
+
+
+async def _take_steps(driver: Driver, until: Callable[[State], bool]) -> None:
+    state, limits = driver.state, driver.settings.limits
+    _settle_open_request(driver)
+    inherited = state.run
+
+    def upcoming() -> Step | None:
+        overtaken = state.run is inherited and bool(state.waiting)
+        return next_step(state, limits, time.time(), overtaken=overtaken)
+
+    while not until(state) and (step := upcoming()):
+        with telemetry.run_span(driver.settings.name, driver.conversation) as span:
+            while step:
+                driver.shutdown.check()
+                await _take(driver, step)
+                step = upcoming() if state.run else None
+            assert state.last_run is not None
+            span.set_attribute("toolrail.status", state.last_run.status or "failed")
+
+
+async def _take(driver: Driver, step: Step) -> None:
+    match step:
+        case Begin():
+            driver.add(e.RunStarted(new_id("run"), step.message, step.calls))
+        case Work():
+            await calls.work(driver, step.calls)
+        case Answer():
+            driver.add(results.answered(step.calls))
+        case Open():
+            await _open(driver)
+        case Ask():
+            await replies.ask(driver)
+        case Record():
+            driver.add(*step.events)
+        case _:
+            assert_never(step)
+
+
+async def _open(driver: Driver) -> None:
+    """Claude hears what became of earlier calls, then the message, then how it is to be answered."""
+    run = driver.run
+    instructions = await routing.route(driver)
+    model, _ = routing.tier(driver)
+    if run.choice and run.choice["type"] != "none" and not can_force(model, driver.settings.request):
+        instructions.append(prompts.must_call(run.choice))
+    if run.message and run.message.output and not run.message.output_enforced:
+        instructions.append(prompts.answer_as(run.message.output))
+    notes = {id: repeats.notice(call) for id, call in driver.state.unreported.items()}
+    driver.add(e.Opened(notes, instructions))
+
+
+def _settle_open_request(driver: Driver) -> None:
+    """Nobody read the response, and it may have been billed in full."""
+    if request := driver.state.request:
+        driver.add(e.Settled(request.request, "The response was not read to its end.", lost=True))
+
+
+def _leave_in_order(driver: Driver, *, cancelled: bool) -> None:
+    """After a cancel by the message's sender, every call has a result and the run is over."""
+    _settle_open_request(driver)
+    if cancelled and driver.cancel_ends_run:
+        run = driver.run
+        driver.add(*(calls.interrupted(c) for c in run.work if c.stage.is_in_hand))
+        if run.turn:
+            driver.add(results.answered(run.turn))
+        driver.add(end(driver.state, "cancelled"))
+
+
+def _save_what_happened(driver: Driver) -> None:
+    """This driver can store nothing more, but the result of a side effect must not be lost with it."""
+
+    def with_secrets(result: e.CallFinished, vault: Vault) -> e.CallFinished:
+        vault.unsaved += driver.vault.unsaved
+        return replace(result, late=True)
+
+    for _, _, event in driver.writer.uncommitted:
+        if (
+            isinstance(event, e.CallFinished)
+            and event.attempts
+            and driver.state.calls[event.call].may_have_acted
+        ):
+            driver.deliver(partial(with_secrets, event))

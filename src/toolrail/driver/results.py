@@ -1,0 +1,81 @@
+"""The guarded path after a call: check the result, redact, cap."""
+
+from functools import partial
+
+from toolrail.core import events as e
+from toolrail.core import prompts
+from toolrail.core.limits import fair_share
+from toolrail.core.state import Call
+from toolrail.errors import ToolError
+from toolrail.journal.codec import dumps
+from toolrail.logs import log
+from toolrail.privacy import scrubbing
+from toolrail.privacy.marks import collect_marked
+from toolrail.privacy.vault import Vault
+from toolrail.tools import RESULT_LIMIT, TURN_LIMIT, InvalidResult, Tool, cap
+from toolrail.tools.execution import ToolEnding
+
+_CAUSES = {
+    "timeout": "timed out",
+    "cancelled": "was interrupted",
+    "crashed": "failed after it had started",
+    "unavailable": "got no answer",
+}
+
+
+def finished(
+    call: str, tool: Tool, ending: ToolEnding, vault: Vault, *, late: bool = False
+) -> e.CallFinished:
+    event = partial(e.CallFinished, call, attempts=ending.attempts, latency_ms=ending.latency_ms, late=late)
+    if ending.kind == "returned":
+        return _returned(event, tool, ending.value, vault)
+
+    error = scrubbing.describe(vault, ending.error) if ending.error else None
+    # Only a ToolError's text was written for Claude.
+    said = (
+        cap(scrubbing.scrub(vault, ending.error), RESULT_LIMIT)
+        if isinstance(ending.error, ToolError)
+        else None
+    )
+    if ending.error and said is None:
+        scrubbing.log_failure(vault, f"{tool.name} ({call}) raised.", ending.error)
+    if ending.in_doubt:
+        cause = _CAUSES[ending.kind]
+        return event("unknown", prompts.unknown(tool.name, cause), error=error or f"It {cause}.")
+    match ending.kind:
+        case "refused":
+            return event("error", said if said and said.strip() else prompts.crashed(tool.name))
+        case "unavailable":
+            return event("unavailable", prompts.unavailable(tool.name, said), error=error)
+        case "timeout":
+            return event("timeout", prompts.timed_out(tool.name, tool.timeout))
+        case "cancelled":
+            return event("cancelled", prompts.CANCELLED)
+        case "crashed":
+            return event("error", prompts.crashed(tool.name), error=error)
+
+
+def _returned(event: partial[e.CallFinished], tool: Tool, value: object, vault: Vault) -> e.CallFinished:
+    try:
+        with collect_marked() as marked:
+            output = tool.check_result(value)
+        data = vault.redact(output.data, marked)
+    except Exception as error:  # also in a serialiser or a generator of the user's
+        cause = (
+            scrubbing.scrub(vault, error, marked)
+            if isinstance(error, InvalidResult)
+            else scrubbing.describe(vault, error)
+        )
+        log.error("%s broke its contract: %s", tool.name, cause)
+        text = prompts.bad_result(tool.name, happened=tool.effect != "read")
+        return event("invalid_result", text, error=cause)
+    text = data if isinstance(data, str) else dumps(data)
+    is_json = not isinstance(data, str) and len(text) <= RESULT_LIMIT
+    return event("ok", cap(text, RESULT_LIMIT), is_error=False, is_json=is_json, blocks=output.media)
+
+
+def answered(turn: list[Call]) -> e.Answered:
+    """Small results stay whole; the large ones share what they leave."""
+    texts = {call.id: call.answer.text for call in turn if call.answer}
+    share = fair_share([len(text) for text in texts.values()], TURN_LIMIT)
+    return e.Answered({call: cap(text, share) for call, text in texts.items() if len(text) > share})

@@ -1,0 +1,136 @@
+"""`Journal`: the audit log, the approval queue and erasure, for anyone who can reach the database."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Unpack
+
+import sqlalchemy as sa
+
+from toolrail.errors import NotFoundError, SetupError
+from toolrail.journal import approvals, audit, conversations, erasure
+from toolrail.journal.audit import CallFilter
+from toolrail.journal.database import Database
+from toolrail.journal.erasure import Erasure
+from toolrail.records import Approval, CallRecord, ConversationRecord
+
+_PAGE = 1000
+
+
+class Journal:
+    """Its methods block while they query. With `create=False`, a missing journal is an error."""
+
+    def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        self._database = Database(db, create=create)
+
+    def calls(self, *, limit: int | None = None, **wanted: Unpack[CallFilter]) -> list[CallRecord]:
+        """Rows of the audit log, oldest first. `limit` keeps the newest."""
+        if limit is None:
+            return list(self.iter_calls(**wanted))
+        with self._database.reading() as connection:
+            return audit.latest_calls(connection, wanted, limit)
+
+    def iter_calls(self, **wanted: Unpack[CallFilter]) -> Iterator[CallRecord]:
+        """Like `calls`, a page at a time, for a log that does not fit in memory."""
+        after = (0.0, "")
+        while True:
+            with self._database.reading() as connection:
+                page = audit.calls_after(connection, wanted, after, _PAGE)
+            yield from (call for _, call in page)
+            if len(page) < _PAGE:
+                return
+            after = (page[-1][0], page[-1][1].id)
+
+    def approvals(
+        self,
+        *,
+        agents: Sequence[str] | None = None,
+        user: str | None = None,
+        conversation: str | None = None,
+        pending: bool = True,
+        reveal: bool = False,
+        limit: int | None = None,
+    ) -> list[Approval]:
+        """Approvals and unknown outcomes, oldest first. `reveal` puts real values in, for a reviewer."""
+        with self._database.reading() as connection:
+            found = approvals.search(
+                connection, pending=pending, agents=agents, conversation=conversation, user=user, limit=limit
+            )
+            return [_revealed(connection, approval) for approval in found] if reveal else found
+
+    def approval(self, id: str, *, reveal: bool = False) -> Approval:
+        """By its own id or its call's."""
+        with self._database.reading() as connection:
+            found = approvals.find(connection, id)
+            return _revealed(connection, found) if reveal else found
+
+    def conversations(
+        self,
+        *,
+        agents: Sequence[str] | None = None,
+        user: str | None = None,
+        status: str | None = None,
+        consented: bool = False,
+        containing: str | None = None,
+        before: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[ConversationRecord]:
+        """Newest first. `containing` is an id, a user, or words from the redacted messages and calls."""
+        with self._database.reading() as connection:
+            return audit.latest_conversations(
+                connection,
+                agents=agents,
+                user=user,
+                status=status,
+                consented=consented,
+                containing=containing,
+                before=before,
+                limit=limit,
+            )
+
+    def conversation(self, id: str) -> ConversationRecord:
+        with self._database.reading() as connection:
+            found = audit.latest_conversations(connection, id=id) if id.isprintable() else []
+        if not found:
+            raise NotFoundError(f"There is no conversation {id!r}.")
+        return found[0]
+
+    def due(self, *, agent: str | None = None) -> list[str]:
+        """The conversations that `resume` has something to do for."""
+        with self._database.reading() as connection:
+            return conversations.due(connection, agent)
+
+    def erase(
+        self,
+        *,
+        user: str | None = None,
+        conversation: str | None = None,
+        before: datetime | None = None,
+        force: bool = False,
+    ) -> Erasure:
+        """Erases and closes the conversations that match; `before` is about their last activity."""
+        if user is None and conversation is None and before is None:
+            raise SetupError("Say what to erase: a user, a conversation, or all before a time.")
+        if conversation is not None:
+            self.conversation(conversation)
+        return erasure.erase(self._database, user=user, conversation=conversation, before=before, force=force)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def database_of(journal: Journal) -> Database:
+    """For `Store` and the runtime. It is not part of the public interface."""
+    return journal._database
+
+
+def _revealed(connection: sa.Connection, approval: Approval) -> Approval:
+    from toolrail.privacy import Redactor
+    from toolrail.privacy.vault import Vault
+
+    vault = Vault(Redactor(), salt="")
+    vault.load(conversations.load_secrets(connection, approval.conversation))
+    return replace(
+        approval, arguments=vault.reveal(approval.arguments), summary=vault.reveal(approval.summary)
+    )

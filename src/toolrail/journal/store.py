@@ -1,0 +1,112 @@
+"""What toolrail's own commands, pages and hosts ask of a journal, beyond the public `Journal`."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import date, datetime
+from functools import partial
+
+from toolrail.core import events as e
+from toolrail.core.state import Header
+from toolrail.core.vocabulary import Block
+from toolrail.journal import (
+    activity,
+    audit,
+    conversations,
+    decisions,
+    mcp_conversations,
+    prefixes,
+    progress,
+    totals,
+)
+from toolrail.journal.journal import Journal, database_of
+from toolrail.journal.locks import key_of
+from toolrail.journal.totals import Total
+from toolrail.privacy import Redactor
+from toolrail.privacy.vault import Vault
+from toolrail.records import CallRecord
+from toolrail.views.snapshot import Snapshot
+from toolrail.views.timeline import Timeline, erased_timeline, timeline
+
+NewVault = Callable[[Header], Vault]
+
+
+class Store:
+    """Named reads and writes on one journal. All of them block.
+
+    `new_vault` makes an empty vault by an agent's own rules. Without it, the default rules apply.
+    """
+
+    def __init__(self, journal: Journal, new_vault: NewVault | None = None) -> None:
+        self.journal = journal
+        self._database = database_of(journal)
+        self._new_vault = new_vault or (lambda header: Vault(Redactor(), header.salt))
+        self.address, self.name = self._database.address, self._database.name
+        self.is_postgres = self._database.postgres
+        self.decide = partial(decisions.record, self._database, new_vault=self._new_vault)
+
+    def open(self) -> None:
+        """Connects now, so that a wrong address is refused before any work."""
+        self._database.engine()
+
+    def snapshot(self, conversation: str, agent: str | None = None) -> Snapshot:
+        """Reads a conversation, without taking it from its driver."""
+        header = self._database.read(conversations.find, conversation, agent)
+        snapshot = Snapshot(header, self._new_vault(header))
+        for _ in self.news(snapshot):
+            pass
+        return snapshot
+
+    def news(self, snapshot: Snapshot) -> Iterator[e.Event]:
+        """Reads what was stored after a snapshot. Each event is folded in as it is yielded."""
+        id = snapshot.header.id
+        # In this order, whatever one read mentions is found by the next, even while a run goes on.
+        with self._database.reading() as connection:
+            snapshot.posted = conversations.mail(connection, id)
+            entries = conversations.entries(connection, id, snapshot.state.seq)
+            snapshot.vault.load(conversations.load_secrets(connection, id))
+            snapshot.header = conversations.find(connection, id)
+        return snapshot.extend(entries)
+
+    def timeline(self, conversation: str) -> Timeline:
+        record = self.journal.conversation(conversation)
+        snapshot = None if record.erased else self.snapshot(conversation)
+        calls = self.journal.calls(conversation=conversation)
+        approvals = self.journal.approvals(conversation=conversation, pending=False)
+        if snapshot is None:
+            return erased_timeline(record, calls, approvals)
+        return timeline(record, snapshot, calls, approvals)
+
+    def prefixes(self, digests: Collection[str]) -> list[Block]:
+        return self._database.read(prefixes.load, digests)
+
+    def totals(self, since: date, agent: str) -> list[Total]:
+        return self._database.read(totals.read, since, [agent])
+
+    def changed_calls(self, wanted: audit.CallFilter, since: float) -> list[CallRecord]:
+        return self._database.read(audit.changed_calls, wanted, since)
+
+    def decided_calls(self, agent: str, since: datetime, limit: int) -> list[activity.DecidedCall]:
+        return self._database.read(activity.decided_calls, agent, since, limit)
+
+    def marks(self, ids: Sequence[str]) -> object:
+        return self._database.read(activity.marks, ids)
+
+    def openings(self, ids: Sequence[str]) -> dict[str, str]:
+        return self._database.read(activity.openings, ids)
+
+    def positions(self, ids: Collection[str]) -> dict[str, int]:
+        return self._database.read(progress.positions, ids)
+
+    def is_due(self, conversation: str) -> bool:
+        return self._database.read(progress.is_due, conversation)
+
+    def is_locked(self, conversation: str) -> bool:
+        return self._database.read(progress.is_locked, key_of(conversation))
+
+    def mcp_conversation(self, agent: str, user: str | None) -> str:
+        return self._database.write(partial(mcp_conversations.current, agent=agent, user=user))
+
+    def mcp_call(self, agent: str, user: str | None, id: str) -> tuple[str, str] | None:
+        return self._database.read(mcp_conversations.holding, agent, user, id)
+
+    def mcp_due(self, agent: str, user: str | None) -> list[str]:
+        return self._database.read(mcp_conversations.due, agent, user)

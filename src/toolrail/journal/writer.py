@@ -1,0 +1,157 @@
+"""One driver's hold on a conversation: its state, and the events that are not yet committed."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import sqlalchemy as sa
+
+from toolrail.core import events as e
+from toolrail.core import fold, lifecycle, mailbox
+from toolrail.core.state import Call, Header, Run, State
+from toolrail.core.vocabulary import Secret
+from toolrail.errors import JournalError
+from toolrail.journal import approvals, codec, conversations, indexes
+from toolrail.journal import tables as t
+from toolrail.journal.conversations import Sender
+from toolrail.journal.database import Database, upsert
+from toolrail.journal.state_cache import StateCache
+
+Claim = Callable[[sa.Connection], e.Event | None]
+"""Checks a shared limit inside the transaction, and gives the event that uses it up or is refused by it."""
+
+
+class DisplacedError(JournalError):
+    """Another driver has taken the conversation, or it was erased."""
+
+
+_ADVANCE = t.conversations.update().where(
+    t.conversations.c.id == sa.bindparam("held_id"),
+    t.conversations.c.epoch == sa.bindparam("held_epoch"),
+    t.conversations.c.seq == sa.bindparam("held_seq"),
+)
+_APPEND = t.events.insert()
+_COUNTED = (e.Requested, e.Settled, e.Responded, e.CallStarted)
+"""These change what is spent or use up a slot, so they are written before a claim counts."""
+
+
+class Writer:
+    """Appends a driver's events to a conversation.
+
+    After any error it must be thrown away, since its state is then ahead of the journal.
+    """
+
+    def __init__(self, database: Database, header: Header, state: State) -> None:
+        self.database = database
+        self.header = header
+        self.state = state
+        self.secrets: list[Secret] = []
+        """Those that were stored when the mail was last read."""
+        self.uncommitted: list[e.Entry] = []
+        self._changed: dict[str, Call] = {}
+        self._new_calls: set[str] = set()
+        self._ended: list[Run] = []
+        self._read_mail: list[int] = []
+        self._definitions: dict[str, str] = {}
+
+    @classmethod
+    def take(
+        cls, database: Database, conversation: str, agent: str, sender: Sender | None, cache: StateCache
+    ) -> "Writer":
+        """Takes a conversation. That raises its epoch, so that no earlier driver can commit again."""
+        with database.writing() as connection:
+            if sender is None:
+                header = conversations.find(connection, conversation, agent, lock=True)
+            else:
+                header = conversations.enter(connection, conversation, agent, sender)
+            header = header._replace(epoch=header.epoch + 1)
+            conversations.update(connection, conversation, epoch=header.epoch)
+            writer = cls(database, header, cache.take(header))
+            if header.seq > writer.state.seq:
+                for entry in conversations.entries(connection, conversation, writer.state.seq):
+                    fold.apply(writer.state, entry)
+            writer._take_in_mail(connection)
+        return writer
+
+    def read_mail(self) -> None:
+        with self.database.writing() as connection:
+            if conversations.find(connection, self.header.id, lock=True).epoch != self.header.epoch:
+                raise self._displaced()
+            self._take_in_mail(connection)
+
+    def _take_in_mail(self, connection: sa.Connection) -> None:
+        if self.state.held:
+            approvals.expire(connection, self.header.id)
+        for id, at, posted in conversations.mail(connection, self.header.id):
+            if id not in self._read_mail:
+                self._read_mail.append(id)
+                if event := mailbox.accept(self.state, posted):
+                    self.add(event, at)
+        self.secrets = conversations.load_secrets(connection, self.header.id)
+
+    def add(self, event: e.Event, at: float | None = None) -> None:
+        if isinstance(event, e.Move):
+            before = self.state.calls[event.call].outcome
+            assert lifecycle.may_move(before, event.outcome), f"{before} cannot become {event.outcome}"
+        entry = e.Entry(self.state.seq + 1, at or time.time(), event)
+        self.uncommitted.append(entry)
+        for call in fold.apply(self.state, entry):
+            self._changed[call.id] = call
+            if isinstance(event, e.Responded | e.RunStarted):
+                self._new_calls.add(call.id)
+        if isinstance(event, e.RunEnded) and self.state.last_run:
+            self._ended.append(self.state.last_run)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.uncommitted or self._read_mail)
+
+    def configure(self, digest: str, body: str, loaded: list[str] | None) -> None:
+        self._definitions[digest] = body
+        self.add(e.Configured(digest, loaded))
+
+    def commit(self, secrets: Sequence[Secret], claim: Claim | None = None) -> None:
+        with self.database.writing() as connection:
+            written = 0
+            if claim:
+                # PostgreSQL must lock the conversation before the claim locks its account, as erasure does.
+                if self.database.postgres or any(isinstance(it.event, _COUNTED) for it in self.uncommitted):
+                    written = self._write(connection, written)
+                if event := claim(connection):
+                    self.add(event)
+            self._write(connection, written)
+            conversations.save_secrets(connection, self.header.id, secrets)
+        self.uncommitted = []
+
+    def _write(self, connection: sa.Connection, start: int) -> int:
+        entries, header, state, now = self.uncommitted[start:], self.header, self.state, time.time()
+        values = {
+            "held_id": header.id,
+            "held_epoch": header.epoch,
+            "held_seq": state.seq - len(entries),
+            "seq": state.seq,
+            "updated_at": now,
+            "due_at": state.due_at(now),
+            "status": indexes.status(state),
+        }
+        if connection.execute(_ADVANCE, values).rowcount != 1:
+            raise self._displaced()
+        if entries:
+            rows = [
+                {"conversation_number": header.number, "seq": seq, **codec.encode(event, at)}
+                for seq, at, event in entries
+            ]
+            connection.execute(_APPEND, rows)
+        if self._read_mail:
+            connection.execute(t.mailbox.delete().where(t.mailbox.c.id.in_(self._read_mail)))
+        for digest, body in self._definitions.items():
+            insert = upsert(connection, t.definitions).on_conflict_do_nothing()
+            connection.execute(insert, {"hash": digest, "body": body})
+        indexes.write(connection, header, entries, list(self._changed.values()), self._new_calls, self._ended)
+        for pending in (self._changed, self._new_calls, self._ended, self._read_mail, self._definitions):
+            pending.clear()
+        return len(self.uncommitted)
+
+    def _displaced(self) -> DisplacedError:
+        return DisplacedError(
+            f"Conversation {self.header.id!r} was taken over by another process, or erased."
+        )

@@ -1,0 +1,5 @@
+"""The logger that all of toolrail writes to."""
+
+import logging
+
+log = logging.getLogger("toolrail")

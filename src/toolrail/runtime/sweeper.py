@@ -1,0 +1,72 @@
+"""The one loop that finds due work: a run to finish, an expiry, or a decision made by another process."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
+
+from toolrail.driver.shutdown import StoppedError
+from toolrail.errors import ToolrailError
+from toolrail.logs import log
+
+SWEEP_SECONDS = 2.0
+MAX_RESUMING = 32
+MAX_BACKOFF_SECONDS = 300
+
+
+class _Backoff(NamedTuple):
+    seconds: float
+    until: float
+
+
+class Sweeper:
+    """Hands each conversation that `find` names to `resume`. One that fails waits longer each time."""
+
+    def __init__(
+        self, find: Callable[[], Awaitable[Iterable[str]]], resume: Callable[[str], Awaitable[object]]
+    ) -> None:
+        self._find, self._resume = find, resume
+        self._resuming: dict[str, asyncio.Task[None]] = {}
+        self._backoff: dict[str, _Backoff] = {}
+        self._room = asyncio.Semaphore(MAX_RESUMING)
+        self._sweeping = asyncio.create_task(self._keep_sweeping())
+
+    async def aclose(self) -> None:
+        tasks = [self._sweeping, *self._resuming.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            try:
+                self._start(await self._find())
+            except Exception as error:
+                _log_failure("Due work cannot be looked up", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    def _start(self, due: Iterable[str]) -> None:
+        now = time.monotonic()
+        self._backoff = {id: it for id, it in self._backoff.items() if now < it.until + MAX_BACKOFF_SECONDS}
+        for conversation in due:
+            backoff = self._backoff.get(conversation)
+            if conversation not in self._resuming and (backoff is None or backoff.until <= now):
+                self._resuming[conversation] = asyncio.create_task(self._try(conversation))
+
+    async def _try(self, conversation: str) -> None:
+        try:
+            async with self._room:
+                await self._resume(conversation)
+        except StoppedError:
+            pass
+        except Exception as error:
+            last = self._backoff.get(conversation, _Backoff(SWEEP_SECONDS, 0))
+            seconds = min(2 * last.seconds, MAX_BACKOFF_SECONDS)
+            self._backoff[conversation] = _Backoff(seconds, time.monotonic() + seconds)
+            _log_failure(f"Conversation {conversation!r} could not be resumed", error)
+        finally:
+            del self._resuming[conversation]
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    log.error("%s. %s", what, error, exc_info=not isinstance(error, ToolrailError))

@@ -1,0 +1,45 @@
+"""Where runs are driven: in this process, or by workers."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from toolrail.agent import Agent
+from toolrail.config.settings import OnEvent
+from toolrail.internals import host
+from toolrail.records import Approval, Result
+from toolrail.runtime.intake import Incoming
+from toolrail.runtime.sweeper import Sweeper
+
+
+class Dispatch(Protocol):
+    """Takes a message or a stored decision to whoever drives its run."""
+
+    async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]: ...
+
+    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]: ...
+
+    async def aclose(self) -> None: ...
+
+
+class InProcess:
+    """Drives runs in this process, and sweeps for due work."""
+
+    def __init__(self, agents: Sequence[Agent], in_hand: Callable[[Agent], Collection[str]]) -> None:
+        async def due(agent: Agent) -> list[str]:
+            found, taken = await host(agent).due(), in_hand(agent)
+            return [conversation for conversation in found if conversation not in taken]
+
+        self._sweepers = [Sweeper(partial(due, it), partial(host(it).advance, wait=False)) for it in agents]
+
+    async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]:
+        return await host(agent).send(message, on_event)
+
+    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]:
+        result = await host(agent).advance(approval.conversation, call=approval.call_id)
+        assert result is not None
+        return result
+
+    async def aclose(self) -> None:
+        for sweeper in self._sweepers:
+            await sweeper.aclose()

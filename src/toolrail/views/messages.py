@@ -1,0 +1,79 @@
+"""What the customer and Claude said to each other, without the calls in between."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from toolrail.core import events as e
+from toolrail.core.transcript import text_of
+from toolrail.records import Approval, utc
+from toolrail.views.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Message:
+    """One thing that was said."""
+
+    role: Literal["user", "assistant"]
+    text: str
+    time: datetime
+    message_id: str | None
+    """Of a user's message."""
+    attachments: tuple[str, ...] = ()
+    """The types of its other blocks, such as "image"."""
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    """A conversation as its customer sees it."""
+
+    user: str | None
+    messages: list[Message]
+    working: bool
+    """A run is under way, or is about to start."""
+    error: str | None
+    """Why the last run stopped short, if the API was the cause."""
+
+
+def dialogue(snapshot: Snapshot, now: float) -> Dialogue:
+    state = snapshot.state
+    if state.run:
+        working, error = state.run.paused is None, state.run.paused
+    else:
+        working = bool(state.unreported or state.approved(now))
+        error = state.last_run.ended.error if state.last_run and state.last_run.ended else None
+    working = working or bool(state.waiting or snapshot.mail)
+    return Dialogue(snapshot.header.user, list(messages(snapshot)), working, error)
+
+
+def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
+    """All that was said, in order. `reveal` shows a reviewer the values that the customer typed."""
+    vault = snapshot.vault
+    show = vault.reveal if reveal else vault.display
+    for _, at, event in [*snapshot.entries, *snapshot.mail]:
+        if isinstance(event, e.Received) and not event.direct:
+            for earlier in event.history:
+                if text := text_of(earlier["content"]):
+                    yield Message(earlier["role"], show(text), utc(at), None)
+            attachments = tuple(block["type"] for block in event.content if block["type"] != "text")
+            yield Message("user", show(text_of(event.content)), utc(at), event.message, attachments)
+        elif isinstance(event, e.Responded) and event.keep and (text := text_of(event.content)).strip():
+            yield Message("assistant", vault.display(text), utc(at), None)
+
+
+def around(snapshot: Snapshot, approval: Approval) -> tuple[list[Message], list[Message]]:
+    """For a reviewer: the messages that Claude knew when it made the call, and those that it did not.
+
+    A message that was written while Claude was still replying belongs to the second list.
+    """
+    asked = utc(snapshot.state.calls[approval.call_id].at)
+
+    def was_known(said: Message) -> bool:
+        if said.message_id is None:
+            return said.time <= asked
+        run = snapshot.state.runs_by_message.get(said.message_id)
+        return run is not None and utc(run.at) <= asked
+
+    every = list(messages(snapshot, reveal=True))
+    return [said for said in every if was_known(said)], [said for said in every if not was_known(said)]

@@ -1,0 +1,116 @@
+"""A run's result, and the records of its calls and approvals."""
+
+import copy
+import json
+from typing import Any
+
+from toolrail.claude import Usage
+from toolrail.core.limits import to_usd
+from toolrail.core.state import Call, Header, Run, State
+from toolrail.core.transcript import text_of
+from toolrail.core.vocabulary import Block
+from toolrail.errors import ModelError, NonComplianceError, ToolError
+from toolrail.privacy.scrubbing import restored, scrub
+from toolrail.privacy.vault import Vault
+from toolrail.records import Approval, CallRecord, Result, output_of, utc
+from toolrail.tools import InvalidArguments, OutputFormat
+
+
+def call_record(header: Header, call: Call) -> CallRecord:
+    finished = call.finished
+    return CallRecord(
+        id=call.id,
+        time=utc(call.at),
+        agent=header.agent,
+        user=header.user,
+        conversation=header.id,
+        name=call.shown_name,
+        arguments=copy.deepcopy(call.arguments),
+        outcome=call.outcome,
+        output=output_of(finished),
+        error=finished.cause if finished else None,
+        attempts=call.attempts,
+        latency_ms=finished.latency_ms if finished else None,
+        decided_by=call.decision.by if call.decision else None,
+        resolved_by=call.resolution.by if call.resolution else None,
+        response_id=call.response_id,
+        request_id=call.request_id,
+    )
+
+
+def waiting_record(header: Header, call: Call) -> Approval:
+    """The approval or the review that a call waits for."""
+    gate = call.approval if call.stage.is_yet_to_start else None
+    cause = call.finished.error if call.finished else None
+    return Approval(
+        id=gate.approval if gate else call.review,
+        kind="approval" if gate else "review",
+        state="pending",
+        call_id=call.id,
+        conversation=header.id,
+        agent=header.agent,
+        user=header.user,
+        tool=call.tool,
+        arguments=copy.deepcopy(call.arguments),
+        summary=gate.summary if gate else cause or "",
+        created_at=utc(call.held_at),
+        expires_at=utc(gate.expires_at) if gate else None,
+    )
+
+
+def result(
+    header: Header, state: State, run: Run, vault: Vault, output: OutputFormat[Any] | None
+) -> Result[Any]:
+    """The result of a run that has ended. If it ended in an error, that is raised."""
+    assert run.ended is not None
+    if run.status is None:
+        raise _failure(run)
+    return Result(
+        status=run.status,
+        reason=run.ended.reason,
+        text=vault.display(text_of(run.reply)),
+        output=_output(run, vault, output),
+        calls=[call_record(header, call) for call in run.calls],
+        approvals=[waiting_record(header, c) for c in state.held.values() if c.stage.waits_for == "approval"],
+        usage=Usage(**run.usage),
+        cost=None if run.cost is None else to_usd(run.cost),
+        conversation=header.id,
+    )
+
+
+def _failure(run: Run) -> ModelError:
+    assert run.ended is not None
+    if run.ended.failure == "model":
+        return ModelError(run.ended.error)
+    if run.choice is None:
+        return NonComplianceError(
+            "Claude's answers kept failing the `output` type. Loosen it, or explain it."
+        )
+    wanted = run.choice.get("name", run.choice["type"])
+    return NonComplianceError(
+        f"Claude kept ignoring tool_choice={wanted!r}. Say in the message why it applies."
+    )
+
+
+def _output(run: Run, vault: Vault, output: OutputFormat[Any] | None) -> Any:
+    if output is None:
+        return None
+    try:
+        return parse_output(run.reply, vault, output)
+    except ToolError as error:
+        if run.status == "completed":  # another process drove the run, and knew only the schema
+            raise NonComplianceError(
+                f"Claude's answer fails the `output` type. {scrub(vault, error)}"
+            ) from None
+        return None
+
+
+def parse_output(reply: list[Block], vault: Vault, output: OutputFormat[Any] | None) -> Any:
+    """Reads a final answer as the `output` type. Raises a `ToolError` with a sentence for Claude."""
+    texts = [block["text"] for block in reply if block["type"] == "text" and block["text"].strip()]
+    answer = texts[-1].strip().removeprefix("```json").strip("`") if texts else ""
+    try:
+        value = json.loads(answer)
+    except (ValueError, RecursionError):
+        raise InvalidArguments("It is not JSON.") from None
+    return vault.restore(value) if output is None else restored(vault, value, output.parse)

@@ -1,0 +1,176 @@
+"""A conversation as people read it. It needs no agent, and takes nothing from a run in progress."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import groupby, zip_longest
+
+from toolrail.claude import Usage
+from toolrail.core import events as e
+from toolrail.core import fold
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.limits import to_usd
+from toolrail.core.state import Call, State
+from toolrail.core.transcript import text_of
+from toolrail.core.vocabulary import SERVER_CALLS, Block
+from toolrail.records import Approval, CallRecord, ConversationRecord, output_of, utc
+from toolrail.views import moments as m
+from toolrail.views.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A conversation, moment by moment."""
+
+    conversation: ConversationRecord
+    moments: tuple[m.Moment, ...]
+    """In order. Of an erased conversation, only the turns and who was asked remain, without content."""
+    calls: tuple[CallRecord, ...]
+    """As they stand now."""
+    usage: Usage
+
+
+def timeline(
+    record: ConversationRecord, snapshot: Snapshot, calls: list[CallRecord], approvals: list[Approval]
+) -> Timeline:
+    """Tells a conversation. `calls` and `approvals` are as the log has them now."""
+    moments = tuple(_Story(snapshot, calls, approvals).tell())
+    usage = sum((it.usage for it in moments if isinstance(it, m.ReplyMoment | m.RequestMoment)), Usage())
+    return Timeline(record, moments, tuple(calls), usage)
+
+
+def erased_timeline(
+    record: ConversationRecord, calls: list[CallRecord], approvals: list[Approval]
+) -> Timeline:
+    moments: list[m.Moment] = [
+        m.TurnMoment(at, tuple(turn)) for at, turn in groupby(calls, lambda call: call.time)
+    ]
+    moments += [m.AskedMoment(it.created_at, it) for it in approvals]
+    return Timeline(record, tuple(sorted(moments, key=lambda it: it.time)), tuple(calls), Usage())
+
+
+class _Story:
+    """Tells events with hindsight: `final` is the state after the last, and `state` the one so far."""
+
+    def __init__(self, snapshot: Snapshot, calls: list[CallRecord], approvals: list[Approval]) -> None:
+        self.entries, self.mail, self.vault = snapshot.entries, snapshot.mail, snapshot.vault
+        self.calls = {call.id: call for call in calls}
+        self.approvals = {approval.id: approval for approval in approvals}
+        self.state, self.final = State(), snapshot.state
+        self.requested_at = 0.0
+
+    def tell(self) -> Iterator[m.Moment]:
+        for entry, following in zip_longest(self.entries, self.entries[1:]):
+            yield from self._before(entry.at, entry.event, following and following.event)
+            yield from self._after(entry.at, entry.event, fold.apply(self.state, entry))
+        for _, at, event in self.mail:
+            yield from self._posted(at, event, waiting=True)
+
+    def _posted(self, at: float, event: e.Event, *, waiting: bool) -> Iterator[m.Moment]:
+        match event:
+            case e.Received(direct=None):
+                for earlier in event.history:
+                    said = self._message(at, earlier["content"])
+                    yield replace(said, role=earlier["role"], history=True)
+                waiting = waiting or event.message in self.final.waiting
+                yield replace(self._message(at, event.content), waiting=waiting)
+            case e.Decided():
+                tool = self.calls[event.call].name
+                verdict = (event.decision, event.by, event.reason, event.arguments)
+                yield m.DecidedMoment(utc(at), event.approval, event.call, tool, *verdict, waiting)
+            case e.CallFinished() if event.call in self.state.calls:
+                if self.state.calls[event.call].answer is not None:
+                    yield m.FinishedMoment(utc(at), self._as_of(event), event.late)
+
+    def _before(self, at: float, event: e.Event, following: e.Event | None) -> Iterator[m.Moment]:
+        time, request = utc(at), self.state.request
+        match event:
+            case e.Received() | e.Decided() | e.CallFinished():
+                yield from self._posted(at, event, waiting=False)
+            case e.Requested():
+                self.requested_at = at
+            case e.Responded() if request:
+                yield self._reply(at, event, request)
+            case e.Settled() if request:
+                retried = isinstance(following, e.Requested) and event.error is not None
+                cost = event.cost if event.usage is not None else request.cost if event.lost else 0
+                usage = Usage(**event.usage or {})
+                yield m.RequestMoment(
+                    time, request.purpose, request.model, event.error, retried, usage, _usd(cost)
+                )
+            case e.Routed():
+                yield m.RoutedMoment(time, event.by, event.model, tuple(event.tools), tuple(event.groups))
+            case e.Configured() if self.state.definitions not in (None, event.definitions):
+                yield m.NoteMoment(time, "The system prompt or the tools have changed.")
+            case e.Withdrawn():
+                yield m.NoteMoment(time, "The last input is withdrawn, so Claude will not read it.")
+            case e.Closing():
+                yield m.NoteMoment(
+                    time, f"A limit is reached ({event.reason}); Claude must answer without tools."
+                )
+            case e.Postponed():
+                until = f"{utc(event.until):%Y-%m-%d %H:%M:%S} UTC"
+                yield m.NoteMoment(
+                    time, f"{self.calls[event.call].name} waits for its rate limit until {until}."
+                )
+            case e.Paused():
+                yield m.NoteMoment(time, f"The run is paused: {event.error}")
+
+    def _after(self, at: float, event: e.Event, changed: list[Call]) -> Iterator[m.Moment]:
+        match event:
+            case e.Responded() | e.RunStarted() if changed:
+                yield m.TurnMoment(utc(at), tuple(self._as_answered(call.id) for call in changed))
+            case e.ApprovalRequested():
+                yield m.AskedMoment(utc(at), self.approvals[event.approval])
+            case e.CallFinished(outcome="unknown") if changed[0].review in self.approvals:
+                yield m.AskedMoment(utc(at), self.approvals[changed[0].review])
+            case e.RunEnded() if run := self.state.last_run:
+                error = event.error or ("Claude would not comply." if event.failure else None)
+                yield m.EndedMoment(
+                    utc(at), run.status, event.reason, error, Usage(**run.usage), _usd(run.cost)
+                )
+
+    def _message(self, at: float, content: list[Block]) -> m.MessageMoment:
+        texts = [block["text"] for block in content if block["type"] == "text"]
+        others = tuple(block["type"] for block in content if block["type"] != "text")
+        return m.MessageMoment(utc(at), "\n".join(texts), others)
+
+    def _reply(self, at: float, event: e.Responded, request: e.Requested) -> m.ReplyMoment:
+        thoughts = [block.get("thinking") for block in event.content if block["type"] == "thinking"]
+        return m.ReplyMoment(
+            time=utc(at),
+            text=self.vault.mask(text_of(event.content)),
+            thinking=self.vault.mask("\n".join(filter(None, thoughts))),
+            server_tools=tuple(block["name"] for block in event.content if block["type"] in SERVER_CALLS),
+            dropped=not event.keep,
+            stop_reason=event.stop_reason,
+            model=request.model,
+            usage=Usage(**event.usage),
+            cost=_usd(event.cost),
+            latency_ms=(at - self.requested_at) * 1000,
+            response_id=event.response_id,
+            request_id=event.request_id,
+        )
+
+    def _as_answered(self, id: str) -> CallRecord:
+        call = self.final.calls[id]
+        if call.answer is None:
+            return self.calls[id]
+        record = replace(self._as_of(call.answer), decided_by=None, resolved_by=None)
+        if STAGES[call.answer.outcome].gated and call.approval:
+            return replace(record, arguments=call.approval.arguments)
+        return record
+
+    def _as_of(self, finished: e.CallFinished) -> CallRecord:
+        return replace(
+            self.calls[finished.call],
+            outcome=finished.outcome,
+            output=output_of(finished),
+            error=finished.cause,
+            attempts=finished.attempts,
+            latency_ms=finished.latency_ms,
+        )
+
+
+def _usd(cost: int | None) -> Decimal | None:
+    return None if cost is None else to_usd(cost)
