@@ -43,7 +43,7 @@ constraints: .venv/.core
 	@touch $@
 
 .venv/.dev: .venv/.core
-	$(INSTALL) --editable '.[fuzz,mcp,postgres,server,temporal$(ROUTING)]' --group dev
+	$(INSTALL) --editable '.[fuzz,mcp,notify,postgres,server,telegram,temporal,webhooks$(ROUTING)]' --group dev
 	@touch $@
 
 .venv-bench/.ready: pyproject.toml

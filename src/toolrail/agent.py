@@ -62,6 +62,8 @@ class Agent:
         prices: Mapping[str, Price | Mapping[str, Any]] | None = None,
         request: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
+        compact: bool | int = True,
+        parallel_calls: bool = True,
     ) -> None:
         if not isinstance(tools, Iterable) or not isinstance(guards, Iterable):
             raise SetupError("`tools` and `guards` are lists, also when there is only one.")
@@ -83,6 +85,8 @@ class Agent:
             prices=prices,
             request=request,
             on_event=on_event,
+            compact=compact,
+            parallel_calls=parallel_calls,
         )
         self._runtime = Runtime(settings)
 

@@ -26,6 +26,11 @@ class SetupError(ToolrailError):
 class ModelError(ToolrailError):
     """The API failed or refused a request."""
 
+    def __init__(self, *args: object, cause: str | None = None) -> None:
+        super().__init__(*args)
+        self.cause = cause
+        """What went wrong, as a word for programs."""
+
 
 class NonComplianceError(ModelError):
     """Claude kept ignoring `tool_choice`, or kept answering outside the `output` type."""

@@ -99,7 +99,7 @@ async def test_a_worker_thawed_after_the_deadline_settles_the_review_and_works_o
     await shop.until(lambda: journal.conversation("c").status == "completed")
     assert [(call.outcome, call.output) for call in journal.calls()] == [("ok", "Refunded ORD-1")]
     assert [review.state for review in journal.approvals(pending=False)] == ["settled"]
-    assert (await shop.runtime.read("c"))[1].last_run.reply[0]["text"] == "Refunded."
+    assert (await shop.runtime.snapshot("c")).state.last_run.reply[0]["text"] == "Refunded."
     assert shop.refunds() == [(writer.pid, "ORD-1")]
 
 

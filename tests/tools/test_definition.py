@@ -143,12 +143,12 @@ def test_bad_options_are_refused_when_the_tool_is_defined(options, message):
         tool(**{"effect": "write", **options})(refund)
 
 
-def test_an_async_predicate_and_a_bare_decorator_are_refused():
-    async def large(ctx, arguments):
+def test_an_async_summary_and_a_bare_decorator_are_refused():
+    async def large(arguments):
         return False
 
     with pytest.raises(SetupError, match="not async"):
-        tool(effect="write", approval=large)(refund)
+        tool(effect="write", summary=large)(refund)
     with pytest.raises(SetupError, match="must state its effect"):
         tool(refund)
 

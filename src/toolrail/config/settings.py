@@ -11,7 +11,7 @@ from toolrail.core.limits import Limits
 from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
 from toolrail.events import Event
-from toolrail.options import COUNT, DOLLARS, check_fields, check_name, instance
+from toolrail.options import COUNT, DOLLARS, FLAG, Expected, check_fields, check_name, instance
 from toolrail.privacy import Redactor
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.tools import Context, Effect, Tool
@@ -61,6 +61,8 @@ class Settings:
     prices: Mapping[str, Price | Mapping[str, Any]] | None
     request: Mapping[str, Any] | None
     on_event: OnEvent | None
+    compact: bool | int
+    parallel_calls: bool
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -121,6 +123,10 @@ _EXPECTED = {
     "router": instance(
         ClassifierRouter | LocalRouter | ToolIndex | None, "a ClassifierRouter or a LocalRouter"
     ),
+    "compact": Expected(
+        lambda value: FLAG.test(value) or COUNT.test(value), "True, False or a number of tokens"
+    ),
+    "parallel_calls": FLAG,
     "approval_ttl": instance(timedelta | int | float, "a timedelta or seconds"),
 }
 _LIMITS = {

@@ -9,6 +9,7 @@ from toolrail.core.events import (
     CallFinished,
     CallStarted,
     Decided,
+    Paused,
     Received,
     Requested,
     Routed,
@@ -142,10 +143,8 @@ class Run:
     """The `tool_choice` that no reply has met yet."""
     closing: Reason | None = None
     ending: RunEnded | None = None
-    paused: str | None = None
+    paused: Paused | None = None
     ended: RunEnded | None = None
-    container: str | None = None
-    """Of server-side code execution. It expires, so it is not carried into later runs."""
     reply: list[Block] = field(default_factory=list)
     usage: Counter[str] = field(default_factory=Counter)
     tokens: int = 0
@@ -164,14 +163,6 @@ class Run:
         return STATUS_OF[self.ended.reason] if self.ended.reason else "completed"
 
 
-class Measured(NamedTuple):
-    """The size that the API last reported for the accepted transcript."""
-
-    model: str
-    definitions: str | None
-    tokens: int
-
-
 @dataclass(slots=True, eq=False)
 class State:
     """All that a driver knows about a conversation."""
@@ -180,7 +171,6 @@ class State:
     transcript: Transcript = field(default_factory=Transcript)
     definitions: str | None = None
     loaded: list[str] | None = None
-    measured: Measured | None = None
     route: Routed | None = None
     waiting: dict[str, Received] = field(default_factory=dict)
     runs_by_message: dict[str, Run] = field(default_factory=dict)
@@ -193,6 +183,11 @@ class State:
     held: dict[str, Call] = field(default_factory=dict)
     """Calls that wait for a person or for their turn: pending, approved or unknown."""
     unreported: dict[str, Call] = field(default_factory=dict)
+
+    @property
+    def open_run(self) -> Run:
+        assert self.run is not None
+        return self.run
 
     def knows(self, message: str) -> bool:
         return message in self.waiting or message in self.runs_by_message

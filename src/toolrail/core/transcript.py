@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from toolrail.core import prompts
+from toolrail.core import markers, prompts
 from toolrail.core.vocabulary import SERVER_CALLS, THINKING, Block, Source
 
 
@@ -13,6 +13,14 @@ class Part(NamedTuple):
     source: Source
     role: str
     blocks: list[Block]
+
+
+class Measured(NamedTuple):
+    """The size that the API last reported for the accepted transcript."""
+
+    model: str
+    definitions: str | None
+    tokens: int
 
 
 def text_block(text: str) -> Block:
@@ -31,6 +39,9 @@ class Transcript:
         self._open_server_calls: set[str] = set()
         self.unsent: list[Part] = []
         self.tool_use_ids: set[str] = set()
+        self.measured: Measured | None = None
+        self.container: str | None = None
+        """Of server-side code execution."""
 
     def __bool__(self) -> bool:
         return bool(self._accepted or self.unsent)
@@ -42,6 +53,8 @@ class Transcript:
         return messages
 
     def add(self, source: Source, blocks: list[Block], role: str = "user") -> None:
+        if source not in ("note", "instruction"):
+            blocks = markers.escape(blocks)
         if source != "result" and self._open_server_calls:
             self._abandon_server_calls()
         if role == "assistant":

@@ -50,8 +50,7 @@ class Driver:
 
     @property
     def run(self) -> Run:
-        assert self.state.run is not None
-        return self.state.run
+        return self.state.open_run
 
     @property
     def is_callers_run(self) -> bool:

@@ -112,9 +112,9 @@ def _stop_at_limit(driver: Driver, limit: Reason) -> None:
 def _prompt_bound(driver: Driver, model: str, prefix: Prefix, messages: list[Block]) -> int:
     """What the API counted last time, and the bytes of all that is new since."""
     state, message = driver.state, driver.run.message
-    if state.measured and state.measured[:2] == (model, prefix.digest):
+    if state.transcript.measured and state.transcript.measured[:2] == (model, prefix.digest):
         known, new = (
-            state.measured.tokens,
+            state.transcript.measured.tokens,
             [block for part in state.transcript.unsent for block in part.blocks],
         )
     else:
@@ -134,8 +134,8 @@ def _request(
     choice = {"type": "none"} if run.closing else run.choice
     if choice and choice["type"] != "none" and not can_force(reserved.model, extra):
         choice = None  # an instruction stands in for it
-    if run.container:
-        extra = {"container": run.container, **(extra or {})}
+    if container := driver.state.transcript.container:
+        extra = {"container": container, **(extra or {})}
     return build_request(
         model=reserved.model,
         system=prefix.system,

@@ -82,7 +82,9 @@ def _owned_by(
 ) -> list[sa.ColumnElement[bool]]:
     found: list[sa.ColumnElement[bool]] = []
     if agents is not None:
-        found.append(conversations.c.agent.in_(agents))
+        # Hidden from the planner in a query on calls, which have better indexes of their own.
+        agent = conversations.c.agent if table is conversations else conversations.c.agent.concat("")
+        found.append(agent.in_(agents))
     if user is not None:
         account = sa.select(accounts.c.id).where(accounts.c.name == account_name(user)).scalar_subquery()
         found += [table.c.account == account, conversations.c.user_id == user]

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolrail.core import events as e
-from toolrail.core.fold import tokens_in
+from toolrail.core.fold.requests import tokens_in
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.vocabulary import RunEnding
 from toolrail.journal import approvals, codec, totals

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from toolrail.errors import JournalError
 from toolrail.journal.tables import metadata
 
-HEAD = "0001"
+HEAD = "0002"
 
 _version = sa.Table(
     "toolrail_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -52,6 +53,14 @@ conversations = Table(
     Column("updated_at", Double, nullable=False),
     Column("due_at", Double),
     Column("erased_at", Double),
+    Column("data", Text),  # the application's JSON
+    Column("secrets", Integer),  # the number of the last batch of secrets
+    Column("staff_since", Double),  # while it is handed over
+    Column("parent", Text),  # the conversation whose agent uses this one's as a tool
+    Column("delegate", Text),  # the names of the tools that lead from the top agent to this one
+    Index("toolrail_conversations_by_agent", "agent", "created_at"),
+    _partial("toolrail_conversations_with_staff", "staff_since", where="staff_since IS NOT NULL"),
+    _partial("toolrail_conversations_by_parent", "parent", where="parent IS NOT NULL"),
     Index("toolrail_conversations_by_account", "account", "created_at"),
     Index("toolrail_conversations_by_time", "created_at"),
     _partial("toolrail_conversations_by_status", "status", "created_at", where="status != 'completed'"),
@@ -97,6 +106,64 @@ secrets = Table(
     Column("placeholder", Text, primary_key=True),
     Column("kind", Text, nullable=False),
     Column("value", Text, nullable=False),
+    Column("batch", Integer),
+    Index("toolrail_secrets_by_batch", "conversation", "batch"),
+)
+
+# The journal's own keys, by name.
+keys = Table(
+    "toolrail_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# A cache of a long conversation's state. It can be deleted at any time.
+checkpoints = Table(
+    "toolrail_checkpoints",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("code", Text, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+)
+
+# The ids of the messages that a checkpoint has left out, so that a repeat is still known.
+old_messages = Table(
+    "toolrail_old_messages",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+)
+
+# What calls hold under `Once` and `Total`. A row counts for as long as its call's outcome does.
+claims = Table(
+    "toolrail_claims",
+    metadata,
+    Column("call", Text, primary_key=True),
+    Column("scope", Text, primary_key=True),  # a keyed hash of the rule and the values that it counts by
+    Column("amount", Text, nullable=False),  # a decimal number
+    Column("at", Double, nullable=False),
+    Index("toolrail_claims_by_scope", "scope", "at"),
+)
+
+# What someone must hear: one row for each delivery and destination, until it has arrived.
+outbox = Table(
+    "toolrail_outbox",
+    metadata,
+    Column("number", _SERIAL, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("destination", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double),
+    Column("attempts", Integer, nullable=False),
+    Column("failed_at", Double),
+    Column("error", Text),
+    Column("payload", Text, nullable=False),
+    Index("toolrail_outbox_in_order", "conversation", "destination", "number"),
+    Index("toolrail_outbox_due", "agent", "due_at"),
 )
 
 # The audit log. A result is stored once, in the event at `finished_seq`.
@@ -120,6 +187,8 @@ calls = Table(
     Column("request_id", Text),
     Column("finished_seq", Integer),
     Column("payload", Text),
+    Column("verdicts", Text),  # JSON: what each rule said
+    Column("completion", Text),  # a hash of the result that came for a deferred call
     Index("toolrail_calls_by_time", "at"),
     Index("toolrail_calls_by_change", "updated_at"),
     Index("toolrail_calls_by_conversation", "conversation", "at"),
@@ -163,6 +232,7 @@ usage = Table(
     Column("settled", Boolean, nullable=False),
     Column("tokens", BigInteger, nullable=False),
     Column("cost", BigInteger),
+    Column("estimated", Boolean),  # it was charged its reservation, since no usage came
     Index(
         "toolrail_usage_by_account", "account", "at", "settled", "cost"
     ),  # holds all that a daily cap reads

@@ -76,7 +76,7 @@ class Workers:
                         listeners.emit(shown)
                 run = its_run()
                 if paused and state.run and state.run.paused and not (run and run.ended):
-                    raise ModelError(state.run.paused)
+                    raise ModelError(state.run.paused.error, cause=state.run.paused.cause)
             result = results.result(snapshot.header, state, run, snapshot.vault, None)
             listeners.emit(events.Done(result))
         return result

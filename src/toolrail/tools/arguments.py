@@ -1,5 +1,6 @@
 """Checks what Claude sent against the full schema, and makes Python values of it."""
 
+import copy
 import json
 import math
 from collections.abc import Iterable, Mapping
@@ -29,8 +30,12 @@ class Arguments:
 
     data: dict[str, Any]
     """Strict JSON in one canonical spelling: what is stored, compared and approved."""
-    values: dict[str, Any]
-    """What the function receives."""
+    _values: dict[str, Any]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What a function receives. It is a new copy each time, so that nobody can change the next one."""
+        return copy.deepcopy(self._values)
 
 
 class _Reader:

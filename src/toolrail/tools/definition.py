@@ -6,7 +6,6 @@ import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Generic, Self, Unpack
 
 from typing_extensions import ParamSpec, TypeVar
@@ -77,6 +76,12 @@ class Tool(Generic[P, R]):
         self.max_calls = options.get("max_calls")
         self.rate = rate_for(self.effect, options.get("rate"))
         self.approval = options.get("approval", False)
+        self.confirm = options.get("confirm", False)
+        self.rules = tuple(options.get("rules", ()))
+        self.verify = options.get("verify")
+        self.errors = tuple(options.get("errors", ()))
+        self.repeatable = options.get("repeatable", False)
+        self.untrusted = options.get("untrusted", False)
         self.summary = options.get("summary")
         self.slow_message = options.get("slow_message")
         self.group = options.get("group")
@@ -150,10 +155,10 @@ class Tool(Generic[P, R]):
 
     def bind(self, ctx: Context, arguments: Arguments) -> Callable[[], Any]:
         """The call, ready to run. It returns an awaitable if the tool is async."""
-        return partial(self._handler, ctx, arguments.values)
+        return lambda: self._handler(ctx, arguments.values)
 
     def needs_approval(self, ctx: Context, arguments: Arguments) -> bool:
-        return bool(self.approval(ctx, arguments.values)) if callable(self.approval) else self.approval
+        return bool(self.approval(ctx, arguments.values) if callable(self.approval) else self.approval)
 
     def summarise(self, arguments: Arguments) -> str:
         """One printable line for the reviewer."""

@@ -12,6 +12,9 @@ from toolrail.tools.problems import suggestion
 
 Effect = Literal["read", "idempotent", "write"]
 
+Question = Callable[[Context, dict[str, Any]], Any]
+"""A function of the application's about a call, sync or async."""
+
 _UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 _RATE = re.compile(rf"([1-9][0-9]*) */ *([1-9][0-9]*)? *({'|'.join(_UNITS)})s?")
 
@@ -45,7 +48,13 @@ class ToolOptions(TypedDict, total=False):
     attempts: int
     max_calls: int | None
     rate: str | Rate | None
-    approval: bool | Callable[[Context, dict[str, Any]], bool]
+    approval: bool | Question
+    confirm: bool | Question
+    rules: Sequence[Any]
+    verify: Question | None
+    errors: tuple[type[Exception], ...]
+    repeatable: bool
+    untrusted: bool
     summary: Callable[[dict[str, Any]], str] | None
     slow_message: str | None
     group: str | None
@@ -62,7 +71,9 @@ def _sync(expected: Expected) -> Expected:
     )
 
 
-_PREDICATE = _sync(function("ctx", "arguments"))
+_QUESTION = function("ctx", "arguments")
+_GATE = Expected(lambda value: FLAG.test(value) or _QUESTION.test(value), f"True, False or {_QUESTION.words}")
+_EXCEPTION = Expected(lambda value: isinstance(value, type) and issubclass(value, Exception), "an exception")
 _EXPECTED = {
     "effect": Expected(lambda value: value in get_args(Effect), '"read", "idempotent" or "write"'),
     "name": Expected(lambda value: isinstance(value, str) and value, "a string that is not empty"),
@@ -71,9 +82,13 @@ _EXPECTED = {
     "attempts": COUNT,
     "max_calls": COUNT.or_none(),
     "rate": instance(str | Rate | None, 'a string such as "3/hour"'),
-    "approval": Expected(
-        lambda value: FLAG.test(value) or _PREDICATE.test(value), f"True, False or {_PREDICATE.words}"
-    ),
+    "approval": _GATE,
+    "confirm": _GATE,
+    "rules": instance(list | tuple, "a list of rules"),
+    "verify": _QUESTION.or_none(),
+    "errors": list_of(_EXCEPTION, "a tuple of exception classes, such as (ValueError,)"),
+    "repeatable": FLAG,
+    "untrusted": FLAG,
     "summary": _sync(function("arguments")).or_none(),
     "slow_message": TEXT.or_none(),
     "group": TEXT.or_none(),

@@ -39,7 +39,8 @@ class Dialogue:
 def dialogue(snapshot: Snapshot, now: float) -> Dialogue:
     state = snapshot.state
     if state.run:
-        working, error = state.run.paused is None, state.run.paused
+        paused = state.run.paused
+        working, error = paused is None, paused.error if paused else None
     else:
         working = bool(state.unreported or state.approved(now))
         error = state.last_run.ended.error if state.last_run and state.last_run.ended else None

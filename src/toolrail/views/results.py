@@ -81,7 +81,7 @@ def result(
 def _failure(run: Run) -> ModelError:
     assert run.ended is not None
     if run.ended.failure == "model":
-        return ModelError(run.ended.error)
+        return ModelError(run.ended.error, cause=run.ended.cause)
     if run.choice is None:
         return NonComplianceError(
             "Claude's answers kept failing the `output` type. Loosen it, or explain it."

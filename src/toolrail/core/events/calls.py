@@ -1,0 +1,108 @@
+"""The events of calls."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolrail.core.vocabulary import Block, Decision, Outcome
+
+
+@dataclass(frozen=True)
+class ApprovalRequested:
+    """A call waits for a reviewer. Claude reads `text` meanwhile."""
+
+    call: str
+    approval: str
+    arguments: Any
+    digest: str
+    fingerprint: str
+    summary: str
+    expires_at: float
+    text: str
+
+    @property
+    def outcome(self) -> Outcome:
+        return "pending_approval"
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A person's word, or the clock's, on an approval or an unknown outcome."""
+
+    call: str
+    approval: str
+    decision: Decision
+    by: str | None = None
+    reason: str | None = None
+    input: Any = None
+    """A reviewer's own arguments; `arguments` and `digest` are those once validated."""
+    arguments: Any = None
+    digest: str | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.decision
+
+
+@dataclass(frozen=True)
+class Postponed:
+    """An approved call met its rate limit."""
+
+    call: str
+    until: float
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    """A tool is about to run.
+
+    `locked` (its driver holds a lock that dies with it) and `process` help a successor to tell if it is dead.
+    """
+
+    call: str
+    arguments: Any
+    digest: str
+    effect: str
+    deadline: float
+    locked: bool
+    process: str | None = None
+    rated: bool = False
+    """Its tool has a rate limit."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return "running"
+
+
+@dataclass(frozen=True)
+class CallFinished:
+    """A call has ended or was refused. Claude reads `text` and `blocks`; `error` is the cause, for people."""
+
+    call: str
+    outcome: Outcome
+    text: str
+    is_error: bool = True
+    is_json: bool = False
+    blocks: list[Block] = field(default_factory=list)
+    arguments: Any = None
+    error: str | None = None
+    attempts: int = 0
+    latency_ms: float | None = None
+    same_as: str | None = None
+    late: bool = False
+
+    @property
+    def cause(self) -> str | None:
+        return self.error or (self.text if self.is_error else None)
+
+
+@dataclass(frozen=True)
+class Answered:
+    """The turn's results enter the transcript; `shortened` replaces those that the turn's cap cut."""
+
+    shortened: dict[str, str] = field(default_factory=dict)
+
+
+Move = ApprovalRequested | Decided | CallStarted | CallFinished
+"""An event that gives its call a new `outcome`."""
+
+CallEvent = ApprovalRequested | Decided | Postponed | CallStarted | CallFinished | Answered

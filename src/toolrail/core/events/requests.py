@@ -1,0 +1,96 @@
+"""The events of what Claude is sent, and of its replies."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from toolrail.core.vocabulary import Block, Failure, Reason, Source
+
+RoutedBy = Literal["classifier", "index", "search", "handover", "fallback"]
+
+
+@dataclass(frozen=True)
+class Configured:
+    """The system prompt and the tool definitions from here on, by hash.
+
+    What was bound to the earlier ones is dropped: thinking, and references to deferred tools. Under a
+    router, `loaded` names the tools that are not deferred.
+    """
+
+    definitions: str
+    loaded: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Routed:
+    """The model for this run's next requests, and the tools that are on offer from here on."""
+
+    by: RoutedBy
+    model: str
+    effort: str | None
+    tools: list[str]
+    deferred: bool
+    groups: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Requested:
+    """A request is about to be sent, and the most that it can use is reserved."""
+
+    request: str
+    model: str
+    max_tokens: int
+    tokens: int
+    cost: int | None
+    clipped_by: Reason | None = None
+    purpose: Literal["reply", "routing"] = "reply"
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A request brought no reply for the transcript. Without `usage`, `lost` charges the reservation."""
+
+    request: str
+    error: str | None = None
+    lost: bool = False
+    usage: dict[str, int] | None = None
+    cost: int | None = None
+
+
+@dataclass(frozen=True)
+class Responded:
+    """Claude's reply, verbatim, with our reaction to it. `calls` holds an id for each `tool_use` block."""
+
+    request: str
+    response_id: str
+    request_id: str | None
+    stop_reason: str
+    content: list[Block]
+    usage: dict[str, int]
+    cost: int | None
+    keep: bool
+    then: Literal["continue", "retry", "grow", "end"]
+    reason: Reason | None = None
+    failure: Failure | None = None
+    instruction: str | None = None
+    calls: list[str] = field(default_factory=list)
+    malformed: list[str] = field(default_factory=list)
+    stop_details: Block | None = None
+    container: str | None = None
+
+
+@dataclass(frozen=True)
+class Withdrawn:
+    """Parts that the API has not accepted yet leave the transcript."""
+
+    sources: list[Source]
+
+
+@dataclass(frozen=True)
+class Closing:
+    """A limit is reached: the next request has tools off, and is the last."""
+
+    reason: Reason
+    instruction: str
+
+
+RequestEvent = Configured | Routed | Requested | Settled | Responded | Withdrawn | Closing

@@ -1,0 +1,58 @@
+"""The events of messages and runs."""
+
+from dataclasses import dataclass, field
+
+from toolrail.core.vocabulary import Block, Failure, Reason
+
+
+@dataclass(frozen=True)
+class Received:
+    """A user's message, or in `direct` a call that no model asked for (`id`, `tool`, `input`)."""
+
+    message: str
+    content: list[Block] = field(default_factory=list)
+    history: list[Block] = field(default_factory=list)
+    tool_choice: Block | None = None
+    output: Block | None = None
+    output_enforced: bool = False
+    direct: Block | None = None
+
+
+@dataclass(frozen=True)
+class RunStarted:
+    """A run begins. Its `calls` come from earlier runs: this one executes or reports them."""
+
+    run: str
+    message: str | None
+    calls: list[str]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The run's notes (by call id) and its message enter the transcript."""
+
+    notes: dict[str, str]
+    instructions: list[str]
+
+
+@dataclass(frozen=True)
+class Paused:
+    """The API cannot be used just now. The run stays open."""
+
+    error: str
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class RunEnded:
+    """A run is over: completed, cut short for a `reason`, or with a `failure`."""
+
+    run: str
+    reason: Reason | None = None
+    failure: Failure | None = None
+    error: str | None = None
+    cause: str | None = None
+    """Of the `ModelError` that it ended in."""
+
+
+RunEvent = Received | RunStarted | Opened | Paused | RunEnded

@@ -1,0 +1,15 @@
+"""Applies an event to the state. It carries out recorded decisions, and makes none."""
+
+from toolrail.core import events as e
+from toolrail.core.fold import calls, requests, runs
+from toolrail.core.state import Call, State
+
+
+def apply(state: State, entry: e.Entry) -> list[Call]:
+    """Folds one event into the state, and returns the calls that it changed."""
+    state.seq, at, event = entry
+    if isinstance(event, e.CallEvent):
+        return calls.apply(state, event, at)
+    if isinstance(event, e.RequestEvent):
+        return requests.apply(state, event, at)
+    return runs.apply(state, event, at)

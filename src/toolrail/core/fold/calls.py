@@ -1,0 +1,115 @@
+"""Folds the events of calls."""
+
+from dataclasses import replace
+
+from toolrail.core import events as e
+from toolrail.core import prompts
+from toolrail.core.state import Call, State
+from toolrail.core.transcript import text_block
+from toolrail.core.vocabulary import Block, Outcome
+
+
+def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
+    if isinstance(event, e.Answered):
+        _answer(state, event)
+        return []
+    call = state.calls[event.call]
+    _change(state, call, event, at)
+    if call.id in state.held:
+        call.held_at = at
+    return [call]
+
+
+def _change(state: State, call: Call, event: e.Move | e.Postponed, at: float) -> None:
+    match event:
+        case e.ApprovalRequested():
+            _admit(call, event.arguments, event.digest)
+            if call.decision and call.edited:  # asked again, and the reviewer's arguments still count
+                call.input = call.decision.input
+            call.approval, call.decision = event, None
+            call.answer = call.answer or e.CallFinished(call.id, event.outcome, event.text, is_error=False)
+            _move(state, call, event.outcome)
+        case e.Decided(decision="happened" | "not_happened"):
+            call.resolution = event
+            _conclude(state, call, event.decision)
+        case e.Decided(decision="approved"):
+            call.decision = event
+            if event.digest is not None:
+                call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
+            _move(state, call, event.outcome)
+        case e.Decided():
+            call.decision = event
+            _conclude(state, call, event.decision)
+        case e.Postponed():
+            call.not_before = event.until
+        case e.CallStarted():
+            _admit(call, event.arguments, event.digest)
+            call.started, call.started_at, call.starts = event, at, call.starts + 1
+            _move(state, call, event.outcome)
+        case e.CallFinished():
+            _finish(state, call, event)
+
+
+def _admit(call: Call, arguments: object, digest: str) -> None:
+    if call.outcome == "queued":
+        call.run.charged[call.tool] += 1
+    call.arguments, call.digests = arguments, (*call.digests, digest)
+    call.run.by_digest[digest] = call
+
+
+def _finish(state: State, call: Call, event: e.CallFinished) -> None:
+    call.finished, call.finished_seq = event, state.seq
+    if event.arguments is not None:
+        call.arguments = event.arguments
+    if event.outcome == "unknown":
+        call.reviews += 1
+        call.resolution = None
+    if event.outcome == "rate_limited":
+        call.run.charged[call.tool] += 1
+    if call.answer is None:
+        call.answer = event
+        _move(state, call, event.outcome)
+    else:
+        _conclude(state, call, event.outcome)
+
+
+def _conclude(state: State, call: Call, outcome: Outcome) -> None:
+    _move(state, call, outcome)
+    if not state.direct:
+        state.unreported[call.id] = call
+
+
+def _move(state: State, call: Call, outcome: Outcome) -> None:
+    call.outcome = outcome
+    if call.stage.is_held:
+        state.held[call.id] = call
+    else:
+        state.held.pop(call.id, None)
+
+
+def _answer(state: State, event: e.Answered) -> None:
+    run = state.open_run
+    results = []
+    for call in run.turn:
+        assert call.answer is not None
+        answer = call.answer
+        if call.id in event.shortened:
+            answer = replace(answer, text=event.shortened[call.id])
+        results.append(_result_block(call, answer))
+    state.transcript.add("result", results)
+    all_mistaken = all(call.stage.fault == "claude" for call in run.turn)
+    run.failing_turns = run.failing_turns + 1 if all_mistaken else 0
+    run.previous_turn, run.turn = run.turn, []
+
+
+def _result_block(call: Call, answer: e.CallFinished) -> Block:
+    block: Block = {"type": "tool_result", "tool_use_id": call.tool_use_id}
+    if any(part["type"] == "tool_reference" for part in answer.blocks):
+        block["content"] = answer.blocks
+    elif answer.blocks:
+        block["content"] = [text_block(answer.text), *answer.blocks] if answer.text.strip() else answer.blocks
+    else:
+        block["content"] = answer.text if answer.text.strip() else prompts.EMPTY_RESULT
+    if answer.is_error:
+        block["is_error"] = True
+    return block

@@ -1,0 +1,106 @@
+"""Folds the events of requests and replies."""
+
+import json
+from typing import assert_never
+
+from toolrail.core import events as e
+from toolrail.core.state import Call, State
+from toolrail.core.transcript import Measured, text_block
+
+_PROMPT_AND_OUTPUT = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+def apply(state: State, event: e.RequestEvent, at: float) -> list[Call]:
+    match event:
+        case e.Configured():
+            state.definitions, state.loaded = event.definitions, event.loaded
+            state.transcript.unbind()
+        case e.Routed():
+            state.route = state.open_run.route = event
+        case e.Requested():
+            state.request = event
+            state.open_run.paused = None
+        case e.Settled():
+            _settle(state, event)
+        case e.Responded():
+            return _respond(state, event, at)
+        case e.Withdrawn():
+            state.transcript.withdraw(event.sources)
+        case e.Closing():
+            state.open_run.closing = event.reason
+            state.transcript.add("instruction", [text_block(event.instruction)])
+        case _:
+            assert_never(event)
+    return []
+
+
+def tokens_in(usage: dict[str, int]) -> int:
+    return sum(usage.get(kind, 0) for kind in _PROMPT_AND_OUTPUT)
+
+
+def _settle(state: State, event: e.Settled) -> None:
+    assert state.request is not None
+    if event.usage is not None:
+        _charge(state, event.usage, tokens_in(event.usage), event.cost)
+    elif event.lost:
+        _charge(state, {}, state.request.tokens, state.request.cost)
+    state.request = None
+
+
+def _charge(state: State, usage: dict[str, int], tokens: int, cost: int | None) -> None:
+    run = state.open_run
+    run.usage.update(usage)
+    run.tokens += tokens
+    run.spent += cost or 0
+    run.unpriced |= cost is None
+
+
+def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
+    assert state.request is not None
+    run, tokens = state.open_run, tokens_in(event.usage)
+    _charge(state, event.usage, tokens, event.cost)
+    state.transcript.measured = Measured(state.request.model, state.definitions, tokens) if tokens else None
+    state.request = None
+    state.transcript.container = event.container or state.transcript.container
+    state.transcript.accept(event.content if event.keep else [])
+    if event.instruction:
+        state.transcript.add("instruction", [text_block(event.instruction)])
+    if event.then == "end":
+        run.ending = e.RunEnded(run.id, event.reason, event.failure)
+    run.retries = run.retries + 1 if event.then in ("retry", "grow") else 0
+    if event.then == "grow":
+        run.room *= 2
+    run.reply = event.content if event.keep and event.then == "end" else []
+    if not event.keep:
+        return []
+    run.iterations += 1
+    run.choice = None
+    uses = [block for block in event.content if block["type"] == "tool_use"]
+    calls = [
+        Call(
+            id,
+            use["name"],
+            None if id in event.malformed else use["input"],
+            run,
+            at,
+            use["id"],
+            event.response_id,
+            event.request_id,
+        )
+        for id, use in zip(event.calls, uses, strict=True)
+    ]
+    state.calls.update((call.id, call) for call in calls)
+    run.calls += calls
+    run.work = run.turn = calls
+    run.identical_turns = run.identical_turns + 1 if _repeats(calls, run.previous_turn) else 1
+    return calls
+
+
+def _repeats(turn: list[Call], previous: list[Call]) -> bool:
+    if not turn or len(turn) != len(previous) or any(call.stage.fault == "upstream" for call in previous):
+        return False
+    return _signature(turn) == _signature(previous)
+
+
+def _signature(turn: list[Call]) -> list[str]:
+    return sorted(json.dumps([call.tool, call.input], sort_keys=True) for call in turn)

@@ -1,0 +1,61 @@
+"""Folds the events of messages and runs."""
+
+from typing import assert_never
+
+from toolrail.core import events as e
+from toolrail.core.state import Call, Run, State
+from toolrail.core.transcript import text_block
+
+
+def apply(state: State, event: e.RunEvent, at: float) -> list[Call]:
+    match event:
+        case e.Received():
+            state.waiting[event.message] = event
+        case e.RunStarted():
+            return _start(state, event, at)
+        case e.Opened():
+            _open(state, event)
+        case e.Paused():
+            state.open_run.paused = event
+        case e.RunEnded():
+            state.open_run.ended = event
+            state.last_run, state.run = state.run, None
+        case _:
+            assert_never(event)
+    return []
+
+
+def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
+    message = None if event.message is None else state.waiting.pop(event.message)
+    run = state.run = Run(event.run, message, at)
+    for call in map(state.calls.__getitem__, event.calls):
+        call.run = run
+        run.calls.append(call)
+        run.work.append(call)
+        run.by_digest.update(dict.fromkeys(call.digests, call))
+    if message is None:
+        return []
+    state.runs_by_message[message.message] = run
+    run.choice = message.tool_choice
+    if message.direct is None:
+        return []
+    state.direct = True
+    call = Call(message.direct["id"], message.direct["tool"], message.direct["input"], run, at)
+    state.calls[call.id] = call
+    run.calls.append(call)
+    run.work.append(call)
+    return [call]
+
+
+def _open(state: State, event: e.Opened) -> None:
+    run, transcript = state.open_run, state.transcript
+    run.opened = True
+    for earlier in run.message.history if run.message else ():
+        transcript.add("history", earlier["content"], earlier["role"])
+    for call, note in event.notes.items():
+        del state.unreported[call]
+        transcript.add("note", [text_block(note)])
+    if run.message:
+        transcript.add("message", run.message.content)
+    for instruction in event.instructions:
+        transcript.add("instruction", [text_block(instruction)])
