@@ -148,3 +148,28 @@ def test_a_missing_file_is_named(file):
 def test_misspelt_settings_are_refused(load, settings, message):
     with pytest.raises(SetupError, match=message):
         load({"git": {"command": "x"}}, settings)
+
+
+@pytest.mark.parametrize(
+    ("in_file", "options", "marked"),
+    [
+        (None, {}, []),
+        (True, {}, ["look", "search"]),
+        (["search"], {"search": {"effect": "read"}}, ["search"]),
+        (None, {"*": {"untrusted": True}, "look": {"untrusted": False}}, ["search"]),
+    ],
+)
+async def test_tools_are_marked_untrusted_in_the_file_or_in_code(load, shop, in_file, options, marked):
+    settings = {"shop": {"allow": ["look", "search"], "options": options}}
+    (server,) = load({"shop": {**shop.address, "untrusted": in_file}}, settings)
+    tools = await server.tools()
+    await server.aclose()
+    assert [tool.name.removeprefix("shop__") for tool in tools if tool.untrusted] == marked
+
+
+def test_a_mark_or_options_that_make_no_sense_are_refused_before_a_server_starts(load):
+    with pytest.raises(SetupError, match="untrusted must be true, false or a list"):
+        load({"shop": {"url": URL, "untrusted": "yes"}})
+    options = {"*": {"repeatable": True}, "look": {"effect": "read"}}
+    with pytest.raises(SetupError, match="options for 'look': repeatable is only for"):
+        load({"shop": {"url": URL}}, {"shop": {"options": options}})

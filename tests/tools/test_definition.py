@@ -2,10 +2,14 @@ from __future__ import annotations
 
 import functools
 import math
+import sqlite3
+import subprocess
 from decimal import Decimal
 from typing import Annotated
 
+import httpx2
 import pytest
+import sqlalchemy as sa
 from pydantic import BaseModel, Field, SecretStr
 
 from toolrail.errors import SetupError
@@ -135,12 +139,41 @@ def test_rates(effect, given, rate, text):
         ({"approval": lambda arguments: True}, r"\(ctx, arguments\)"),
         ({"example_queries": "refund me"}, "a list of strings"),
         ({"name": "a.b"}, "1 to 64"),
+        ({"effect": "read", "verify": lambda ctx, arguments: None}, 'a "read" has none'),
+        ({"effect": "read", "repeatable": True}, 'repeatable is only for a "write"'),
+        ({"effect": "idempotent", "repeatable": True}, 'repeatable is only for a "write"'),
+        ({"errors": ValueError}, "a tuple of exception classes"),
         ({"input_examples": [{"order": "A"}]}, "input_examples is not valid"),
     ],
 )
 def test_bad_options_are_refused_when_the_tool_is_defined(options, message):
     with pytest.raises(SetupError, match=message):
         tool(**{"effect": "write", **options})(refund)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Exception,
+        OSError,
+        TimeoutError,
+        ConnectionError,
+        BrokenPipeError,
+        httpx2.HTTPError,
+        httpx2.ReadTimeout,
+        sa.exc.SQLAlchemyError,
+        sqlite3.Error,
+        subprocess.SubprocessError,
+    ],
+)
+def test_errors_cannot_hold_an_exception_that_leaves_doubt(kind):
+    with pytest.raises(SetupError, match=f"errors cannot hold {kind.__name__}"):
+        tool(effect="write", errors=(ValueError, kind))(refund)
+
+
+def test_errors_may_hold_exceptions_that_reject_a_request():
+    kinds = (ValueError, LookupError, PermissionError, FileNotFoundError, sa.exc.IntegrityError)
+    assert tool(effect="write", errors=kinds)(refund).errors == kinds
 
 
 def test_an_async_summary_and_a_bare_decorator_are_refused():

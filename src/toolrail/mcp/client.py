@@ -163,8 +163,16 @@ def _check_settings(name: object, allow: Any, options: Any, trusted: object, con
         raise SetupError(f"trusted must be True or False, not {trusted!r}.")
     if type(connect_timeout) not in (int, float) or not 0 < connect_timeout < math.inf:
         raise SetupError("connect_timeout must be a number of seconds above 0.")
+    check_option_table(options)
+
+
+def check_option_table(options: Any) -> None:
+    """Checks the argument `options` of `MCPServer`."""
     if not isinstance(options, Mapping) or not all(isinstance(each, Mapping) for each in options.values()):
         raise SetupError('options must map tool names to options, as in {"git_commit": {"approval": True}}.')
-    for each in options.values():
-        check_options(each)
-        rate_for("write", each.get("rate"))
+    for tool, own in options.items():
+        try:
+            check_options({**options.get(EVERY_TOOL, {}), **own})
+            rate_for("write", own.get("rate"))
+        except SetupError as error:
+            raise SetupError(f"options for {tool!r}: {error}") from None

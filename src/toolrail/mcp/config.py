@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolrail.errors import SetupError
-from toolrail.mcp.client import MCPServer
+from toolrail.mcp.client import EVERY_TOOL, MCPServer, check_option_table
 
 _ADDRESS_KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers")} | {
     "serverUrl": "url",
@@ -20,7 +20,7 @@ _TRANSPORTS = {"stdio": "command", "local": "command", "http": "url", "streamabl
 # Other clients' settings that we can do without. Any other key might narrow what a server may do.
 _IGNORED_KEYS = {"alwaysAllow", "autoApprove", "description", "name", "timeout", "trust"}
 _ALLOW_LISTS = {"allow", "allowedTools", "includeTools", "tools"}  # these say something even when empty
-_KNOWN_KEYS = {*_ADDRESS_KEYS, *_TRANSPORT_KEYS, *_IGNORED_KEYS, "disabled", "enabled"}
+_KNOWN_KEYS = {*_ADDRESS_KEYS, *_TRANSPORT_KEYS, *_IGNORED_KEYS, "disabled", "enabled", "untrusted"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]+?)(?::-(?P<default>[^}]*))?\}")
 
 
@@ -36,7 +36,7 @@ def load_servers(
         entries = _entries(Path(path).expanduser().read_bytes())
         _check_settings(settings, list(entries))
         return [
-            MCPServer(name, **{**_address(name, entry), **settings.get(name, {})})
+            _server(name, entry, settings.get(name, {}))
             for name, entry in entries.items()
             if _enabled(name, entry)
         ]
@@ -44,6 +44,26 @@ def load_servers(
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
+
+
+def _server(name: str, entry: dict[str, Any], settings: Mapping[str, Any]) -> MCPServer:
+    arguments = {**_address(name, entry), **settings}
+    options = arguments.get("options") or {}
+    check_option_table(options)
+    marked = {tool: {"untrusted": True, **options.get(tool, {})} for tool in _untrusted(name, entry)}
+    return MCPServer(name, **{**arguments, "options": {**options, **marked}})
+
+
+def _untrusted(name: str, entry: dict[str, Any]) -> list[str]:
+    """The tools whose results the file marks as untrusted."""
+    match entry.get("untrusted"):
+        case None | False:
+            return []
+        case True:
+            return [EVERY_TOOL]
+        case list(tools) if all(isinstance(tool, str) for tool in tools):
+            return tools
+    raise SetupError(f"server {name!r}: untrusted must be true, false or a list of tool names.")
 
 
 def _entries(content: bytes) -> dict[str, Any]:

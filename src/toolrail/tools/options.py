@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, get_args
 from toolrail.errors import SetupError
 from toolrail.options import COUNT, FLAG, SECONDS, TEXT, Expected, function, instance, is_async, list_of
 from toolrail.tools.context import Context
+from toolrail.tools.failures import may_hide_doubt
 from toolrail.tools.problems import suggestion
 
 Effect = Literal["read", "idempotent", "write"]
@@ -101,10 +102,26 @@ _EXPECTED = {
 
 
 def check_options(options: Mapping[str, Any]) -> None:
+    """Raises `SetupError` for an unknown option, an unusable value, or two that contradict each other."""
     for name, value in options.items():
         if name not in _EXPECTED:
             raise SetupError(f"there is no option {name!r}{suggestion(name, _EXPECTED)}.")
         _EXPECTED[name].check(name, value)
+    for kind in options.get("errors", ()):
+        if may_hide_doubt(kind):
+            raise SetupError(
+                f"errors cannot hold {kind.__name__}, which covers timeouts or lost connections. After those "
+                "the call may have acted. List only exceptions that mean that nothing happened."
+            )
+    if "effect" in options:
+        _check_against_effect(options, options["effect"])
+
+
+def _check_against_effect(options: Mapping[str, Any], effect: Effect) -> None:
+    if options.get("verify") and effect == "read":
+        raise SetupError('verify asks whether a side effect happened, and a "read" has none. Remove it.')
+    if options.get("repeatable") and effect != "write":
+        raise SetupError(f'repeatable is only for a "write". With effect="{effect}", remove it.')
 
 
 def rate_for(effect: Effect, rate: str | Rate | None) -> Rate | None:
