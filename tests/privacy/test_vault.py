@@ -97,9 +97,11 @@ def test_ids_keep_their_value_and_type(vault):
         ("(415) 555-2671", "+1 415 555 2671"),
     ],
 )
-def test_processes_agree_on_a_placeholder_for_any_spelling(first, second):
+def test_each_spelling_has_its_own_placeholder_on_which_processes_agree(first, second):
     one, two, other = (Vault(Redactor(), salt) for salt in ("a", "a", "b"))
-    assert one.redact(first) == two.redact(second) != other.redact(first)
+    made = one.redact([first, second])
+    assert made == two.redact([second, first])[::-1] != other.redact([first, second])
+    assert one.restore(made) == [first, second] and len(one.unsaved) == 2
 
 
 def test_after_a_restart_the_second_address_is_still_the_second(vault):
@@ -179,7 +181,7 @@ def test_colliding_values_get_different_placeholders(vault):
 
 def test_a_collision_between_processes_restores_neither(vault):
     made = vault.redact("a@example.org")
-    vault.load([Secret(made, "email", "A@example.org")])
+    vault.load([Secret(made, "email", "a@example.org")])
     assert vault.restore(made) == "a@example.org"
     vault.load([Secret(made, "email", "b@example.org")])
     with pytest.raises(UnknownPlaceholder):
@@ -191,15 +193,17 @@ def test_a_known_value_is_masked_without_context(vault):
     redacted = vault.redact({"log": "no route to 4155552671", "phone": "4155552671"})
     made = redacted["phone"]
     assert redacted["log"] == f"no route to {made}"
-    assert vault.redact({"id": 14155552671}) == {"id": made}
+    for other in ("14155552671", "0014155552671", "415 5552671"):
+        assert vault.redact({"id": other})["id"] == vault.unsaved[-1].placeholder != made
     assert vault.redact("941555526710") == "941555526710"
 
 
 def test_a_marked_name_is_masked_in_later_text(vault):
     marks = [Marked("name", "Erika Müller", "name"), Marked("name", "Brown", "last")]
     name, last = vault.redact({"name": "Erika Müller", "last": "Brown"}, marks).values()
-    assert vault.redact("KeyError: 'ERIKA  müller'") == f"KeyError: '{name}'"
-    assert vault.redact(r"Erika M\u00fcller") == name
+    assert vault.redact("KeyError: 'Erika Müller'") == f"KeyError: '{name}'"
+    for spelling in ("ERIKA  müller", r"Erika M\u00fcller"):
+        assert re.fullmatch(r"\[NAME_\w{8}\]", vault.redact(spelling))
     assert (
         vault.redact("Mr Brown's brown Brownie, noah_brown_61") == f"Mr {last}'s brown Brownie, noah_brown_61"
     )

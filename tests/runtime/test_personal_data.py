@@ -2,6 +2,7 @@ import json
 import logging
 import re
 import sqlite3
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -68,7 +69,7 @@ async def test_after_a_restart_the_tool_gets_the_real_second_address(scripted, d
     script = [Call("customer", {}), "Which?", mail_to(2), "Sent."]
     agent, claude = scripted(script, customer, mail.replace(strict=strict), db=db)
     await agent.run("Who am I?", conversation="c")
-    result = await agent.replace().run(f"Use {MAX.upper()}, says Erika Mustermann", conversation="c")
+    result = await agent.replace().run(f"Use {MAX}, says Erika Mustermann", conversation="c")
     name, _, second = placeholders(claude.requests[-1])
     assert (mailed, result.calls[0].output) == ([MAX], f"Sent to {second}")
     assert last_texts(claude.requests[2]) == [f"Use {second}, says {name}"]
@@ -213,3 +214,42 @@ async def test_a_result_that_breaks_its_contract_does_not_quote_a_marked_field(s
     [call] = (await agent.run("Go")).calls
     assert call.outcome == "invalid_result" and "`name` must have at most 10" in call.error
     assert 'not "closed"' in call.error and "Erika" not in call.error + caplog.text
+
+
+async def test_an_amount_is_not_taken_for_a_number_with_the_same_digits(scripted):
+    refunded = []
+
+    @tool(effect="read")
+    def payment() -> list[object]:
+        """Looks up."""
+        return [{"message": "Captured 125000 minor units", "phone": "125000"}, "total 1250.00 EUR"]
+
+    @tool(effect="write")
+    def refund(euros: Decimal) -> None:
+        """Refunds."""
+        refunded.append(str(euros))
+
+    def copy_the_total(request):
+        return Call("refund", {"euros": re.search(r"total (\S+) EUR", results(request)[0]["content"])[1]})
+
+    agent, _ = scripted([Call("payment", {}), copy_the_total, "Done."], payment, refund)
+    await agent.run("Refund me")
+    assert refunded == ["1250.00"]
+
+
+@pytest.mark.parametrize("approval", [False, True])
+async def test_a_masked_number_reaches_a_tool_that_takes_integers(scripted, approval):
+    got = []
+
+    @tool(effect="write", approval=approval)
+    def cancel(order_ids: list[int], note: str) -> None:
+        """Cancels."""
+        got.append((order_ids, note))
+
+    def ask(request):
+        return Call("cancel", {"order_ids": [*placeholders(request), 7], "note": placeholders(request)[0]})
+
+    agent, _ = scripted([ask, "Asked.", "Done."], cancel)
+    for waiting in (await agent.run("Tel. 10442871")).approvals:
+        await agent.replace().approve(waiting.id, by="ops")
+    assert got == [([10442871, 7], "10442871")]

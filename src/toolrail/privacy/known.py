@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from toolrail.privacy import phones
 from toolrail.privacy.detect import NUMBER
 from toolrail.privacy.spans import WORD, Span
 
@@ -19,7 +20,7 @@ class _Node:
     """A trie of lower-case words and punctuation marks."""
 
     next: dict[str, "_Node"] = field(default_factory=dict)
-    placeholder: str | None = None
+    kind: str | None = None
     needs_capital: bool = False
 
 
@@ -32,16 +33,23 @@ def is_distinctive(value: str) -> bool:
 
 
 class Known:
-    """The spans that it finds carry the value's placeholder as their kind."""
+    """An index of values, by their digits or by their words, each with its kind."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, str] = {}
         self._root = _Node()
 
-    def add_number(self, digits: str, placeholder: str) -> None:
-        self._numbers.setdefault(digits, placeholder)
+    def add_number(self, kind: str, value: str) -> None:
+        for digits in phones.subscriber_digits(value) if kind == "phone" else [phones.digits_of(value)]:
+            self._numbers.setdefault(digits, kind)
 
-    def add_words(self, value: str, placeholder: str) -> None:
+    def _kind_of_number(self, written: str) -> str | None:
+        for digits in sorted(phones.subscriber_digits(written), key=len, reverse=True):
+            if kind := self._numbers.get(digits):
+                return kind
+        return None
+
+    def add_words(self, kind: str, value: str) -> None:
         tokens = _TOKEN.findall(value)
         if (
             not is_distinctive(value)
@@ -52,13 +60,13 @@ class Known:
         node = self._root
         for token in tokens:
             node = node.next.setdefault(token.lower(), _Node())
-        if node.placeholder is None:
-            node.placeholder = placeholder
+        if node.kind is None:
             node.needs_capital = value.isalpha() and not value.islower()  # Mr Brown is not the colour
+            node.kind = kind
 
     def suspects(self, texts: set[str], ids: set[str]) -> set[str]:
         """The ids that are known, and the texts with the first word of a known value."""
-        found = {id for id in ids if id in self._numbers or id in self._root.next}
+        found = {id for id in ids if id in self._root.next or (self._numbers and self._kind_of_number(id))}
         if self._root.next and self._has_first_word("\0".join(texts)):
             found.update(filter(self._has_first_word, texts))
         return found
@@ -72,8 +80,8 @@ class Known:
         for first in _TOKEN.finditer(text, start) if self._root.next else ():
             node, end = self._root.next.get(first[0].lower()), first.end()
             while node:
-                if node.placeholder and not (node.needs_capital and first[0].islower()):
-                    spans.append(Span(node.placeholder, first.start(), end))
+                if node.kind and not (node.needs_capital and first[0].islower()):
+                    spans.append(Span(node.kind, first.start(), end))
                 if (node.next or end == len(text)) and _OPEN_END.match(text, end):
                     undecided = min(undecided, first.start())
                 if not (token := _NEXT_TOKEN.match(text, end)):
@@ -84,11 +92,11 @@ class Known:
     def _find_numbers(self, text: str, start: int) -> list[Span]:
         spans = []
         for number in NUMBER.finditer(text, start):
-            digits, limit = "", number.end(1)
+            limit = number.end(1)
             for group in _GROUP.finditer(text, number.start(), limit + 1):
-                digits += group[0]
-                if group.end() <= limit and (placeholder := self._numbers.get(digits)):
-                    written = text[number.start() : group.end()]
-                    if written.count("(") == written.count(")"):
-                        spans.append(Span(placeholder, number.start(), group.end()))
+                written = text[number.start() : group.end()]
+                if group.end() > limit or len(written) < 6 or written.count("(") != written.count(")"):
+                    continue
+                if (kind := self._kind_of_number(written)) and not phones.is_something_else(written):
+                    spans.append(Span(kind, number.start(), group.end()))
         return spans

@@ -20,6 +20,7 @@ _NORTH_AMERICAN = re.compile(
 )
 _THREE_THREE_FOUR = re.compile(r"1?\D*\d{3}\D*\d{3}\D*\d{4}(?!\d)")
 _GERMAN_MOBILE = re.compile(r"01(?:5\d{9}|6[023]\d{7,8}|7\d{8,9})")
+_AMOUNT = re.compile(r"\+?[1-9]\d*[.,]\d+")
 _DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d"
 _SOMETHING_ELSE = re.compile(
     rf"(?:{_YEAR}([./-]){_DAY}\1{_DAY}|{_DAY}([./-]) ?{_DAY}\2 ?(?:{_YEAR}|\d\d(?!\2)))(?!\d).*"  # a date
@@ -123,10 +124,25 @@ def canonical(text: str, regions: tuple[str, ...]) -> str:
     return f"+{number.country_code}{zeros}{number.national_number}{extension}"
 
 
-def spellings(text: str, regions: tuple[str, ...]) -> set[str]:
-    """The digits of each way to dial it."""
-    found = {digits_of(text)}
-    if (number := parse(text, regions)) and not number.extension:
-        international = digits_of(canonical(text, regions))
-        found |= {international, f"00{international}", _national(number)}
-    return found
+def may_be_amount(text: str) -> bool:
+    """Its dot or comma may be part of the value: 1250.00 is not 125000."""
+    return _AMOUNT.fullmatch(text) is not None
+
+
+def is_something_else(text: str) -> bool:
+    """It has the form of a date, an amount, an IP address or the like."""
+    return _SOMETHING_ELSE.fullmatch(text) is not None
+
+
+def subscriber_digits(text: str) -> set[str]:
+    """The digits without leading zeros, and without what may be a country code.
+
+    Two ways to dial one number have one of these in common. It needs no numbering plan, so it is quick.
+    """
+    digits = digits_of(text).lstrip("0")
+    found = {digits}
+    if len(digits) > 10 or text.lstrip("(").startswith(("+", "00")):
+        from phonenumbers import COUNTRY_CODE_TO_REGION_CODE as CODES
+
+        found.update(digits[size:].lstrip("0") for size in (1, 2, 3) if int(digits[:size] or 0) in CODES)
+    return {number for number in found if len(number) >= 6} or {digits_of(text)}

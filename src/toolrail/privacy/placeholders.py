@@ -19,8 +19,8 @@ KINDS = ("email", "phone", "card", "iban", "personal")
 _TAG_ALONE = re.compile(rf"(?i)(?<![a-z0-9]){_TAG}(?![a-z0-9])")
 
 
-def make(salt: str, kind: str, canonical: str, attempt: int) -> str:
-    message = f"{attempt} {kind} {canonical}".encode(errors="surrogatepass")
+def make(salt: str, kind: str, value: str, attempt: int) -> str:
+    message = f"{attempt} {kind} {value}".encode(errors="surrogatepass")
     number, tag = int.from_bytes(hmac.digest(salt.encode(), message, "sha256")), ""
     for alphabet in _ALPHABETS:
         number, index = divmod(number, len(alphabet))

@@ -55,7 +55,7 @@ class Redactor:
         return [
             span
             for span in spans
-            if self._canonical(span.kind, Unescaped(text[span.start : span.end]).text) not in self._allowed
+            if self._canonical(span.kind, text[span.start : span.end]) not in self._allowed
         ]
 
     # The rest is for this package only: users get `find`.
@@ -82,12 +82,20 @@ class Redactor:
         return next((span.kind for span in spans if span.end - span.start == len(value)), None)
 
     def _canonical(self, kind: str, value: str) -> str:
-        """The same for every spelling of one value."""
+        """What the spellings of a value have in common. It only decides what is never masked."""
+        value = Unescaped(value).text
         if kind == "phone" and detect.NUMBER.match(value):
             return phones.canonical(value, self._regions)
         if kind in ("card", "iban"):
             return "".join(filter(str.isalnum, value)).upper()
         return " ".join(value.lower().split())
+
+    def _compact(self, kind: str, value: str) -> str:
+        """The usual machine form of a value, for a tool that refuses it as it was written."""
+        plain = Unescaped(value).text
+        if kind in ("card", "iban") or (kind == "phone" and not phones.may_be_amount(plain)):
+            return self._canonical(kind, value)
+        return plain
 
 
 def _compile(kind: str, regex: str | re.Pattern[str]) -> re.Pattern[str]:

@@ -13,7 +13,7 @@ from toolrail.privacy.spans import Span
 from toolrail.privacy.stream import OWN_REACH
 
 WRITTEN = "["
-"""The kind of a span that is a placeholder already. A known value's kind is its placeholder."""
+"""The kind of a span that is a placeholder already."""
 
 
 class Scanner:
@@ -23,6 +23,14 @@ class Scanner:
         self.known = Known()
         self._redactor = redactor
         self._has_own_rules = bool(redactor._patterns or redactor._detectors)
+
+    def learn(self, kind: str, value: str) -> None:
+        """From now on the value is found also where no rule would find it, and in other spellings."""
+        value = Unescaped(value).text
+        if kind in ("phone", "card") and detect.NUMBER.match(value):
+            self.known.add_number(kind, value)
+        elif kind not in ("email", "iban") or self._redactor._kind_of(value) != kind:
+            self.known.add_words(kind, value)
 
     def suspects(self, value: Any) -> set[str]:
         """The few keys and leaves of a JSON value that are worth a `scan`, placeholders aside."""

@@ -2,19 +2,16 @@
 
 import json
 import traceback
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from toolrail.display import clean_text
 from toolrail.logs import log
 from toolrail.privacy import Redactor
 from toolrail.privacy.marks import Marked
+from toolrail.privacy.restoring import restored as restored
 from toolrail.privacy.stream import StreamFilter
 from toolrail.privacy.vault import Vault
-from toolrail.tools import InvalidArguments
-
-T = TypeVar("T")
-
 
 MAX_ERROR = 2_000
 
@@ -69,14 +66,3 @@ def describe(vault: Vault, error: BaseException) -> str:
 def log_failure(vault: Vault, what: str, error: BaseException) -> None:
     """As text, since `exc_info` would hand the unredacted exception to every handler."""
     log.error("%s\n%s", what, vault.mask(clean_text("".join(traceback.format_exception(error)))).rstrip())
-
-
-def restored(vault: Vault, value: Any, validate: Callable[[Any], T]) -> T:
-    """Validates with real values: as they were first written, or else in their compact form."""
-    written = vault.restore(value)
-    try:
-        return validate(written)
-    except InvalidArguments:
-        if (compact := vault.restore(value, compact=True)) == written:
-            raise
-    return validate(compact)

@@ -1,13 +1,14 @@
 """A conversation's placeholders, and the real values behind them."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal
 
 from toolrail.core.vocabulary import Secret
 from toolrail.errors import ToolError
-from toolrail.privacy import detect, phones, placeholders
+from toolrail.privacy import detect, placeholders
 from toolrail.privacy.context import Label
 from toolrail.privacy.escapes import Unescaped
 from toolrail.privacy.known import is_distinctive
@@ -35,8 +36,8 @@ class UnknownPlaceholder(ToolError):
     """Claude used a placeholder that stands for nothing in this conversation."""
 
 
-Show = Callable[[Secret, str], str]
-"""Takes an entry and the text that was found for it, and returns what stands there instead."""
+Show = Callable[[Secret], str]
+"""Gives what stands in a text instead of an entry's value."""
 
 
 def public_values(redactor: Redactor, texts: Iterable[str]) -> frozenset[str]:
@@ -51,17 +52,23 @@ def public_values(redactor: Redactor, texts: Iterable[str]) -> frozenset[str]:
 
 
 class Vault:
-    """Placeholders are keyed hashes of the value, so every process with the same salt makes the same ones."""
+    """Masks a conversation's personal values, and gives them back.
+
+    A placeholder stands for one exact spelling. It is a keyed hash, so every process with the same salt
+    makes the same one. Several threads may use a vault at once: only adding an entry takes a lock.
+    """
 
     def __init__(self, redactor: Redactor, salt: str, public: frozenset[str] = frozenset()) -> None:
         self.unsaved: list[Secret] = []
-        self._redactor, self._salt, self._public = redactor, salt, public
+        self._redactor, self._salt = redactor, salt
+        self._exempt = public | redactor._allowed
         self._scanner = Scanner(redactor)
         self._entries: dict[str, Secret] = {}
         self._by_value: dict[str, Secret] = {}
         self._ambiguous: set[str] = set()
-        self._kinds = {*placeholders.KINDS, *redactor._patterns}
+        self._kinds = frozenset({*placeholders.KINDS, *redactor._patterns})
         self._tags: set[str] = set()
+        self._adding = threading.RLock()
 
     @property
     def secrets(self) -> list[Secret]:
@@ -70,10 +77,11 @@ class Vault:
     def load(self, entries: Iterable[Secret]) -> None:
         """Adds stored entries. A placeholder that arrives with two different values restores neither."""
         for entry in entries:
-            if (held := self._entries.get(entry.placeholder)) is None:
-                self._add(entry)
-            elif held != entry and self._canonical(held) != self._canonical(entry):
-                self._ambiguous.add(entry.placeholder)
+            with self._adding:
+                if (held := self._entries.get(entry.placeholder)) is None:
+                    self._add(entry)
+                elif held.value != entry.value:
+                    self._ambiguous.add(entry.placeholder)
 
     def redact(self, value: Any, marked: Iterable[Marked] = ()) -> Any:
         """The JSON value with placeholders for personal data. New ones are added to `unsaved`."""
@@ -82,32 +90,30 @@ class Vault:
         # What is learnt late in a value may also stand earlier in it, with nothing there to give it away.
         for _ in range(_MAX_PASSES):
             held = len(self._entries)
-            value = self._replace(value, lambda entry, found: self._keep(entry), passes=_MAX_PASSES)
+            value = self._replace(value, self._keep, passes=_MAX_PASSES)
             if len(self._entries) == held:
                 break
         return value
 
     def mask(self, value: Any) -> Any:
         """Like `redact`, but the vault stays as it is: for logs, audit views and exports."""
-        return self._replace(value, _as_placeholder)
+        return self._replace(value, self._masked)
 
     def display(self, text: str) -> str:
         """Claude's text as the customer sees it."""
         return self._for_customer(text, self._scanner.scan(text)[0], 0, len(text))
 
     def stream(self, show: Literal["display", "mask"]) -> StreamFilter:
-        render = self._for_customer if show == "display" else partial(self._render, _as_placeholder)
+        render = self._for_customer if show == "display" else partial(self._render, self._masked)
         return StreamFilter(self._scanner.scan, render)
 
     def restore(self, value: Any, *, compact: bool = False) -> Any:
-        """A copy with real values, as first seen or `compact`. Raises `UnknownPlaceholder`."""
+        """A copy with real values, as they were written or `compact`. Raises `UnknownPlaceholder`."""
 
         def real(match: re.Match[str]) -> str:
             if (entry := self._entry(match[0])) is None:
                 raise _unknown(match[0])
-            return (
-                self._canonical(entry) if compact and entry.kind in ("phone", "card", "iban") else entry.value
-            )
+            return self._redactor._compact(entry.kind, entry.value) if compact else entry.value
 
         def change(text: str, key: str | None, label: Label) -> str:
             if guess := placeholders.mangled(placeholders.EXACT.sub("*", text), self._kinds, self._tags):
@@ -136,11 +142,17 @@ class Vault:
         suspects = self._scanner.suspects(value)
         return rewrite(value, change, suspects) if suspects else value
 
+    def _masked(self, entry: Secret) -> str:
+        """Escapes are read first, so that streamed JSON shows the placeholder that the parsed JSON gets."""
+        if entry.placeholder not in self._entries:
+            entry = self._entry_for(entry.kind, Unescaped(entry.value).text) or entry
+        return entry.placeholder
+
     def _for_customer(self, text: str, spans: list[Span], start: int, end: int) -> str:
-        def show(entry: Secret, found: str) -> str:
-            if not self._redactor.reveal:
-                return placeholders.hint(entry.kind, entry.value)
-            return entry.value if found == entry.placeholder else found
+        def show(entry: Secret) -> str:
+            if self._redactor.reveal:
+                return entry.value
+            return placeholders.hint(entry.kind, Unescaped(entry.value).text)
 
         return self._render(show, text, spans, start, end, placeholders_too=True)
 
@@ -159,13 +171,9 @@ class Vault:
             found = text[span.start : span.end]
             if span.kind == WRITTEN:
                 entry = self._entry(found) if placeholders_too else None
-            elif known := self._entries.get(span.kind):
-                entry = self._entry(known.placeholder) or self._entry_for(known.kind, known.value)
             else:
-                entry = self._entry_for(
-                    span.kind, Unescaped(found).text if span.kind in placeholders.KINDS else found
-                )
-            parts += [text[start : span.start], show(entry, found) if entry else found]
+                entry = self._entry_for(span.kind, found)
+            parts += [text[start : span.start], show(entry) if entry else found]
             start = span.end
         return "".join(parts) + text[start:end]
 
@@ -201,46 +209,31 @@ class Vault:
         return None if placeholder in self._ambiguous else self._entries.get(placeholder)
 
     def _entry_for(self, kind: str, value: str) -> Secret | None:
-        """The entry that a value has or would get. None for one that is never masked."""
-        canonical = self._redactor._canonical(kind, value)
-        if canonical in self._public or canonical in self._redactor._allowed:
+        """The entry that a spelling has or would get. None for a value that is never masked."""
+        if self._exempt and self._redactor._canonical(kind, value) in self._exempt:
             return None
-        if (entry := self._by_value.get(canonical)) and entry.placeholder not in self._ambiguous:
+        if (entry := self._by_value.get(value)) and entry.placeholder not in self._ambiguous:
             return entry
         attempt = 0
-        while (placeholder := placeholders.make(self._salt, kind, canonical, attempt)) in self._entries:
+        while (placeholder := placeholders.make(self._salt, kind, value, attempt)) in self._entries:
             attempt += 1
         return Secret(placeholder, kind, value)
 
     def _keep(self, entry: Secret) -> str:
-        if entry.placeholder not in self._entries:
-            self._add(entry)
-            self.unsaved.append(entry)
+        with self._adding:
+            if entry.placeholder not in self._entries:
+                # In this order, no other thread can commit the placeholder without its value.
+                self.unsaved.append(entry)
+            self.load([entry])
         return entry.placeholder
 
     def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
-        self._entries[placeholder] = entry
-        self._by_value[self._canonical(entry)] = entry
-        self._kinds.add(kind)
+        self._entries[placeholder] = self._by_value[value] = entry
         self._tags.add(placeholders.tag_of(placeholder))
-        known = self._scanner.known
-        if kind == "phone" and detect.NUMBER.match(value):
-            for digits in phones.spellings(value, self._redactor._regions):
-                known.add_number(digits, placeholder)
-        elif kind == "card" and detect.NUMBER.match(value):
-            known.add_number(phones.digits_of(value), placeholder)
-        elif (
-            kind not in ("email", "iban") or self._redactor._kind_of(value) != kind
-        ):  # else the rules find it
-            known.add_words(value, placeholder)
-
-    def _canonical(self, entry: Secret) -> str:
-        return self._redactor._canonical(entry.kind, entry.value)
-
-
-def _as_placeholder(entry: Secret, found: str) -> str:
-    return entry.placeholder
+        if kind not in self._kinds:
+            self._kinds |= {kind}
+        self._scanner.learn(kind, value)
 
 
 def _unknown(text: str) -> UnknownPlaceholder:
