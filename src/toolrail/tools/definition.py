@@ -1,11 +1,12 @@
-"""`Tool`, and the two ways to define one."""
+"""`Tool`, and the three ways to define one."""
 
 import copy
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Generic, Self, Unpack
 
 from typing_extensions import ParamSpec, TypeVar
@@ -15,6 +16,7 @@ from toolrail.display import clean_text
 from toolrail.errors import SetupError
 from toolrail.options import is_async, takes
 from toolrail.tools.arguments import Arguments, SchemaInput, TypedInput
+from toolrail.tools.command import Command, name_of_program
 from toolrail.tools.context import Context
 from toolrail.tools.options import Effect, ToolOptions, check_options, rate_for
 from toolrail.tools.problems import InvalidArguments, InvalidResult, schema_problems, sentence, suggestion
@@ -41,14 +43,15 @@ _PASSED_ON = ("type", "cache_control", "defer_loading", "eager_input_streaming",
 class Tool(Generic[P, R]):
     """A function that Claude may ask for, and the rules for running it.
 
-    Make one with `@tool(...)` or `Tool.from_schema`. Calling it calls the plain function, with no guard.
+    Make one with `@tool(...)`, `Tool.from_schema` or `Tool.from_command`. Calling it calls the plain
+    function, with no guard.
     """
 
     def __init__(
         self,
         function: Callable[P, R],
         handler: Handler,
-        inputs: TypedInput | SchemaInput,
+        inputs: TypedInput | SchemaInput | Command,
         results: TypedResult | SchemaResult,
         options: Mapping[str, Any],
         api_fields: Mapping[str, Any],
@@ -126,6 +129,37 @@ class Tool(Generic[P, R]):
                 {"name": None, **given, **options, "effect": effect},
                 {key: definition[key] for key in _PASSED_ON if definition.get(key) is not None},
             )
+
+    @staticmethod
+    def from_command(
+        argv: Sequence[str | Path],
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        effect: Effect,
+        success: Sequence[int] = (0,),
+        nothing_happened: Sequence[int] = (),
+        env: Mapping[str, str | Path] | None = None,
+        cwd: str | Path | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "Tool":
+        """A tool that runs a program, with no shell, and returns what it prints.
+
+        Each `{slot}` in `argv` is filled from `parameters`, which is a dict of names and types, or a JSON
+        Schema. For an exit code in `nothing_happened`, Claude reads the program's standard error.
+        """
+        name = options.get("name", name_of_program(argv))
+        with _defining(name):
+            command = Command(
+                argv,
+                parameters or {},
+                success=success,
+                nothing_happened=nothing_happened,
+                env=env or {},
+                cwd=cwd,
+            )
+            _check_name(name)
+            given = {"name": name, **options, "effect": effect}
+            return Tool(command, command, command, SchemaResult(None), given, {})
 
     def replace(
         self, *, handler: Handler | None = None, effect: Effect | None = None, **options: Unpack[ToolOptions]
@@ -218,8 +252,7 @@ def tool(
         name = options.get("name", name_of(function))
         frame = inspect.currentframe()
         with _defining(name):
-            if not TOOL_NAME.fullmatch(str(name)):
-                raise SetupError("a name has 1 to 64 ASCII letters, digits, _ or -. Give one with name=.")
+            _check_name(name)
             signature = Signature(function, frame.f_back.f_locals if frame and frame.f_back else {})
             with describing("a parameter"):
                 inputs = TypedInput(signature.adapter(), signature.private_defaults())
@@ -241,6 +274,11 @@ def _defining(name: object) -> Iterator[None]:
         raise SetupError(f"Tool {name!r}: {error}") from None
     except RecursionError:
         raise SetupError(f"Tool {name!r}: the schema is nested too deeply. Flatten it.") from None
+
+
+def _check_name(name: object) -> None:
+    if not TOOL_NAME.fullmatch(str(name)):
+        raise SetupError("a name has 1 to 64 ASCII letters, digits, _ or -. Give one with name=.")
 
 
 def _checked(handler: Handler) -> Handler:

@@ -1,0 +1,93 @@
+"""Runs a program in a process group of its own, and keeps a bounded part of what it prints."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from toolrail.errors import ToolError
+
+MAX_OUTPUT_BYTES = 40_000
+POLL_SECONDS = 0.01
+LINGER_SECONDS = 1.0
+"""How long output is awaited from children that a program has left running."""
+
+
+class Ended(NamedTuple):
+    """A program's exit code, which is negative for a signal, and what it printed."""
+
+    code: int
+    stdout: str
+    stderr: str
+
+
+class _Capture(asyncio.Protocol):
+    """Keeps the start of one stream. The rest is read and counted, so that the program never blocks."""
+
+    def __init__(self) -> None:
+        self.closed = asyncio.Event()
+        self._kept = bytearray()
+        self._size = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._kept += data[: MAX_OUTPUT_BYTES - len(self._kept)]
+        self._size += len(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def text(self) -> str:
+        if self._size == len(self._kept):
+            return self._kept.decode(errors="replace")
+        # Redaction would miss half an email address or card number, so the cut falls between values.
+        ends = (self._kept.rfind(mark) for mark in (b"\n", b",", b" "))
+        end = next((end for end in ends if end > MAX_OUTPUT_BYTES // 2), MAX_OUTPUT_BYTES)
+        kept = self._kept[:end].decode(errors="replace")
+        return f"{kept}\n[Output truncated: it had {self._size:,} bytes. Ask for less to see the rest.]"
+
+
+async def run_program(
+    argv: Sequence[str], env: Mapping[str, str], cwd: Path, success: Collection[int]
+) -> Ended:
+    """Runs a program to its end. If it fails or this task is cancelled, its whole group is killed."""
+    # Not asyncio's subprocess: its start can be cancelled half-way, and its wait() also waits for children.
+    try:
+        process = subprocess.Popen(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise ToolError(f"The program could not be started: {error.strerror}.") from error
+    loop = asyncio.get_running_loop()
+    async with contextlib.AsyncExitStack() as pipes:
+        try:
+            out_pipe, stdout = await loop.connect_read_pipe(_Capture, process.stdout)
+            pipes.callback(out_pipe.close)
+            error_pipe, stderr = await loop.connect_read_pipe(_Capture, process.stderr)
+            pipes.callback(error_pipe.close)
+            await _exit_of(process)
+        finally:
+            if process.returncode not in success:
+                # The group may be empty already, or hold only what sudo has started.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await _exit_of(process)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                await stdout.closed.wait()
+                await stderr.closed.wait()
+    return Ended(process.returncode, stdout.text(), stderr.text())
+
+
+async def _exit_of(process: subprocess.Popen[bytes]) -> None:
+    while process.poll() is None:
+        await asyncio.sleep(POLL_SECONDS)
