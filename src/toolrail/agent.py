@@ -16,8 +16,9 @@ from toolrail.core.vocabulary import Block
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.events import Event
 from toolrail.journal import Journal
+from toolrail.journal.decisions import ReviewerDecision
 from toolrail.privacy import Redactor
-from toolrail.records import Approval, Result
+from toolrail.records import Result
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.runtime import background_loop
 from toolrail.runtime.intake import Content, ToolChoice
@@ -131,7 +132,10 @@ class Agent:
     async def stream(
         self, message: Content, *, on_event: OnEvent | None = None, **options: Any
     ) -> AsyncGenerator[Event]:
-        """`run`, as events; the last is `Done`. Closing the generator early cancels the run."""
+        """`run`, as events; the last is `Done`. Closing the generator early cancels the run.
+
+        A side effect that has started still finishes, and is recorded.
+        """
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
 
         def pass_on(event: Event) -> object:
@@ -152,7 +156,7 @@ class Agent:
 
     async def resume(self, conversation: str, *, on_event: OnEvent | None = None) -> Result[Any]:
         """Does whatever is due in a conversation, and returns the result of its last run."""
-        result = await self._runtime.advance(conversation, on_event)
+        result = await self._runtime.advance(conversation, on_event, resume=True)
         if result is None:
             raise NotFoundError(f"Conversation {conversation!r} holds no message yet. Send it again.")
         return result
@@ -161,15 +165,13 @@ class Agent:
         self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Runs a gated call, with `arguments` in place of Claude's if given, and has Claude report on it."""
-        return await self._carry_out(
-            await self._runtime.decide(id, "approved", by=by, arguments=arguments), on_event
-        )
+        return await self._runtime.decide_and_carry_out(id, "approved", on_event, by=by, arguments=arguments)
 
     async def deny(
         self, id: str, *, by: str, reason: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Declines a gated call. Claude reads the reason, and may pass it on."""
-        return await self._carry_out(await self._runtime.decide(id, "denied", by=by, reason=reason), on_event)
+        return await self._runtime.decide_and_carry_out(id, "denied", on_event, by=by, reason=reason)
 
     async def resolve(
         self,
@@ -183,15 +185,8 @@ class Agent:
         """Says what became of a call with an unknown outcome, which frees its tool again."""
         if not isinstance(happened, bool):
             raise SetupError(f"`happened` is True or False, not {happened!r}.")
-        review = await self._runtime.decide(
-            call_id, "happened" if happened else "not_happened", by=by, reason=note
-        )
-        return await self._carry_out(review, on_event)
-
-    async def _carry_out(self, decided: Approval, on_event: OnEvent | None) -> Result[Any]:
-        result = await self._runtime.advance(decided.conversation, on_event, call=decided.call_id)
-        assert result is not None
-        return result
+        finding: ReviewerDecision = "happened" if happened else "not_happened"
+        return await self._runtime.decide_and_carry_out(call_id, finding, on_event, by=by, reason=note)
 
     async def aclose(self) -> None:
         """Closes its connections. Using the agent again opens new ones."""

@@ -7,7 +7,8 @@ from toolrail.agent import Agent
 from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import Settings
 from toolrail.journal.store import Store
-from toolrail.runtime.runtime import Runtime, Scheduler
+from toolrail.runtime.drivers import Scheduler
+from toolrail.runtime.runtime import Runtime
 
 
 def settings_of(agent: Agent) -> Settings:

@@ -53,6 +53,8 @@ class Approval:
     expires_at: datetime | None
     decided_by: str | None = None
     reason: str | None = None
+    cause: str | None = None
+    """The rule or the obstacle that sent it here, if it was not the tool's own `approval`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,10 +53,16 @@ def test_a_password_stays_out_of_the_error():
     assert "hunter2" not in str(raised.value)
 
 
+def is_described(name, kind, parents):
+    """SQLite's full-text index is a virtual table, which no metadata describes."""
+    return not (name or "").startswith("toolrail_search_words")
+
+
 def test_the_migrations_lead_to_the_same_tables_as_a_new_journal(db):
     with sa.create_engine(Database(db, create=False).url, poolclass=sa.NullPool).begin() as connection:
         schema.migrate(connection)
-        context = MigrationContext.configure(connection, opts={"version_table": "toolrail_version"})
+        options = {"version_table": "toolrail_version", "include_name": is_described}
+        context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, tables.metadata) == []
         assert schema.revision(connection) == schema.HEAD
 

@@ -17,8 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from tests.mcp.served_app import make
 from toolrail import Journal
 from toolrail.errors import SetupError
-from toolrail.journal import decisions
-from toolrail.journal.journal import database_of
+from toolrail.journal.store import Store
 from toolrail.mcp import listening
 from toolrail.mcp.server import ToolServer
 
@@ -178,4 +177,4 @@ async def test_the_official_client_reaches_another_server_through_the_guards_ove
 
 def decide(journal, approval):
     with contextlib.closing(journal):
-        decisions.record(database_of(journal), approval, "approved", by="ops")
+        Store(journal).decide(approval, "approved", by="ops")

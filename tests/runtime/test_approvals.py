@@ -10,8 +10,7 @@ from pydantic import AfterValidator, Field
 
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
 from toolrail import AccessError, ConflictError, Limits, NotFoundError, SetupError, ToolError, tool
-from toolrail.journal import decisions
-from toolrail.journal.journal import database_of
+from toolrail.journal.store import Store
 from toolrail.testing import Call
 
 
@@ -219,7 +218,7 @@ async def test_a_spent_budget_blocks_the_report_but_not_the_call(queued, paid):
 
 async def test_a_decision_made_without_the_agent_is_carried_out_with_the_next_message(queued, paid):
     agent, claude, id = await queued("It was refunded.")
-    decisions.record(database_of(agent.journal), id, "approved", by="ops")
+    Store(agent.journal).decide(id, "approved", by="ops")
     assert (paid, agent.journal.due(), agent.journal.calls()[0].outcome) == ([], ["c"], "approved")
     result = await agent.run("Any news?", user="u", conversation="c")
     assert (paid, outcomes(result), last_texts(claude.requests[2])[1]) == ([10], ["ok"], "Any news?")

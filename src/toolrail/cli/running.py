@@ -171,7 +171,7 @@ def resume(
             remark("Nothing is due.")
         for id in due:
             try:
-                result = _advance(agent, id, quiet=quiet)
+                result = _advance(agent, id, quiet=quiet, named=conversation is not None)
             except Exception as error:
                 failed, cause = True, str(error) if isinstance(error, ToolrailError) else describe(error)
                 remark(f"Error in {id}: {cause}", "red")
@@ -187,11 +187,11 @@ def resume(
     raise typer.Exit(2 if failed else 0)
 
 
-def _advance(agent: "Agent", conversation: str, *, quiet: bool) -> "Result[Any] | None":
+def _advance(agent: "Agent", conversation: str, *, quiet: bool, named: bool) -> "Result[Any] | None":
     from toolrail.internals import host
     from toolrail.runtime import background_loop
 
     # A run in progress is due too. Waiting for it would hold up the rest, and pile up jobs under cron.
-    work = host(agent).advance(conversation, None if quiet else progress.report, wait=False)
+    work = host(agent).advance(conversation, None if quiet else progress.report, wait=False, resume=named)
     with contextlib.redirect_stdout(sys.stderr):
         return background_loop.wait_for(work)

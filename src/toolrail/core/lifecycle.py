@@ -77,8 +77,10 @@ STAGES: dict[Outcome, Stage] = {
     # Open.
     "queued": Stage("driver", moves=(*_AT_A_START, *_WHEN_ASKED, "unknown_tool", "blocked")),
     "pending_approval": Stage("approval", stands=True, gated=True, moves=("approved", "denied", "expired")),
-    "approved": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "unknown_tool", "blocked")),
-    "running": Stage("tool", "maybe", moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled")),
+    "approved": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "approved", "unknown_tool")),
+    "running": Stage(
+        "tool", "maybe", moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled", "approved")
+    ),
     "unknown": Stage("review", "maybe", tried=True, moves=(*_FROM_THE_TOOL, "happened", "not_happened")),
     # The tool was started.
     "ok": Stage(acted="yes", stands=True, tried=True, moves=("unknown",)),

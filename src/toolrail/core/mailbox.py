@@ -14,7 +14,7 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
     """The event to record for a piece of mail, or None if it says nothing new."""
     match posted:
         case e.Received():
-            return None if state.knows(posted.message) else posted
+            return None if state.received(posted.message) else posted
         case e.Decided(decision="happened" | "not_happened"):
             return _second_opinion(state.calls[posted.call], posted, happened=posted.decision == "happened")
         case e.Decided():

@@ -23,6 +23,10 @@ BARRED = "This tool may not receive personal data; call it again without placeho
 REPEATED = "Not run: these calls repeat your previous turn exactly. Use the results that you already have."
 NOT_RUN = "Not run: the reply that asked for this call did not end as a tool request."
 CANCELLED = "Cancelled: the conversation was interrupted, and this call changed nothing."
+ABANDONED = (
+    "The work on the user's earlier message broke off with an error, and it may have been done elsewhere. "
+    "Do not carry it on unless they ask for that again."
+)
 GUARD_VETO = "This call is not allowed, so nothing ran. Tell the user, and do not try it again."
 
 
@@ -142,8 +146,10 @@ def resolved(*, happened: bool, note: str | None) -> str:
     return _state("not_happened", "A person checked: the call was not carried out.", note=note)
 
 
-def repeat_of(earlier: str, *, edited: Any = None) -> str:
+def repeat_of(earlier: str, *, edited: Any, stale: bool) -> str:
     change = "" if edited is None else f" A person changed its arguments to {_data(edited)}."
+    if stale:
+        change += " Other changes were made after it, so its result may be out of date."
     return f"Not run again: the same call was already made.{change} Its outcome: {earlier}"
 
 

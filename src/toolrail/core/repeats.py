@@ -11,18 +11,31 @@ def is_blocked(state: State, tool: str) -> bool:
     return any(call.tool == tool and call.stage.is_in_doubt for call in state.held.values())
 
 
-def repeat(state: State, call: Call, digest: str, arguments: Any) -> e.CallFinished | None:
-    """The answer to a call that is the same as one of this run, or as one that awaits approval."""
+def twin(state: State, call: Call, digest: str) -> Call | None:
+    """An earlier call with the same arguments that still stands: one of this run, or one that is held."""
     held = (other for other in state.held.values() if digest in other.digests)
     earlier = next(held, None) or call.run.by_digest.get(digest)
     if earlier is None:
         return None
     # Only the user can ask again for what expired; Claude alone would renew it for ever.
-    if not earlier.stage.stands and not (earlier.outcome == "expired" and call.run.message is None):
-        return None
+    is_renewal = earlier.outcome == "expired" and call.run.message is None
+    return earlier if earlier.stage.stands or is_renewal else None
+
+
+def may_be_undone(earlier: Call, call: Call) -> bool:
+    """Whether another side effect came between a call that was carried out and its repeat."""
+    if not earlier.stage.is_done or earlier.edited:
+        return False
+    between = call.run.calls[call.run.calls.index(earlier) + 1 :]
+    return any(other.may_have_acted and other.stage.acted != "no" for other in between)
+
+
+def duplicate(earlier: Call, call: Call, arguments: Any) -> e.CallFinished:
+    """Answers a call with the outcome of its twin."""
     text = outcome_text(earlier)
     if not earlier.stage.is_open:
-        text = prompts.repeat_of(text, edited=earlier.arguments if earlier.edited else None)
+        edited = earlier.arguments if earlier.edited else None
+        text = prompts.repeat_of(text, edited=edited, stale=may_be_undone(earlier, call))
     failed = not (earlier.stage.is_open or earlier.stage.succeeded)
     return e.CallFinished(
         call.id, "duplicate", text, is_error=failed, arguments=arguments, same_as=earlier.id
@@ -44,8 +57,7 @@ def outcome_text(call: Call) -> str:
 
 
 def notice(call: Call) -> str:
-    approved = call.decision is not None and call.decision.decision == "approved"
     text = outcome_text(call)
     return prompts.notice(
-        call.tool, call.arguments, call.outcome, text, approved=approved, edited=call.edited
+        call.tool, call.arguments, call.outcome, text, approved=call.is_approved, edited=call.edited
     )

@@ -32,6 +32,13 @@ class Header(NamedTuple):
     epoch: int
     """Raised by each driver that takes the conversation, so that earlier ones can commit no more."""
     seq: int
+    secrets: int
+    """The number of the last batch of personal values that was stored."""
+    channel: str | None = None
+    parent: str | None = None
+    """The conversation whose agent uses this one's as a tool."""
+    delegate: str | None = None
+    """The names of the tools that lead from the top agent to this one, with a slash between them."""
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +64,11 @@ class Call:
     decision: Decided | None = None
     held_at: float = 0
     not_before: float = 0
+    obstacle: str | None = None
+    """What keeps it from running, although it is approved."""
+    setbacks: int = 0
+    """The obstacles that it has met since it was approved."""
+    first_key: str | None = None
     started: CallStarted | None = None
     started_at: float | None = None
     starts: int = 0
@@ -82,6 +94,19 @@ class Call:
         if self.finished is None:
             return self.starts
         return max(self.starts - 1, 0) + self.finished.attempts
+
+    @property
+    def key(self) -> str:
+        """Its idempotency key. An id is minted once and stored before anything runs, so that will do."""
+        return self.first_key or self.id
+
+    @property
+    def cause(self) -> str | None:
+        return self.finished.cause if self.finished else self.obstacle
+
+    @property
+    def is_approved(self) -> bool:
+        return self.decision is not None and self.decision.decision == "approved"
 
     @property
     def edited(self) -> bool:
@@ -183,14 +208,19 @@ class State:
     held: dict[str, Call] = field(default_factory=dict)
     """Calls that wait for a person or for their turn: pending, approved or unknown."""
     unreported: dict[str, Call] = field(default_factory=dict)
+    gated: set[str] = field(default_factory=set)
+    """Tools that need approval for every call, since a reviewer did not let one through as it was."""
+    abandoned: bool = False
+    """The transcript ends in work on a message whose sender has moved on."""
 
     @property
     def open_run(self) -> Run:
         assert self.run is not None
         return self.run
 
-    def knows(self, message: str) -> bool:
-        return message in self.waiting or message in self.runs_by_message
+    def received(self, message: str) -> Received | None:
+        run = self.runs_by_message.get(message)
+        return run.message if run else self.waiting.get(message)
 
     def approved(self, now: float) -> list[Call]:
         """The calls whose turn has come."""
@@ -202,7 +232,7 @@ class State:
             urgent = bool(self.unreported)
         else:
             # Whoever sent the message saw the error, and may have started again elsewhere.
-            urgent = self.run.paused is None or self.run.message is None
+            urgent = self.run.paused is None or self.run.message is None or bool(self.unreported)
         if urgent or self.waiting:
             return now
         return min((at for call in self.held.values() if (at := call.wakes_at) is not None), default=None)

@@ -1,6 +1,6 @@
 """What a conversation does next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolrail.core import events as e
 from toolrail.core import prompts
@@ -58,7 +58,7 @@ Step = Begin | Work | Answer | Open | Ask | Record
 def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> Step | None:
     """The next step, or None if nothing is due.
 
-    `overtaken` says that the open run lost its driver, and that its user has written again since.
+    `overtaken` says that the open run lost its driver or is paused, and must give way to newer work.
     """
     run = state.run
     if run is None:
@@ -77,7 +77,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if run.ending:
         return Record([run.ending if run.ending.failure else end(state, run.ending.reason or run.closing)])
     if overtaken:
-        return Record([end(state, "interrupted")])
+        return Record(_give_way(state, run))
     if not run.closing and run.identical_turns > limits.identical_turns:
         return Record([e.Closing("identical_turns", prompts.CLOSING)])
     if not run.closing and run.iterations >= limits.iterations:
@@ -99,6 +99,16 @@ def _skip(run: Run, calls: list[Call], limits: Limits, *, overtaken: bool) -> Re
     return None
 
 
+def _give_way(state: State, run: Run) -> list[e.Event]:
+    """Ends an overtaken run. If its sender saw an error, Claude must not act on its message later."""
+    ended = end(state, "interrupted")
+    if not (run.paused and run.message):
+        return [ended]
+    if run.iterations or run.retries:
+        return [replace(ended, abandoned="halfway")]
+    return [e.Withdrawn(["message", "instruction"]), replace(ended, abandoned="withdrawn")]
+
+
 def end(state: State, reason: Reason | None) -> e.RunEnded:
     """Ends the open run. An unknown outcome outranks `reason`, and `reason` outranks an approval."""
     run = state.run
@@ -109,7 +119,7 @@ def end(state: State, reason: Reason | None) -> e.RunEnded:
     if reason is None and "approval" in awaited:
         reason = "approval"
     if reason is None and "turn" in awaited:
-        reason = "rate_limit"
+        reason = "obstacle" if any(original(state, call).obstacle for call in run.calls) else "rate_limit"
     return e.RunEnded(run.id, reason)
 
 

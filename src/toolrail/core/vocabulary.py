@@ -60,6 +60,7 @@ Reason = Literal[
     "user_usd_per_day",
     "approval",
     "rate_limit",
+    "obstacle",
 ]
 
 STATUS_OF: dict[Reason, Status] = {
@@ -79,6 +80,7 @@ STATUS_OF: dict[Reason, Status] = {
     "user_usd_per_day": "limit_reached",
     "approval": "pending_approval",
     "rate_limit": "pending_approval",
+    "obstacle": "pending_approval",
 }
 
 Decision = Literal["approved", "denied", "expired", "happened", "not_happened"]

@@ -1,35 +1,25 @@
 """The guarded path up to a call's start. `CHECKS` lists its steps in order."""
 
-import hashlib
-import inspect
-import json
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from toolrail.config.settings import Guard, ProposedCall
 from toolrail.core import events as e
 from toolrail.core import prompts, repeats
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call
 from toolrail.core.vocabulary import Outcome
+from toolrail.driver import arguments, guards, waiting
+from toolrail.driver.arguments import Checked
 from toolrail.driver.driver import Driver
-from toolrail.errors import ToolError
-from toolrail.journal.codec import new_id
+from toolrail.errors import JournalError, ToolError, TransientError
+from toolrail.journal import doubts
 from toolrail.privacy import scrubbing
-from toolrail.privacy.marks import collect_marked
-from toolrail.privacy.vault import Vault, has_placeholder
-from toolrail.tools import RESULT_LIMIT, Arguments, Context, Tool, cap, unknown_tool
-from toolrail.tools.execution import Attempt
-
-
-class Checked(NamedTuple):
-    """Valid arguments: with real values, as the log shows them, and as a hash."""
-
-    arguments: Arguments
-    redacted: Any
-    digest: str
+from toolrail.privacy.vault import has_placeholder
+from toolrail.tools import RESULT_LIMIT, Tool, cap, unknown_tool
+from toolrail.tools.execution import ask
+from toolrail.tools.options import Question
 
 
 class Permit(NamedTuple):
@@ -38,27 +28,14 @@ class Permit(NamedTuple):
     call: Call
     tool: Tool
     checked: Checked
-
-
-def check(tool: Tool, raw: Any, vault: Vault, salt: str) -> Checked:
-    with collect_marked() as marked:
-        arguments = scrubbing.restored(vault, raw, tool.validate)
-    canonical = json.dumps([salt, tool.name, arguments.data], sort_keys=True)
-    digest = hashlib.sha256(canonical.encode()).hexdigest()[:32]
-    return Checked(arguments, scrubbing.scrub_arguments(vault, arguments.data, marked), digest)
-
-
-def context(driver: Driver, call: Call, **more: Any) -> Context:
-    """A call's id is minted once and stored before anything runs, which makes it the idempotency key."""
-    user, deps = driver.writer.header.user, driver.settings.deps
-    return Context(user=user, conversation=driver.conversation, idempotency_key=call.id, deps=deps, **more)
+    key: str | None
 
 
 class NotYet:
-    """The call is the same as one that is about to start, and must wait for that one's outcome."""
+    """The call must wait for the outcome of those that are about to start."""
 
 
-Stop = e.CallFinished | e.ApprovalRequested | NotYet
+Stop = e.CallFinished | e.ApprovalRequested | e.Postponed | NotYet
 """Why a call does not start now."""
 
 
@@ -72,6 +49,8 @@ class Candidate:
     batch: list[Permit]
     checked: Checked = field(init=False)
     """Set by `_is_valid`."""
+    key: str | None = None
+    """The key of the earlier call that this one runs again."""
 
     @property
     def is_new(self) -> bool:
@@ -92,12 +71,24 @@ async def admit(driver: Driver, call: Call, batch: list[Permit]) -> Permit | Sto
         for step in CHECKS:
             if stop := await step(candidate):
                 return stop
-    except ToolError as error:
-        return candidate.refuse("vetoed", str(error).strip() or prompts.GUARD_VETO)
+    except JournalError:
+        raise
     except Exception as error:  # in a validator, a guard, a predicate or a summary
-        scrubbing.log_failure(driver.vault, f"A check on {tool.name} ({call.id}) raised.", error)
-        return candidate.refuse("error", prompts.crashed(tool.name), scrubbing.describe(driver.vault, error))
-    return Permit(call, tool, candidate.checked)
+        return _after_error(candidate, error)
+    return Permit(call, tool, candidate.checked, candidate.key)
+
+
+def _after_error(it: Candidate, error: Exception) -> Stop:
+    """A veto is final. Anything else may pass, so it does not use up an approval."""
+    vault, is_waiting = it.driver.vault, it.call.stage.waits_for == "turn"
+    if isinstance(error, ToolError) and not (is_waiting and isinstance(error, TransientError)):
+        return it.refuse("vetoed", str(error).strip() or prompts.GUARD_VETO)
+    scrubbing.log_failure(vault, f"A check on {it.tool.name} ({it.call.id}) raised.", error)
+    if is_waiting:
+        return waiting.after_obstacle(
+            it.driver, it.call, f"A check failed: {scrubbing.describe(vault, error)}"
+        )
+    return it.refuse("error", prompts.crashed(it.tool.name), scrubbing.describe(vault, error))
 
 
 async def _is_offered(it: Candidate) -> Stop | None:
@@ -118,23 +109,46 @@ async def _may_be_restored(it: Candidate) -> Stop | None:
 
 async def _is_not_blocked(it: Candidate) -> Stop | None:
     if it.call.stage.is_yet_to_start and repeats.is_blocked(it.driver.state, it.tool.name):
-        return it.refuse("blocked", prompts.blocked(it.tool.name))
+        if it.is_new:
+            return it.refuse("blocked", prompts.blocked(it.tool.name))
+        return waiting.after_obstacle(
+            it.driver, it.call, "An earlier call of this tool has an unknown outcome."
+        )
     return None
 
 
 async def _is_valid(it: Candidate) -> Stop | None:
     try:
-        it.checked = _validate(it.driver, it.call, it.tool)
+        it.checked = arguments.of_call(it.driver.scene, it.tool, it.call)
     except ToolError as error:
         return it.refuse("invalid_arguments", str(error).strip() or prompts.GUARD_VETO)
     return None
 
 
+async def _has_no_twin_in_doubt(it: Candidate) -> Stop | None:
+    """The same user's same call may have happened in another conversation."""
+    if it.tool.effect == "read" or not it.call.stage.is_yet_to_start:
+        return None
+    database = it.driver.writer.database
+    for doubt in await database.run(database.read, doubts.elsewhere, it.driver.writer.header, it.tool.name):
+        is_twin = arguments.are_same(doubt.arguments, it.checked.arguments.data)
+        if is_twin and await _is_unattended(it, doubt):
+            if it.is_new:
+                return it.refuse("blocked", prompts.blocked(it.tool.name))
+            cause = f"The same call may have happened in conversation {doubt.conversation}. Check that first."
+            return waiting.back_to_inbox(it.driver, it.call, cause)
+    return None
+
+
+async def _is_unattended(it: Candidate, doubt: doubts.Doubt) -> bool:
+    """A call that is still running counts only once its driver is gone."""
+    if not STAGES[doubt.outcome].is_in_hand or time.time() > doubt.started_at + it.tool.timeout:
+        return True
+    return it.driver.locks.die_with_process and not await it.driver.locks.is_taken(doubt.conversation)
+
+
 async def _guards_allow(it: Candidate) -> None:
-    for guard in it.driver.settings.guards:
-        proposed = ProposedCall(it.call.id, it.tool.name, it.tool.effect, dict(it.checked.arguments.values))
-        if await _ask(guard, context(it.driver, it.call), proposed, it.tool.timeout) is False:
-            raise ToolError(prompts.GUARD_VETO)
+    await guards.consult(it.driver.settings.guards, it.driver.scene, it.call, it.tool, it.checked.arguments)
 
 
 async def _is_unchanged(it: Candidate) -> Stop | None:
@@ -156,7 +170,18 @@ async def _is_no_repeat(it: Candidate) -> Stop | None:
         return None
     if any(other.checked.digest == it.checked.digest for other in it.batch):
         return NotYet()
-    return repeats.repeat(it.driver.state, it.call, it.checked.digest, it.checked.redacted)
+    earlier = repeats.twin(it.driver.state, it.call, it.checked.digest)
+    if earlier is None:
+        return None
+    if earlier.stage.is_done and it.batch:
+        return NotYet()  # what is about to start may undo it
+    if repeats.may_be_undone(earlier, it.call):
+        if it.tool.effect == "idempotent":
+            it.key = earlier.key
+            return None
+        if it.tool.repeatable:
+            return None
+    return repeats.duplicate(earlier, it.call, it.checked.redacted)
 
 
 async def _is_in_budget(it: Candidate) -> Stop | None:
@@ -170,9 +195,20 @@ async def _is_in_budget(it: Candidate) -> Stop | None:
 
 
 async def _needs_no_approval(it: Candidate) -> Stop | None:
-    if it.is_new and it.tool.needs_approval(context(it.driver, it.call), it.checked.arguments):
+    if not it.is_new:
+        return None
+    if await _applies(it.tool.approval, it):
         return _ask_reviewer(it)
+    if it.tool.name in it.driver.state.gated:
+        return _ask_reviewer(it, "An earlier call of this tool was denied, changed or left to expire.")
     return None
+
+
+async def _applies(option: bool | Question, it: Candidate) -> bool:
+    if isinstance(option, bool):
+        return option
+    ctx = it.driver.scene.context(it.call)
+    return bool(await ask(option, ctx, it.checked.arguments.values, seconds=it.tool.timeout))
 
 
 CHECKS: tuple[Callable[[Candidate], Awaitable[Stop | None]], ...] = (
@@ -183,6 +219,7 @@ CHECKS: tuple[Callable[[Candidate], Awaitable[Stop | None]], ...] = (
     _guards_allow,
     _is_unchanged,
     _is_no_repeat,
+    _has_no_twin_in_doubt,
     _is_in_budget,
     _needs_no_approval,
 )
@@ -198,40 +235,5 @@ def _refusal(
     return e.CallFinished(call.id, outcome, text, error=error)
 
 
-def _validate(driver: Driver, call: Call, tool: Tool) -> Checked:
-    """Validates a call's arguments. One that was approved or started before must get the same ones now.
-
-    Claude's input usually gives them again. Where it does not, as with "tomorrow" or a generated default,
-    the validated ones that were stored may.
-    """
-    attempt = partial(check, tool, vault=driver.vault, salt=driver.writer.header.salt)
-    if call.outcome == "queued":
-        return attempt(call.input)
-    fresh = attempt(call.decision.input if call.decision and call.edited else call.input)
-    if fresh.digest != call.digests[-1]:
-        try:
-            stored = attempt(call.arguments)
-        except ToolError:
-            return fresh
-        return stored if stored.digest == call.digests[-1] else fresh
-    return fresh
-
-
-async def _ask(guard: Guard, ctx: Context, proposed: ProposedCall, seconds: float) -> object:
-    attempt = Attempt(partial(guard, ctx, proposed), is_async=inspect.iscoroutinefunction(guard))
-    try:
-        await attempt.wait(seconds)
-    finally:
-        attempt.abandon()
-    answer, error = attempt.result or (None, TimeoutError(f"a guard took more than {seconds:g} s"))
-    if error is not None:
-        raise error if isinstance(error, Exception) else RuntimeError(f"a guard raised {error!r}")
-    return answer
-
-
-def _ask_reviewer(it: Candidate) -> e.ApprovalRequested:
-    driver, tool, (arguments, redacted, digest) = it.driver, it.tool, it.checked
-    id, summary = new_id("apr"), cap(scrubbing.scrub(driver.vault, tool.summarise(arguments)), 2_000)
-    expires_at = time.time() + driver.settings.approval_seconds
-    text = prompts.pending(id, summary)
-    return e.ApprovalRequested(it.call.id, id, redacted, digest, tool.fingerprint, summary, expires_at, text)
+def _ask_reviewer(it: Candidate, cause: str | None = None) -> e.ApprovalRequested:
+    return waiting.for_reviewer(it.driver, it.call, it.tool, it.checked, cause=cause, key=it.key)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 import time
+from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.state import Call
 from toolrail.display import clean_text
-from toolrail.driver import admission, results, routing, telemetry
+from toolrail.driver import admission, results, routing, telemetry, waiting
 from toolrail.driver.admission import Permit
 from toolrail.driver.driver import Driver
 from toolrail.journal import accounts
@@ -24,6 +25,8 @@ from toolrail.tools.execution import Execution, ToolEnding
 SLOW_AFTER = 2.0
 MAX_STARTS = 3
 """A call that keeps taking its process down is given up."""
+CANCEL_PATIENCE = 5.0
+"""Seconds that a cancel waits for a side effect. One that takes longer goes on, and its result comes late."""
 _SHARED_COMMIT = 0.005  # results that come within this many seconds are stored together
 _LATE_GRACE = 1.0  # for a displaced driver to post its result
 
@@ -58,7 +61,7 @@ def _may_run_again(call: Call, tool: Tool | None) -> bool:
     return tool is not None and tool.effect == call.started.effect != "write" and call.starts < MAX_STARTS
 
 
-def _record_unstarted(driver: Driver, call: Call, event: e.CallFinished | e.ApprovalRequested) -> None:
+def _record_unstarted(driver: Driver, call: Call, event: e.Move) -> None:
     with telemetry.call_span(call) as span:
         driver.add(event)
         telemetry.note_call(
@@ -85,7 +88,7 @@ def _process() -> str:
 def _is_dead(driver: Driver, started: e.CallStarted) -> bool:
     """Whether the driver that started a call is known to be gone. Getting its file lock proves that.
     Getting its advisory lock does not, since a restart of the server frees it too."""
-    if not (started.locked and driver.locked):
+    if not (started.locked and driver.locks.die_with_process):
         return False
     if not driver.writer.database.postgres or started.process == _process():
         return True
@@ -129,6 +132,9 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
                 await driver.commit()
     except BaseException as error:
         for_good = isinstance(error, asyncio.CancelledError) and driver.cancel_ends_run
+        if acts and tasks and isinstance(error, asyncio.CancelledError):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks, timeout=CANCEL_PATIENCE)
         for task in tasks:
             task.cancel()
         for permit in batch:
@@ -146,7 +152,7 @@ def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: boo
 
 async def _start(driver: Driver, permit: Permit) -> None:
     """Takes a rate-limit slot in the transaction that records the start."""
-    call, tool, checked = permit
+    call, tool, checked, _ = permit
 
     def started(now: float) -> e.CallStarted:
         return e.CallStarted(
@@ -155,9 +161,10 @@ async def _start(driver: Driver, permit: Permit) -> None:
             checked.digest,
             tool.effect,
             deadline=round(now + tool.timeout, 3),
-            locked=driver.locked,
+            locked=driver.locks.die_with_process,
             process=None if tool.effect == "read" else _process(),
             rated=tool.rate is not None,
+            key=permit.key,
         )
 
     def claim(connection: sa.Connection) -> e.Event:
@@ -167,7 +174,7 @@ async def _start(driver: Driver, permit: Permit) -> None:
         free_at = accounts.next_slot(connection, account, tool.name, tool.rate.count, tool.rate.seconds, now)
         if free_at <= now:
             return started(time.time())
-        if call.outcome == "approved":
+        if call.stage.waits_for == "turn":
             return e.Postponed(call.id, free_at)
         text = prompts.rate_limited(tool.name, str(tool.rate), free_at - now)
         return e.CallFinished(call.id, "rate_limited", text, arguments=checked.redacted)
@@ -179,7 +186,7 @@ async def _start(driver: Driver, permit: Permit) -> None:
 
 
 def _execution(driver: Driver, permit: Permit) -> Execution:
-    call, tool, checked = permit
+    call, tool, checked, _ = permit
     loop = asyncio.get_running_loop()
 
     def show(text: str) -> None:
@@ -194,12 +201,13 @@ def _execution(driver: Driver, permit: Permit) -> Execution:
     def late(ending: ToolEnding) -> None:
         driver.deliver(partial(results.finished, call.id, tool, ending, late=True))
 
-    bound = tool.bind(admission.context(driver, call, progress=progress), checked.arguments)
+    ctx = driver.scene.context(call, progress=progress)
+    bound = tool.bind(replace(ctx, idempotency_key=permit.key or call.key), checked.arguments)
     return Execution(tool, bound, in_doubt=call.may_have_acted, on_late=late)
 
 
 async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list[e.Event]:
-    call, tool, _ = permit
+    call, tool = permit.call, permit.tool
     slow = events.CallSlow(call.id, tool.name, tool.slow_message or f"Still working on {tool.name}…")
     timer = asyncio.get_running_loop().call_later(SLOW_AFTER, driver.listeners.emit, slow)
     with telemetry.call_span(call) as span:
@@ -207,8 +215,8 @@ async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list
             new = _events(driver, permit, await execution.run())
         finally:
             timer.cancel()
-        assert isinstance(new[-1], e.CallFinished)
-        telemetry.note_call(span, call, new[-1])
+        if isinstance(new[-1], e.CallFinished):
+            telemetry.note_call(span, call, new[-1])
     return new
 
 
@@ -216,4 +224,6 @@ def _events(driver: Driver, permit: Permit, ending: ToolEnding) -> list[e.Event]
     finished = results.finished(permit.call.id, permit.tool, ending, driver.vault)
     if permit.tool is driver.catalogue.search and finished.outcome == "ok":
         return routing.found(driver, finished, ending.value)
+    if permit.call.is_approved and finished.outcome in ("unavailable", "cancelled"):
+        return [waiting.after_obstacle(driver, permit.call, finished.error or "It was interrupted.")]
     return [finished]

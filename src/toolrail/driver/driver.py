@@ -10,7 +10,9 @@ from toolrail.config.settings import Settings
 from toolrail.core import events as e
 from toolrail.core.state import Run, State
 from toolrail.driver.listeners import Listeners
+from toolrail.driver.scene import Scene
 from toolrail.driver.shutdown import Shutdown
+from toolrail.journal.locks import Locks
 from toolrail.journal.writer import Claim, Writer
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import Vault
@@ -18,6 +20,17 @@ from toolrail.tools import OutputFormat
 from toolrail.views.events import announcements
 
 LateResult = Callable[[Vault], e.CallFinished]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Errand:
+    """What a driver's caller came for. All else that it does is on someone else's behalf."""
+
+    message: str | None = None
+    call: str | None = None
+    output: OutputFormat[Any] | None = None
+    resume: bool = False
+    """The caller asks for what waits after an error to be tried again now."""
 
 
 @dataclass(kw_only=True)
@@ -29,16 +42,21 @@ class Driver:
     claude: Claude
     prices: Prices
     writer: Writer
-    vault: Vault
+    scene: Scene
     listeners: Listeners
     shutdown: Shutdown
-    locked: bool
-    """Whether we hold a lock that dies with this process."""
+    locks: Locks
     deliver: Callable[[LateResult], None]
     """Takes a result that this driver cannot record, from any thread."""
-    message: str | None = None
-    """The caller's own message. Any other run is driven on someone else's behalf."""
-    output: OutputFormat[Any] | None = None
+    errand: Errand
+
+    @property
+    def vault(self) -> Vault:
+        return self.writer.vault
+
+    @property
+    def output(self) -> OutputFormat[Any] | None:
+        return self.errand.output
 
     @property
     def conversation(self) -> str:
@@ -55,7 +73,7 @@ class Driver:
     @property
     def is_callers_run(self) -> bool:
         run = self.state.run
-        return run is not None and run.message is not None and run.message.message == self.message
+        return run is not None and run.message is not None and run.message.message == self.errand.message
 
     @property
     def cancel_ends_run(self) -> bool:
@@ -64,7 +82,7 @@ class Driver:
 
     @property
     def streams_text(self) -> bool:
-        return bool(self.listeners) and (self.message is None or self.is_callers_run)
+        return bool(self.listeners) and (self.errand.message is None or self.is_callers_run)
 
     def add(self, *new: e.Event) -> None:
         for event in new:
@@ -82,18 +100,14 @@ class Driver:
         if claim is None and not self.writer.has_changes:
             return
         entries = self.writer.uncommitted
-        secrets = self.vault.unsaved.copy()
         try:
-            await self.writer.database.run(self.writer.commit, secrets, claim)
+            await self.writer.database.run(self.writer.commit, claim)
         finally:
-            if entries is not self.writer.uncommitted:
-                del self.vault.unsaved[: len(secrets)]
-                if self.listeners:
-                    self._announce(entries)
+            if self.listeners and entries is not self.writer.uncommitted:
+                self._announce(entries)
 
     async def read_mail(self) -> None:
         await self.writer.database.run(self.writer.read_mail)
-        self.vault.load(self.writer.secrets)
 
     def _announce(self, entries: list[e.Entry]) -> None:
         for entry in entries:

@@ -14,20 +14,20 @@ from typing import assert_never
 from toolrail.claude import can_force
 from toolrail.core import events as e
 from toolrail.core import prompts, repeats
-from toolrail.core.state import State
+from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
-from toolrail.driver import calls, replies, results, routing, telemetry
+from toolrail.driver import calls, precedence, replies, results, routing, telemetry
 from toolrail.driver.driver import Driver
-from toolrail.errors import JournalError
+from toolrail.errors import JournalError, ModelError
 from toolrail.journal.codec import new_id
 from toolrail.privacy.vault import Vault
 
 
-async def drive(driver: Driver, until: Callable[[State], bool]) -> None:
-    """Takes steps until there are none, or `until` holds."""
+async def drive(driver: Driver, until: Callable[[State], bool]) -> bool:
+    """Takes steps until there are none, or `until` holds. False if a waiting caller must go first."""
     try:
         try:
-            await _take_steps(driver, until)
+            finished = await _take_runs(driver, until)
         except JournalError:
             raise
         except BaseException as error:
@@ -38,25 +38,43 @@ async def drive(driver: Driver, until: Callable[[State], bool]) -> None:
     except JournalError:
         _save_what_happened(driver)
         raise
+    return finished
 
 
-async def _take_steps(driver: Driver, until: Callable[[State], bool]) -> None:
-    state, limits = driver.state, driver.settings.limits
+async def _take_runs(driver: Driver, until: Callable[[State], bool]) -> bool:
     _settle_open_request(driver)
-    inherited = state.run
+    if driver.errand.resume or driver.errand.call:
+        driver.add(*(e.Postponed(call.id, 0) for call in driver.state.held.values() if call.obstacle))
+    upcoming = partial(_upcoming, driver, driver.state.run)
+    while not until(driver.state) and (step := upcoming()):
+        if isinstance(step, Begin) and not (step := await precedence.without_others_work(driver, step)):
+            return False
+        try:
+            await _take_run(driver, step, upcoming)
+        except ModelError:
+            # The run is paused now. If it is someone else's, it must not hold up the work behind it.
+            if not precedence.is_overtaken(driver, None, time.time()):
+                raise
+    return True
 
-    def upcoming() -> Step | None:
-        overtaken = state.run is inherited and bool(state.waiting)
-        return next_step(state, limits, time.time(), overtaken=overtaken)
 
-    while not until(state) and (step := upcoming()):
-        with telemetry.run_span(driver.settings.name, driver.conversation) as span:
-            while step:
-                driver.shutdown.check()
-                await _take(driver, step)
-                step = upcoming() if state.run else None
-            assert state.last_run is not None
-            span.set_attribute("toolrail.status", state.last_run.status or "failed")
+def _upcoming(driver: Driver, inherited: Run | None) -> Step | None:
+    now = time.time()
+    overtaken = precedence.is_overtaken(driver, inherited, now)
+    if not overtaken and precedence.stays_paused(driver):
+        return None
+    return next_step(driver.state, driver.settings.limits, now, overtaken=overtaken)
+
+
+async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], Step | None]) -> None:
+    state = driver.state
+    with telemetry.run_span(driver.settings.name, driver.conversation) as span:
+        while step:
+            driver.shutdown.check()
+            await _take(driver, step)
+            step = upcoming() if state.run else None
+        assert state.last_run is not None
+        span.set_attribute("toolrail.status", state.last_run.status or "failed")
 
 
 async def _take(driver: Driver, step: Step) -> None:
@@ -86,8 +104,10 @@ async def _open(driver: Driver) -> None:
         instructions.append(prompts.must_call(run.choice))
     if run.message and run.message.output and not run.message.output_enforced:
         instructions.append(prompts.answer_as(run.message.output))
+    if driver.state.abandoned:
+        instructions.append(prompts.ABANDONED)
     notes = {id: repeats.notice(call) for id, call in driver.state.unreported.items()}
-    driver.add(e.Opened(notes, instructions))
+    driver.add(e.Opened(notes, instructions, tools_off=driver.state.abandoned and not run.message))
 
 
 def _settle_open_request(driver: Driver) -> None:

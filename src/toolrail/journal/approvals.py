@@ -28,21 +28,27 @@ def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], 
     for _, at, event in entries if concerned else ():
         if isinstance(event, e.ApprovalRequested):
             row = {"id": event.approval, "kind": "approval", "expires_at": event.expires_at}
-            _open(connection, conversation, concerned[event.call], at, event.summary, row)
+            said = {"summary": event.summary, "cause": event.cause}
+            _open(connection, conversation, concerned[event.call], at, said, row)
         elif isinstance(event, e.CallFinished) and event.call in concerned and concerned[event.call].reviews:
             call = concerned[event.call]
             earlier = _table.update().where(_table.c.call == call.id, _PENDING)
             if call.stage.is_in_doubt:
                 earlier = earlier.where(_table.c.id != call.review)
                 row = {"id": call.review, "kind": "review"}
-                _open(connection, conversation, call, at, event.error or "", row)
+                _open(connection, conversation, call, at, {"summary": event.error or ""}, row)
             connection.execute(earlier.values(state="settled", decided_at=at))
 
 
 def _open(
-    connection: sa.Connection, conversation: str, call: Call, at: float, summary: str, row: dict[str, Any]
+    connection: sa.Connection,
+    conversation: str,
+    call: Call,
+    at: float,
+    said: dict[str, Any],
+    row: dict[str, Any],
 ) -> None:
-    payload = codec.dumps({"arguments": call.arguments, "summary": summary})
+    payload = codec.dumps({"arguments": call.arguments, **said})
     row |= {"call": call.id, "conversation": conversation, "tool": call.tool, "state": "pending"}
     connection.execute(
         upsert(connection, _table).on_conflict_do_nothing(), {**row, "created_at": at, "payload": payload}
@@ -140,4 +146,5 @@ def _record(row: sa.Row[Any]) -> Approval:
         expires_at=None if row.expires_at is None else utc(row.expires_at),
         decided_by=row.decided_by,
         reason=payload.get("reason"),
+        cause=payload.get("cause"),
     )

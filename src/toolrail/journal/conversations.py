@@ -28,6 +28,7 @@ _ID = sa.bindparam("conversation_id", type_=sa.Text)
 _FIND = sa.select(conversations).where(conversations.c.id == _ID)
 _LOCK = _FIND.with_for_update()
 _UPDATE = conversations.update().where(conversations.c.id == _ID)
+_NEXT_BATCH = _UPDATE.values(secrets=sa.func.coalesce(conversations.c.secrets, 0) + 1)
 _ACCOUNT = (
     sa.select(accounts.c.id)
     .where(accounts.c.name == sa.bindparam("name"))
@@ -101,7 +102,15 @@ def _header(row: sa.Row[Any], agent: str | None) -> Header:
         raise AccessError(f"Conversation {row.id!r} has been erased. Start a new one.")
     if agent not in (None, row.agent):
         raise AccessError(f"Conversation {row.id!r} belongs to another agent.")
-    return Header(row.id, row.number, row.agent, row.account, row.user_id, row.salt, row.epoch, row.seq)
+    return Header(
+        *(row.id, row.number, row.agent, row.account, row.user_id, row.salt),
+        epoch=row.epoch,
+        seq=row.seq,
+        secrets=row.secrets or 0,
+        channel=row.channel,
+        parent=row.parent,
+        delegate=row.delegate,
+    )
 
 
 def account_name(user: str) -> str:
@@ -134,8 +143,10 @@ def post(connection: sa.Connection, conversation: str, event: Event) -> None:
     connection.execute(mailbox.insert(), {"conversation": conversation, **codec.encode(event, time.time())})
 
 
-def load_secrets(connection: sa.Connection, conversation: str) -> list[Secret]:
-    rows = connection.execute(_SECRETS, {"conversation_id": conversation})
+def load_secrets(connection: sa.Connection, conversation: str, after: int | None = None) -> list[Secret]:
+    """All of them, or those of the batches `after` a number that `Header.secrets` once had."""
+    query = _SECRETS if after is None else _SECRETS.where(secrets.c.batch > after)
+    rows = connection.execute(query, {"conversation_id": conversation})
     return [Secret(placeholder, kind, json.loads(value)) for placeholder, kind, value in rows]
 
 
@@ -145,7 +156,9 @@ def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[S
         for placeholder, kind, value in found
     ]
     if rows:
-        connection.execute(upsert(connection, secrets).on_conflict_do_nothing(), rows)
+        connection.execute(_NEXT_BATCH, {"conversation_id": conversation})
+        batch = sa.select(conversations.c.secrets).where(conversations.c.id == conversation).scalar_subquery()
+        connection.execute(upsert(connection, secrets).values(batch=batch).on_conflict_do_nothing(), rows)
 
 
 def due(connection: sa.Connection, agent: str | None) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError, missing_extra
 from toolrail.journal import schema
-from toolrail.journal.forks import after_fork
+from toolrail.journal.forks import after_fork, before_fork, held_back
 
 T = TypeVar("T")
 
@@ -34,6 +35,9 @@ class Database:
         self._create = create
         self._engine: sa.Engine | None = None
         self._start_threads()
+        self._in_use = held_back if self.path else contextlib.nullcontext
+        if self.path:
+            before_fork(self.close)
         after_fork(self._start_afresh)
 
     @property
@@ -42,7 +46,7 @@ class Database:
         return self.url.render_as_string(hide_password=False) if self.postgres else self.name
 
     def _start_afresh(self) -> None:
-        if self._engine is not None and (self.postgres or self.path):
+        if self._engine is not None and self.postgres:
             self._engine.dispose(close=False)  # those connections are the parent's
         self._start_threads()
 
@@ -53,12 +57,12 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self.errors("read"), self.engine().connect() as connection:
+        with self._in_use(), self.errors("read"), self.engine().connect() as connection:
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self.errors("written"), self.engine().begin() as connection:
+        with self._in_use(), self.errors("written"), self.engine().begin() as connection:
             self._begin(connection)
             yield connection
 
@@ -98,8 +102,10 @@ class Database:
 
     def engine(self) -> sa.Engine:
         if self._engine is None:
-            with self._opening, self.errors("opened"):
+            with self._in_use(), self._opening, self.errors("opened"):
                 self._engine = self._engine or self._open()
+                # Its pool must not outlive it, where the next fork would not find it.
+                weakref.finalize(self, _close_in, os.getpid(), self._engine)
         return self._engine
 
     def close(self) -> None:
@@ -163,6 +169,11 @@ class Database:
         )
         sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
+
+
+def _close_in(process: int, engine: sa.Engine) -> None:
+    if os.getpid() == process:
+        engine.dispose()
 
 
 def _resolve(db: str) -> sa.URL:

@@ -11,6 +11,7 @@ from toolrail.errors import JournalError
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import account_name
 from toolrail.journal.database import Database
+from toolrail.journal.forks import held_back
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,11 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
     connection.execute(
         t.events.update().where(t.events.c.conversation_number == row.number).values(payload=None)
     )
-    for table in (t.calls, t.approvals):
-        connection.execute(table.update().where(table.c.conversation == id).values(payload=None))
+    connection.execute(t.approvals.update().where(t.approvals.c.conversation == id).values(payload=None))
     for table in (t.secrets, t.mailbox):
         connection.execute(table.delete().where(table.c.conversation == id))
     calls = t.calls.update().where(t.calls.c.conversation == id)
+    connection.execute(calls.values(payload=None, obstacle=None, verdicts=None, completion=None))
     connection.execute(calls.where(t.calls.c.outcome == "unknown_tool").values(tool=""))
     never_started = t.calls.c.outcome.in_(lifecycle.outcomes(lambda stage: stage.is_yet_to_start))
     connection.execute(calls.where(never_started).values(outcome="cancelled"))
@@ -83,7 +84,7 @@ def _forget_if_unused(connection: sa.Connection, account: str) -> None:
 
 def _scrub_files(database: Database) -> None:
     """Deleted text lingers in free pages and in the write-ahead log until both are rewritten."""
-    with database.errors("written"), database.engine().connect() as connection:
+    with held_back(), database.errors("written"), database.engine().connect() as connection:
         connection.exec_driver_sql("VACUUM")
         busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
     if busy:

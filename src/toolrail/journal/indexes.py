@@ -67,6 +67,7 @@ def _progress(call: Call, now: float) -> dict[str, Any]:
         "resolved_by": call.resolution.by if call.resolution else None,
         "finished_seq": call.finished_seq,
         "payload": codec.dumps(call.arguments),
+        "obstacle": call.obstacle and codec.dumps(call.obstacle),
     }
 
 
@@ -88,4 +89,6 @@ def _write_usage(connection: sa.Connection, header: Header, entry: e.Entry) -> N
             settled |= {"tokens": tokens_in(event.usage), "cost": event.cost}
         elif isinstance(event, e.Settled) and not event.lost:
             settled |= {"tokens": 0, "cost": 0}
+        else:
+            settled["estimated"] = True
         connection.execute(_SETTLE, settled)

@@ -151,6 +151,11 @@ class Locks:
                     if not queue:
                         del self._queues[conversation]
 
+    async def is_taken(self, name: str) -> bool:
+        """Whether a live process holds this lock, or waits for it here."""
+        async with self.ticket(name) as ticket:
+            return not await ticket.try_acquire()
+
     async def try_acquire(self, ticket: "Ticket") -> None:
         if self._queues[ticket.conversation][0] is ticket:
             await self._database.run(self._acquire, ticket)

@@ -1,29 +1,41 @@
-"""The states of recent conversations, so that the next message does not fold a long one again."""
+"""Recent conversations, so that the next message neither folds a long one again nor loads its vault."""
 
 import threading
 from collections import OrderedDict
+from dataclasses import dataclass, field
 
 from toolrail.core.state import Header, State
+from toolrail.privacy.vault import Vault
 
 KEPT = 64
 
 
+@dataclass
+class Loaded:
+    """What a process has read of a conversation."""
+
+    vault: Vault
+    state: State = field(default_factory=State)
+    secrets: int | None = None
+    """The last batch of secrets that the vault has."""
+
+
 class StateCache:
-    """Holds the states of the conversations that were driven last."""
+    """Holds what was read of the conversations that were driven last."""
 
     def __init__(self) -> None:
-        self._states: OrderedDict[tuple[str, str], State] = OrderedDict()
+        self._kept: OrderedDict[tuple[str, str], Loaded] = OrderedDict()
         self._guard = threading.Lock()
 
-    def take(self, header: Header) -> State:
+    def take(self, header: Header) -> Loaded | None:
         """The salt tells a conversation from another of the same id, in a journal that was replaced."""
         with self._guard:
-            state = self._states.pop((header.id, header.salt), None)
-        return state if state and state.seq <= header.seq else State()
+            loaded = self._kept.pop((header.id, header.salt), None)
+        return loaded if loaded and loaded.state.seq <= header.seq else None
 
-    def keep(self, header: Header, state: State) -> None:
+    def keep(self, header: Header, loaded: Loaded) -> None:
         """The state is all committed, and its driver is done with it."""
         with self._guard:
-            self._states[header.id, header.salt] = state
-            if len(self._states) > KEPT:
-                self._states.popitem(last=False)
+            self._kept[header.id, header.salt] = loaded
+            if len(self._kept) > KEPT:
+                self._kept.popitem(last=False)

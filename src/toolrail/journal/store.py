@@ -17,12 +17,13 @@ from toolrail.journal import (
     progress,
     totals,
 )
+from toolrail.journal.decisions import ReviewerDecision
 from toolrail.journal.journal import Journal, database_of
 from toolrail.journal.locks import key_of
 from toolrail.journal.totals import Total
 from toolrail.privacy import Redactor
 from toolrail.privacy.vault import Vault
-from toolrail.records import CallRecord
+from toolrail.records import Approval, CallRecord
 from toolrail.views.snapshot import Snapshot
 from toolrail.views.timeline import Timeline, erased_timeline, timeline
 
@@ -41,7 +42,6 @@ class Store:
         self._new_vault = new_vault or (lambda header: Vault(Redactor(), header.salt))
         self.address, self.name = self._database.address, self._database.name
         self.is_postgres = self._database.postgres
-        self.decide = partial(decisions.record, self._database, new_vault=self._new_vault)
 
     def open(self) -> None:
         """Connects now, so that a wrong address is refused before any work."""
@@ -65,6 +65,34 @@ class Store:
             snapshot.vault.load(conversations.load_secrets(connection, id))
             snapshot.header = conversations.find(connection, id)
         return snapshot.extend(entries)
+
+    def vault(self, conversation: str, agent: str | None = None) -> Vault:
+        with self._database.reading() as connection:
+            vault = self._new_vault(conversations.find(connection, conversation, agent))
+            vault.load(conversations.load_secrets(connection, conversation))
+        return vault
+
+    def post(self, conversation: str, event: e.Event, vault: Vault) -> None:
+        """Puts an event into the mailbox, and stores the personal values that it has placeholders for."""
+        with self._database.writing() as connection:
+            conversations.find(connection, conversation, lock=True)
+            conversations.post(connection, conversation, event)
+            conversations.save_secrets(connection, conversation, vault.unsaved)
+
+    def decide(
+        self,
+        id: str,
+        decision: ReviewerDecision,
+        *,
+        by: str,
+        reason: str | None = None,
+        agent: str | None = None,
+    ) -> Approval:
+        """Stores a decision on an approval or a review, which `id` names, or whose call it names."""
+        approval = self.journal.approval(id)
+        decisions.check(approval, decision, by, reason)
+        vault = self.vault(approval.conversation, agent)
+        return decisions.record(self._database, approval, decision, vault, by=by, reason=reason)
 
     def timeline(self, conversation: str) -> Timeline:
         record = self.journal.conversation(conversation)

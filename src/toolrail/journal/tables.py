@@ -56,6 +56,7 @@ conversations = Table(
     Column("data", Text),  # the application's JSON
     Column("secrets", Integer),  # the number of the last batch of secrets
     Column("staff_since", Double),  # while it is handed over
+    Column("channel", Text),  # the destination that its customer writes from, such as a Telegram bot
     Column("parent", Text),  # the conversation whose agent uses this one's as a tool
     Column("delegate", Text),  # the names of the tools that lead from the top agent to this one
     Index("toolrail_conversations_by_agent", "agent", "created_at"),
@@ -188,6 +189,7 @@ calls = Table(
     Column("finished_seq", Integer),
     Column("payload", Text),
     Column("verdicts", Text),  # JSON: what each rule said
+    Column("obstacle", Text),  # JSON: why an approved call waits
     Column("completion", Text),  # a hash of the result that came for a deferred call
     Index("toolrail_calls_by_time", "at"),
     Index("toolrail_calls_by_change", "updated_at"),

@@ -1,20 +1,19 @@
 """One driver's hold on a conversation: its state, and the events that are not yet committed."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
-from toolrail.core.state import Call, Header, Run, State
-from toolrail.core.vocabulary import Secret
+from toolrail.core.state import Call, Header, Run
 from toolrail.errors import JournalError
 from toolrail.journal import approvals, codec, conversations, indexes
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
-from toolrail.journal.state_cache import StateCache
+from toolrail.journal.state_cache import Loaded
 
 Claim = Callable[[sa.Connection], e.Event | None]
 """Checks a shared limit inside the transaction, and gives the event that uses it up or is refused by it."""
@@ -40,12 +39,9 @@ class Writer:
     After any error it must be thrown away, since its state is then ahead of the journal.
     """
 
-    def __init__(self, database: Database, header: Header, state: State) -> None:
-        self.database = database
-        self.header = header
-        self.state = state
-        self.secrets: list[Secret] = []
-        """Those that were stored when the mail was last read."""
+    def __init__(self, database: Database, header: Header, loaded: Loaded) -> None:
+        self.database, self.header, self.loaded = database, header, loaded
+        self.state, self.vault = loaded.state, loaded.vault
         self.uncommitted: list[e.Entry] = []
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
@@ -55,7 +51,12 @@ class Writer:
 
     @classmethod
     def take(
-        cls, database: Database, conversation: str, agent: str, sender: Sender | None, cache: StateCache
+        cls,
+        database: Database,
+        conversation: str,
+        agent: str,
+        sender: Sender | None,
+        known: Callable[[Header], Loaded],
     ) -> "Writer":
         """Takes a conversation. That raises its epoch, so that no earlier driver can commit again."""
         with database.writing() as connection:
@@ -65,7 +66,7 @@ class Writer:
                 header = conversations.enter(connection, conversation, agent, sender)
             header = header._replace(epoch=header.epoch + 1)
             conversations.update(connection, conversation, epoch=header.epoch)
-            writer = cls(database, header, cache.take(header))
+            writer = cls(database, header, known(header))
             if header.seq > writer.state.seq:
                 for entry in conversations.entries(connection, conversation, writer.state.seq):
                     fold.apply(writer.state, entry)
@@ -74,8 +75,10 @@ class Writer:
 
     def read_mail(self) -> None:
         with self.database.writing() as connection:
-            if conversations.find(connection, self.header.id, lock=True).epoch != self.header.epoch:
+            header = conversations.find(connection, self.header.id, lock=True)
+            if header.epoch != self.header.epoch:
                 raise self._displaced()
+            self.header = header
             self._take_in_mail(connection)
 
     def _take_in_mail(self, connection: sa.Connection) -> None:
@@ -86,7 +89,9 @@ class Writer:
                 self._read_mail.append(id)
                 if event := mailbox.accept(self.state, posted):
                     self.add(event, at)
-        self.secrets = conversations.load_secrets(connection, self.header.id)
+        if self.loaded.secrets != self.header.secrets:
+            self.vault.load(conversations.load_secrets(connection, self.header.id, self.loaded.secrets))
+            self.loaded.secrets = self.header.secrets
 
     def add(self, event: e.Event, at: float | None = None) -> None:
         if isinstance(event, e.Move):
@@ -109,7 +114,8 @@ class Writer:
         self._definitions[digest] = body
         self.add(e.Configured(digest, loaded))
 
-    def commit(self, secrets: Sequence[Secret], claim: Claim | None = None) -> None:
+    def commit(self, claim: Claim | None = None) -> None:
+        secrets = self.vault.unsaved.copy()
         with self.database.writing() as connection:
             written = 0
             if claim:
@@ -121,6 +127,7 @@ class Writer:
             self._write(connection, written)
             conversations.save_secrets(connection, self.header.id, secrets)
         self.uncommitted = []
+        del self.vault.unsaved[: len(secrets)]
 
     def _write(self, connection: sa.Connection, start: int) -> int:
         entries, header, state, now = self.uncommitted[start:], self.header, self.state, time.time()

@@ -1,30 +1,46 @@
-"""Checks the arguments that a reviewer puts in place of Claude's."""
+"""Checks the arguments that a reviewer puts in place of Claude's, before anything is decided."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from toolrail.core.state import Header
-from toolrail.driver import admission
+from toolrail.config.kit import Kit
+from toolrail.driver import arguments, guards
+from toolrail.driver.scene import Scene
 from toolrail.errors import NotFoundError, SetupError, ToolError
-from toolrail.privacy.vault import Vault, has_placeholder
+from toolrail.journal.decisions import Edit
+from toolrail.privacy import scrubbing
+from toolrail.privacy.vault import has_placeholder
 from toolrail.records import Approval
 from toolrail.runtime import intake
 from toolrail.tools import Tool
+from toolrail.tools.execution import ask
 
 
-def validate(
-    tools: Mapping[str, Tool], arguments: Mapping[str, Any], approval: Approval, header: Header, vault: Vault
-) -> tuple[Any, Any, str]:
-    if approval.tool not in tools:
+async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str, Any]) -> Edit:
+    """Raises a `SetupError` if they are invalid or a guard vetoes them."""
+    tool = (await kit.refresh()).tools.get(approval.tool)
+    if tool is None:
         raise NotFoundError(f"This agent no longer has the tool {approval.tool}. Deny the call.")
-    tool = tools[approval.tool]
+    given = intake.as_json(edited, "The edited arguments")
     try:
-        given = intake.as_json(arguments, "The edited arguments")
-        admission.check(tool, given, vault, header.salt)  # this teaches the vault any field marked personal
-        redacted = vault.redact(given)
-        if not tool.real_values and has_placeholder(redacted):
-            raise ToolError("This tool may not receive personal data.")
-        checked = admission.check(tool, redacted, vault, header.salt)
+        redacted, checked = await ask(_validate, scene, tool, given, seconds=tool.timeout)
+        if approval.state == "pending":  # a repeat of a decision that stands is not judged again
+            call = scene.state.calls[approval.call_id]
+            await guards.consult(kit.settings.guards, scene, call, tool, checked.arguments)
     except ToolError as error:
-        raise SetupError(f"The edited arguments cannot be used. {vault.mask(str(error))}") from None
-    return redacted, checked.redacted, checked.digest
+        raise SetupError(f"The edited arguments cannot be used. {scene.vault.mask(str(error))}") from None
+    except Exception as error:
+        scrubbing.log_failure(scene.vault, f"A check on an edit of {approval.call_id} raised.", error)
+        cause = scrubbing.describe(scene.vault, error)
+        raise SetupError(
+            f"The edit could not be checked, so nothing is decided. Try again. {cause}"
+        ) from None
+    return Edit(redacted, checked.redacted, checked.digest)
+
+
+def _validate(scene: Scene, tool: Tool, given: Any) -> tuple[Any, arguments.Checked]:
+    arguments.check(scene, tool, given)  # this teaches the vault any field marked personal
+    redacted = scene.vault.redact(given)
+    if not tool.real_values and has_placeholder(redacted):
+        raise ToolError("This tool may not receive personal data.")
+    return redacted, arguments.check(scene, tool, redacted)

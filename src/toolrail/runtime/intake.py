@@ -3,15 +3,16 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from toolrail.config.catalogue import Catalogue
-from toolrail.core.events import Received
-from toolrail.core.transcript import text_block
+from toolrail.core.events import Entry, Received
+from toolrail.core.state import State
+from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import THINKING, Block
-from toolrail.errors import SetupError
+from toolrail.errors import ConflictError, SetupError
 from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
 from toolrail.options import check_name
@@ -38,6 +39,23 @@ class Incoming:
     tool_choice: Block | None = None
     output: OutputFormat[Any] | None = None
     direct: Block | None = None
+
+    def is_new(self, state: State, vault: Vault, mail: Iterable[Entry] = ()) -> bool:
+        """False if the conversation has this message already. Raises if it cannot take it."""
+        posted = (it for _, _, it in mail if isinstance(it, Received) and it.message == self.id)
+        if earlier := state.received(self.id) or next(posted, None):
+            if _essence(earlier.content, vault) != _essence(self.content, vault):
+                raise ConflictError(
+                    f"The message_id {self.id!r} was already used for another message. Give each its own."
+                )
+            return False
+        if self.history and (state.transcript or state.waiting):
+            raise SetupError("`history` only starts a conversation, and this one has begun. Leave it out.")
+        if state.runs_by_message and state.direct != bool(self.direct):
+            raise SetupError(
+                "One conversation cannot hold both an MCP client's calls and messages for Claude."
+            )
+        return True
 
     async def received(self, vault: Vault) -> Received:
         """A long text made of number-like pieces takes seconds to redact, so it leaves the event loop."""
@@ -105,6 +123,13 @@ def direct_call(tool: str, arguments: object, *, user: str | None, conversation:
     return Incoming(
         id=direct["id"], conversation=conversation, sender=Sender(user), content=[], history=[], direct=direct
     )
+
+
+def _essence(content: list[Block], vault: Vault) -> object:
+    """What a message says, whether or not it has been redacted."""
+    sources = [block["source"] for block in content if isinstance(block.get("source"), dict)]
+    files = [source for source in sources if source.get("type") in ("base64", "file")]
+    return vault.mask(vault.reveal(text_of(content))), [block["type"] for block in content], files
 
 
 def as_json(value: object, what: str) -> Any:

@@ -13,7 +13,7 @@ from toolrail.internals import host, store_of
 from toolrail.journal.decisions import ReviewerDecision
 from toolrail.logs import log
 from toolrail.records import Approval, Result
-from toolrail.runtime.intake import Incoming
+from toolrail.runtime.intake import Content, Incoming
 from toolrail.server.feed import Feed
 from toolrail.server.in_process import Dispatch, InProcess
 from toolrail.server.problems import Problem, callers_input, problem_of
@@ -34,6 +34,8 @@ class Options:
     chat_as: str | None
     temporal: str | None
     temporal_namespace: str | None
+    banner: str | None = None
+    samples: tuple[str, ...] = ()
 
 
 class Key(NamedTuple):
@@ -100,7 +102,7 @@ class Service:
         return [self.agent(name)] if name else list(self.agents.values())
 
     async def send(
-        self, agent: Agent, text: str, *, streamed: bool, last_event_id: str | None = None, **options: Any
+        self, agent: Agent, text: Content, *, streamed: bool, last_event_id: str | None = None, **options: Any
     ) -> Feed:
         """Starts the message's run, or joins it if this is a repeat."""
         runtime = host(agent)

@@ -111,7 +111,7 @@ class AgentWorker:
             return
         await self._runtime.catalogue()
         try:
-            await self._runtime.advance(conversation)
+            await self._runtime.advance(conversation, resume=resume)
         except ToolrailError as error:
             if isinstance(error, StoppedError | DisplacedError) or await asyncio.to_thread(
                 self._is_due, conversation

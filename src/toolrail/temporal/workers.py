@@ -69,14 +69,13 @@ class Workers:
                 await self._watches[agent.name].moved_on(snapshot.header.id, state.seq)
                 paused = False
                 for event in await asyncio.to_thread(store_of(agent).news, snapshot):
-                    # A message overtakes another's paused run, but a decision waits behind it.
-                    concerns_caller = message is None or state.run is its_run()
-                    paused |= concerns_caller and isinstance(event, e.Paused)
+                    run = its_run() or run  # a run whose message is withdrawn is no longer found by it
+                    paused |= state.run is run and isinstance(event, e.Paused)
+                    concerns_caller = message is None or state.run is run
                     for shown in _announcements(snapshot, event, with_text=concerns_caller):
                         listeners.emit(shown)
-                run = its_run()
-                if paused and state.run and state.run.paused and not (run and run.ended):
-                    raise ModelError(state.run.paused.error, cause=state.run.paused.cause)
+                if paused and run and run.paused and not run.ended:
+                    raise ModelError(run.paused.error, cause=run.paused.cause)
             result = results.result(snapshot.header, state, run, snapshot.vault, None)
             listeners.emit(events.Done(result))
         return result
@@ -87,7 +86,7 @@ def _run_after(decided: Approval, snapshot: Snapshot) -> Run | None:
     state = snapshot.state
     call = state.calls[decided.call_id]
     if call.stage.waits_for == "turn":
-        return call.run if call.not_before > time.time() else None  # it has met its rate limit
+        return call.run if call.not_before > time.time() else None  # it is postponed
     unread = call.id in state.held and results.waiting_record(snapshot.header, call).id == decided.id
     return None if unread or call.id in state.unreported else call.run
 

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from toolrail.errors import ToolError, TransientError
+from toolrail.options import is_async
 from toolrail.tools import threads
 from toolrail.tools.definition import Tool
 
@@ -83,13 +84,17 @@ class Attempt:
         finally:
             timer.cancel()
 
-    def abandon(self, on_late: Callable[[Any, BaseException | None], None] = lambda *_: None) -> bool:
-        """False if it has a result after all."""
+    def abandon(
+        self, on_late: Callable[[Any, BaseException | None], None] = lambda *_: None, *, grace: float = 0
+    ) -> bool:
+        """Stops waiting, and cancels a task after `grace` seconds. False if it has a result after all."""
         with self._guard:
             if self.result is not None:
                 return False
             self._on_late = on_late
-        if self._task:
+        if self._task and grace > 0:
+            self._loop.call_later(grace, self._task.cancel)
+        elif self._task:
             self._task.cancel()
         return True
 
@@ -166,12 +171,16 @@ class Execution:
             attempt = self._attempt
             if attempt is None:
                 self._ending = self._end(kind, None, None, in_doubt=self._in_doubt)
-            elif attempt.abandon(self._late):
+            elif attempt.abandon(self._late, grace=self._grace()):
                 self._ending = self._end(kind, None, None, in_doubt=True)
             else:
                 assert attempt.result is not None
                 self._ending = self._judge(*attempt.result)
         return self._ending
+
+    def _grace(self) -> float:
+        """A side effect that has started keeps all its time, whoever was waiting for it."""
+        return 0 if self._tool.effect == "read" else self._began + self._tool.timeout - time.monotonic()
 
     def _late(self, value: Any, error: BaseException | None) -> None:
         ending = self._judge(value, error)
@@ -183,8 +192,11 @@ class Execution:
             return self._end("returned", value, None, in_doubt=False)
         if isinstance(error, TransientError):
             return self._end("unavailable", None, error, in_doubt=self._in_doubt)
+        if isinstance(error, self._tool.errors) and not isinstance(error, ToolError):
+            error = ToolError(str(error))
         if isinstance(error, ToolError):
-            return self._end("refused", None, error, in_doubt=False)
+            # A refusal speaks for this attempt alone. An earlier one may still have acted.
+            return self._end("crashed" if self._in_doubt else "refused", None, error, in_doubt=self._in_doubt)
         repeatable = self._tool.effect != "write" and is_transient(error)
         return self._end("unavailable" if repeatable else "crashed", None, error, in_doubt=True)
 
@@ -193,3 +205,18 @@ class Execution:
         return ToolEnding(
             kind, value, error, in_doubt and self._tool.effect != "read", self._attempts, latency_ms
         )
+
+
+async def ask(function: Callable[..., Any], *arguments: object, seconds: float) -> Any:
+    """Calls a function of the application's, sync or async, without blocking the loop or waiting for ever."""
+    attempt = Attempt(partial(function, *arguments), is_async=is_async(function))
+    try:
+        await attempt.wait(seconds)
+    finally:
+        attempt.abandon()
+    if attempt.result is None:
+        raise TimeoutError(f"a check took more than {seconds:g} s")
+    answer, error = attempt.result
+    if error is not None:
+        raise error if isinstance(error, Exception) else RuntimeError(f"a check raised {error!r}")
+    return answer

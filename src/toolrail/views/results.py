@@ -28,7 +28,7 @@ def call_record(header: Header, call: Call) -> CallRecord:
         arguments=copy.deepcopy(call.arguments),
         outcome=call.outcome,
         output=output_of(finished),
-        error=finished.cause if finished else None,
+        error=call.cause,
         attempts=call.attempts,
         latency_ms=finished.latency_ms if finished else None,
         decided_by=call.decision.by if call.decision else None,
@@ -55,6 +55,7 @@ def waiting_record(header: Header, call: Call) -> Approval:
         summary=gate.summary if gate else cause or "",
         created_at=utc(call.held_at),
         expires_at=utc(gate.expires_at) if gate else None,
+        cause=gate.cause if gate else None,
     )
 
 
@@ -62,6 +63,8 @@ def result(
     header: Header, state: State, run: Run, vault: Vault, output: OutputFormat[Any] | None
 ) -> Result[Any]:
     """The result of a run that has ended. If it ended in an error, that is raised."""
+    if run.paused and not run.ended:
+        raise ModelError(run.paused.error, cause=run.paused.cause)
     assert run.ended is not None
     if run.status is None:
         raise _failure(run)

@@ -12,8 +12,9 @@ from pathlib import Path
 from unittest import mock
 
 from toolrail import Agent, Context, Limits, ModelError, tool
-from toolrail.journal import decisions, schema, tables
+from toolrail.journal import schema, tables
 from toolrail.journal.journal import database_of
+from toolrail.journal.store import Store
 from toolrail.routing import LocalRouter
 from toolrail.testing import Call, FakeClaude, Fault
 
@@ -61,7 +62,7 @@ async def tell(db):
     look = Call("lookup", {})
     await run("pending", [Fault.cut("So"), look, refunds(10), "Waiting."])
     agent, [approval] = await run("decided", [look, refunds(20), "Waiting."])
-    decisions.record(database_of(agent.journal), approval.id, "approved", by="ops")
+    Store(agent.journal).decide(approval.id, "approved", by="ops")
     agent, approvals = await run("postponed", [look, refunds(30, 40), "Waiting.", "One is done."])
     await agent.approve(approvals[0].id, by="ops", arguments={"to": "max@example.org", "euros": 31})
     await agent.approve(approvals[1].id, by="ops")

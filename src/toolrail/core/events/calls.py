@@ -18,6 +18,9 @@ class ApprovalRequested:
     summary: str
     expires_at: float
     text: str
+    cause: str | None = None
+    """Why it waits, if its tool does not simply ask for that."""
+    key: str | None = None
 
     @property
     def outcome(self) -> Outcome:
@@ -45,10 +48,15 @@ class Decided:
 
 @dataclass(frozen=True)
 class Postponed:
-    """An approved call met its rate limit."""
+    """An approved call waits for its rate limit, or for the obstacle that `cause` names to pass."""
 
     call: str
     until: float
+    cause: str | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return "approved"
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,8 @@ class CallStarted:
     process: str | None = None
     rated: bool = False
     """Its tool has a rate limit."""
+    key: str | None = None
+    """The idempotency key of an earlier call that this one runs again. Otherwise its own id is its key."""
 
     @property
     def outcome(self) -> Outcome:
@@ -102,7 +112,7 @@ class Answered:
     shortened: dict[str, str] = field(default_factory=dict)
 
 
-Move = ApprovalRequested | Decided | CallStarted | CallFinished
+Move = ApprovalRequested | Decided | Postponed | CallStarted | CallFinished
 """An event that gives its call a new `outcome`."""
 
 CallEvent = ApprovalRequested | Decided | Postponed | CallStarted | CallFinished | Answered

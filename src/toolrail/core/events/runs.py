@@ -1,6 +1,7 @@
 """The events of messages and runs."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from toolrail.core.vocabulary import Block, Failure, Reason
 
@@ -33,6 +34,7 @@ class Opened:
 
     notes: dict[str, str]
     instructions: list[str]
+    tools_off: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class RunEnded:
     error: str | None = None
     cause: str | None = None
     """Of the `ModelError` that it ended in."""
+    abandoned: Literal["withdrawn", "halfway"] | None = None
+    """Its sender saw an error, and did not come back. A withdrawn message may be sent again under its id."""
 
 
 RunEvent = Received | RunStarted | Opened | Paused | RunEnded

@@ -20,13 +20,15 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
     return [call]
 
 
-def _change(state: State, call: Call, event: e.Move | e.Postponed, at: float) -> None:
+def _change(state: State, call: Call, event: e.Move, at: float) -> None:
     match event:
         case e.ApprovalRequested():
             _admit(call, event.arguments, event.digest)
             if call.decision and call.edited:  # asked again, and the reviewer's arguments still count
                 call.input = call.decision.input
             call.approval, call.decision = event, None
+            call.first_key = event.key or call.first_key
+            call.started, call.obstacle, call.setbacks, call.not_before = None, None, 0, 0
             call.answer = call.answer or e.CallFinished(call.id, event.outcome, event.text, is_error=False)
             _move(state, call, event.outcome)
         case e.Decided(decision="happened" | "not_happened"):
@@ -36,15 +38,21 @@ def _change(state: State, call: Call, event: e.Move | e.Postponed, at: float) ->
             call.decision = event
             if event.digest is not None:
                 call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
+            if len(set(call.digests)) > 1 and event.digest is not None:
+                state.gated.add(call.tool)
             _move(state, call, event.outcome)
         case e.Decided():
             call.decision = event
+            state.gated.add(call.tool)
             _conclude(state, call, event.decision)
         case e.Postponed():
-            call.not_before = event.until
+            call.not_before, call.obstacle, call.started = event.until, event.cause, None
+            call.setbacks += event.cause is not None
+            _move(state, call, event.outcome)
         case e.CallStarted():
             _admit(call, event.arguments, event.digest)
             call.started, call.started_at, call.starts = event, at, call.starts + 1
+            call.first_key, call.obstacle = event.key or call.first_key, None
             _move(state, call, event.outcome)
         case e.CallFinished():
             _finish(state, call, event)
@@ -80,6 +88,10 @@ def _conclude(state: State, call: Call, outcome: Outcome) -> None:
 
 
 def _move(state: State, call: Call, outcome: Outcome) -> None:
+    if call.stage.is_in_doubt:  # approved calls of its tool may have been waiting for this
+        for other in state.held.values():
+            if other.tool == call.tool and other.obstacle:
+                other.not_before = 0
     call.outcome = outcome
     if call.stage.is_held:
         state.held[call.id] = call

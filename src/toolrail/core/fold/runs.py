@@ -18,8 +18,7 @@ def apply(state: State, event: e.RunEvent, at: float) -> list[Call]:
         case e.Paused():
             state.open_run.paused = event
         case e.RunEnded():
-            state.open_run.ended = event
-            state.last_run, state.run = state.run, None
+            _end(state, event)
         case _:
             assert_never(event)
     return []
@@ -50,6 +49,8 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
 def _open(state: State, event: e.Opened) -> None:
     run, transcript = state.open_run, state.transcript
     run.opened = True
+    if event.tools_off:
+        run.choice = {"type": "none"}
     for earlier in run.message.history if run.message else ():
         transcript.add("history", earlier["content"], earlier["role"])
     for call, note in event.notes.items():
@@ -57,5 +58,15 @@ def _open(state: State, event: e.Opened) -> None:
         transcript.add("note", [text_block(note)])
     if run.message:
         transcript.add("message", run.message.content)
+        state.abandoned = False
     for instruction in event.instructions:
         transcript.add("instruction", [text_block(instruction)])
+
+
+def _end(state: State, event: e.RunEnded) -> None:
+    run = state.open_run
+    run.ended = event
+    if event.abandoned == "withdrawn" and run.message:
+        del state.runs_by_message[run.message.message]
+    state.abandoned |= event.abandoned == "halfway"
+    state.last_run, state.run = run, None

@@ -55,10 +55,12 @@ def _add_columns() -> None:
         ("conversations", "data", sa.Text()),
         ("conversations", "secrets", sa.Integer()),
         ("conversations", "staff_since", sa.Double()),
+        ("conversations", "channel", sa.Text()),
         ("conversations", "parent", sa.Text()),
         ("conversations", "delegate", sa.Text()),
         ("secrets", "batch", sa.Integer()),
         ("calls", "verdicts", sa.Text()),
+        ("calls", "obstacle", sa.Text()),
         ("calls", "completion", sa.Text()),
         ("usage", "estimated", sa.Boolean()),
     ]

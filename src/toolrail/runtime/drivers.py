@@ -1,0 +1,170 @@
+"""Gives a conversation a driver: waits for its lock, takes it from the journal, and runs the loop."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Protocol
+
+from toolrail.config.kit import Kit
+from toolrail.config.settings import OnEvent
+from toolrail.core.state import Header, State
+from toolrail.driver.driver import Driver, Errand
+from toolrail.driver.listeners import Listeners
+from toolrail.driver.loop import drive
+from toolrail.driver.precedence import reservation
+from toolrail.driver.scene import Scene
+from toolrail.driver.shutdown import Shutdown
+from toolrail.errors import JournalError, in_conversation
+from toolrail.journal.conversations import Sender
+from toolrail.journal.journal import database_of
+from toolrail.journal.locks import Locks, NoLocks
+from toolrail.journal.state_cache import Loaded, StateCache
+from toolrail.journal.store import Store
+from toolrail.journal.writer import Writer
+from toolrail.runtime.late_results import LateResults
+
+_STEP_ASIDE = 0.02  # seconds, for a caller in another process to get the lock
+
+
+class Scheduler(Protocol):
+    """Something other than locks that decides who drives a conversation, as Temporal does."""
+
+    async def wake(self, agent: str, conversation: str) -> None: ...
+
+
+class Visit:
+    """One caller's business with a conversation. This one does whatever is due."""
+
+    sender: Sender | None = None
+
+    def __init__(self, conversation: str, errand: Errand) -> None:
+        self.conversation, self.errand = conversation, errand
+
+    async def before_waiting(self) -> None:
+        """Called when the conversation is in other hands."""
+
+    async def begin(self, driver: Driver) -> None:
+        """Called each time the conversation has been taken."""
+
+    def is_over(self, state: State) -> bool:
+        return False
+
+
+class Drivers:
+    """Makes the drivers of one agent's conversations in this process."""
+
+    def __init__(self, kit: Kit, store: Store, scheduler: Scheduler | None) -> None:
+        self._kit, self._store, self._scheduler = kit, store, scheduler
+        self._database = database_of(store.journal)
+        self._locks = NoLocks(self._database) if scheduler else Locks(self._database)
+        self._late = LateResults(self._database, kit.new_vault, self._late_result_posted)
+        self._cache = StateCache()
+        self.shutdown = Shutdown()
+
+    @contextlib.asynccontextmanager
+    async def after(
+        self, visit: Visit, on_event: OnEvent | None, *, wait: bool = True
+    ) -> AsyncIterator[Driver | None]:
+        """Drives a conversation until the visit is over, and yields its driver.
+
+        Without `wait` it yields None if the conversation is in other hands.
+        """
+        id = visit.conversation
+        async with self._listening(id, on_event) as listeners, self._reserving(visit) as reserve:
+            while True:
+                async with self._locks.ticket(id) as ticket:
+                    if not await ticket.try_acquire():
+                        if not wait:
+                            break
+                        await reserve()
+                        await visit.before_waiting()
+                        await ticket.acquire()
+                    async with self._taken(visit, listeners) as driver:
+                        await visit.begin(driver)
+                        if await drive(driver, visit.is_over) or not wait:
+                            yield driver
+                            return
+                        await reserve()
+                await asyncio.sleep(_STEP_ASIDE)
+            yield None
+
+    @contextlib.asynccontextmanager
+    async def reserving_call(self, id: str) -> AsyncIterator[None]:
+        """Meanwhile other drivers leave this call, or the call of this approval, to the caller."""
+        async with self._locks.ticket(reservation(None, id)) as ticket:
+            await ticket.try_acquire()
+            yield
+
+    async def aclose(self) -> None:
+        await self._late.post_all()
+        await self._database.run(self._locks.close)
+        self.shutdown.begun = False  # its owner may go on using the agent
+
+    @contextlib.asynccontextmanager
+    async def _reserving(self, visit: Visit) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """Yields a function, after which other drivers leave the visit's message to its sender."""
+        message = visit.errand.message
+        async with self._locks.ticket(reservation(visit.conversation, message or "")) as ticket:
+
+            async def reserve() -> None:
+                if message and not ticket.held:
+                    await ticket.try_acquire()
+
+            yield reserve
+
+    @contextlib.asynccontextmanager
+    async def _listening(self, conversation: str, on_event: OnEvent | None) -> AsyncIterator[Listeners]:
+        async with Listeners(self._kit.settings.on_event, on_event) as listeners:
+            with in_conversation(conversation):
+                yield listeners
+
+    def _known(self, header: Header) -> Loaded:
+        return self._cache.take(header) or Loaded(self._kit.new_vault(header))
+
+    @contextlib.asynccontextmanager
+    async def _taken(self, visit: Visit, listeners: Listeners) -> AsyncIterator[Driver]:
+        id, kit = visit.conversation, self._kit
+
+        def take() -> Writer:
+            self._late.post(id)
+            return Writer.take(self._database, id, kit.settings.name, visit.sender, self._known)
+
+        writer = await self._database.run(take)
+        try:
+            yield Driver(
+                settings=kit.settings,
+                catalogue=kit.catalogue,
+                claude=kit.claude,
+                prices=kit.prices,
+                writer=writer,
+                scene=Scene(
+                    header=writer.header, state=writer.state, vault=writer.vault, deps=kit.settings.deps
+                ),
+                listeners=listeners,
+                shutdown=self.shutdown,
+                locks=self._locks,
+                deliver=partial(self._late.deliver, id),
+                errand=visit.errand,
+            )
+        except JournalError:
+            await self._late.post_all()
+            raise
+        self._cache.keep(writer.header, writer.loaded)
+
+    async def _late_result_posted(self, conversation: str) -> None:
+        """Updates the review and the audit log. Telling Claude is left due, for a caller who listens."""
+        if self._scheduler:
+            await self._scheduler.wake(self._kit.settings.name, conversation)
+            return
+        async with (
+            self._listening(conversation, None) as listeners,
+            self._locks.ticket(conversation) as ticket,
+        ):
+            await ticket.acquire()
+            snapshot = await self._database.run(self._store.snapshot, conversation)
+            if (
+                snapshot.state.run is None
+            ):  # else its next driver reads the mail, and a worker may be at it now
+                async with self._taken(Visit(conversation, Errand()), listeners) as driver:
+                    await driver.commit()
