@@ -5,9 +5,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from toolrail.errors import JournalError
+from toolrail.journal import console_tables  # noqa: F401 (it adds its tables to `metadata`)
 from toolrail.journal.tables import metadata
 
-HEAD = "0002"
+HEAD = "0003"
 
 _version = sa.Table(
     "toolrail_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
