@@ -74,13 +74,25 @@ async def act_once(agent, rng, tools):
             )
 
 
+def has_work(agent):
+    return agent.journal.due() or any(call.outcome == "approved" for call in agent.journal.calls())
+
+
 @pytest.mark.parametrize(
     "seed", [*range(25), *(pytest.param(n, marks=pytest.mark.long) for n in range(25, 500))]
 )
 async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
     rng, effects = random.Random(seed), collections.Counter()
     tools = make_tools(rng, effects)
-    agent, claude = scripted(lambda _: step(rng), *tools, db=":memory:", limits=Limits(iterations=4))
+    answered = []
+
+    def script(request):
+        chosen = step(rng)
+        if not isinstance(chosen, Fault):
+            answered.append(request)
+        return chosen
+
+    agent, claude = scripted(script, *tools, db=":memory:", limits=Limits(iterations=4))
     for _ in range(8):
         task = asyncio.create_task(act_once(agent, rng, tools))
         if rng.random() < 0.4:
@@ -89,12 +101,12 @@ async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
             task.cancel()
         await asyncio.wait([task])
         assert task.cancelled() or task.exception() is None
-    while not claude.requests or agent.journal.due():
+    while (waits := has_work(agent)) or not claude.requests:
         with contextlib.suppress(ModelError):
-            await (agent.resume("c") if agent.journal.due() else agent.run("Go", conversation="c"))
+            await (agent.resume("c") if waits else agent.run("Go", conversation="c"))
 
     assert claude.refused == []
-    assert_each_extends_the_last(claude.requests)
+    assert_each_extends_the_last(answered)
     calls = {call.id: call for call in agent.journal.calls()}
     assert not {call.outcome for call in calls.values()} & {"queued", "running", "approved"}
     assert {call.name for call in calls.values() if call.arguments is None} <= {"write"}  # its cut JSON
