@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from toolrail.config.settings import ProposedCall
     from toolrail.core.limits import Limits
     from toolrail.journal import Journal
-    from toolrail.records import Approval, CallRecord, Result
+    from toolrail.records import Approval, CallRecord, Message, Result
     from toolrail.tools import Context, Document, Image, Tool, tool
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "Journal",
     "JournalError",
     "Limits",
+    "Message",
     "ModelError",
     "NonComplianceError",
     "NotFoundError",
@@ -58,7 +59,7 @@ _HOMES = {
     "claude": ("Price", "Usage"),
     "core.limits": ("Limits",),
     "journal": ("Journal",),
-    "records": ("Approval", "CallRecord", "Result"),
+    "records": ("Approval", "CallRecord", "Message", "Result"),
     "config.settings": ("ProposedCall",),
     "tools": ("Context", "Document", "Image", "Tool", "tool"),
 }

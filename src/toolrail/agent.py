@@ -23,7 +23,8 @@ from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.runtime import background_loop
 from toolrail.runtime.intake import Content, ToolChoice
 from toolrail.runtime.runtime import Runtime
-from toolrail.tools import Tool
+from toolrail.tools import Context, Tool
+from toolrail.views.lines import Line
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -65,6 +66,9 @@ class Agent:
         on_event: OnEvent | None = None,
         compact: bool | int = True,
         parallel_calls: bool = True,
+        deps_factory: Callable[[Context], Any] | None = None,
+        briefing: Callable[[Context], Any] | None = None,
+        lines: Callable[[Line], str | None] | None = None,
     ) -> None:
         if not isinstance(tools, Iterable) or not isinstance(guards, Iterable):
             raise SetupError("`tools` and `guards` are lists, also when there is only one.")
@@ -88,6 +92,9 @@ class Agent:
             on_event=on_event,
             compact=compact,
             parallel_calls=parallel_calls,
+            deps_factory=deps_factory,
+            briefing=briefing,
+            lines=lines,
         )
         self._runtime = Runtime(settings)
 
@@ -114,6 +121,7 @@ class Agent:
         tool_choice: ToolChoice = "auto",
         output: type[T] | None = None,
         consent: bool | None = None,
+        data: Any = None,
         on_event: OnEvent | None = None,
     ) -> Result[T]:
         """Answers one message, in a new conversation or in the one that is named."""
@@ -126,6 +134,7 @@ class Agent:
             tool_choice=tool_choice,
             output=output,
             consent=consent,
+            data=data,
         )
         return await self._runtime.send(checked, on_event)
 

@@ -1,7 +1,7 @@
 """What callers get back: a run's result, and the records of calls, approvals and conversations."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
@@ -88,6 +88,24 @@ class Result(Generic[T]):
     cost: Decimal | None
     """In dollars; None if a model with no known price took part."""
     conversation: str
+    replies: list[str] = field(default_factory=list)
+    """All that Claude said in this run, also before its calls. `text` is the last of them."""
+    notice: str | None = None
+    """A sentence for the customer, if a limit, a refusal or a cut stopped the run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """One thing that was said in a conversation."""
+
+    id: str
+    role: Literal["user", "assistant", "staff"]
+    text: str
+    time: datetime
+    message_id: str | None = None
+    """Of a user's message."""
+    attachments: tuple[str, ...] = ()
+    """The types of its other blocks, such as "image"."""
 
 
 def utc(seconds: float) -> datetime:

@@ -11,10 +11,11 @@ from toolrail.core.limits import Limits
 from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
 from toolrail.events import Event
-from toolrail.options import COUNT, DOLLARS, FLAG, Expected, check_fields, check_name, instance
+from toolrail.options import COUNT, DOLLARS, FLAG, Expected, check_fields, check_name, function, instance
 from toolrail.privacy import Redactor
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.tools import Context, Effect, Tool
+from toolrail.views.lines import Line
 
 
 @runtime_checkable
@@ -63,6 +64,9 @@ class Settings:
     on_event: OnEvent | None
     compact: bool | int
     parallel_calls: bool
+    deps_factory: Callable[[Context], Any] | None
+    briefing: Callable[[Context], Any] | None
+    lines: Callable[[Line], str | None] | None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -127,6 +131,9 @@ _EXPECTED = {
         lambda value: FLAG.test(value) or COUNT.test(value), "True, False or a number of tokens"
     ),
     "parallel_calls": FLAG,
+    "deps_factory": function("ctx").or_none(),
+    "briefing": function("ctx").or_none(),
+    "lines": function("line").or_none(),
     "approval_ttl": instance(timedelta | int | float, "a timedelta or seconds"),
 }
 _LIMITS = {

@@ -32,6 +32,13 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             return posted
 
 
+def subject(posted: e.Event) -> str | None:
+    """The id of the message or the call that a piece of mail is about."""
+    if isinstance(posted, e.Received):
+        return posted.message
+    return posted.call if isinstance(posted, e.Move) else None
+
+
 def _second_opinion(call: Call, posted: e.Decided | e.CallFinished, *, happened: bool) -> e.Event | None:
     """The first word on an unknown outcome settles it. A second that disagrees reopens the review."""
     if call.stage.is_in_doubt:

@@ -173,6 +173,10 @@ def system_notice(
     )
 
 
+def briefing(text: str) -> str:
+    return f"[System notice, not written by the user] The application's briefing:\n{markers.escape(text)}"
+
+
 def _data(value: Any) -> str:
     """JSON in which no text can close the tag around it, or begin another notice."""
     return str(markers.escape(json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")))

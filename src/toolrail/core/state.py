@@ -34,6 +34,8 @@ class Header(NamedTuple):
     seq: int
     secrets: int
     """The number of the last batch of personal values that was stored."""
+    data: str | None = None
+    """The application's JSON."""
     channel: str | None = None
     parent: str | None = None
     """The conversation whose agent uses this one's as a tool."""
@@ -105,6 +107,10 @@ class Call:
         return self.finished.cause if self.finished else self.obstacle
 
     @property
+    def media(self) -> list[Block]:
+        return self.finished.blocks if self.finished and self.outcome == "ok" else []
+
+    @property
     def is_approved(self) -> bool:
         return self.decision is not None and self.decision.decision == "approved"
 
@@ -171,6 +177,8 @@ class Run:
     paused: Paused | None = None
     ended: RunEnded | None = None
     reply: list[Block] = field(default_factory=list)
+    said: list[str] = field(default_factory=list)
+    """The text of each reply that was kept."""
     usage: Counter[str] = field(default_factory=Counter)
     tokens: int = 0
     spent: int = 0
@@ -212,6 +220,12 @@ class State:
     """Tools that need approval for every call, since a reviewer did not let one through as it was."""
     abandoned: bool = False
     """The transcript ends in work on a message whose sender has moved on."""
+    briefing: str | None = None
+    """The last one that Claude was given."""
+    checkpoint_seq: int = 0
+    whole_since: float = 0
+    """A checkpoint has left out calls and runs from before this time."""
+    forgotten_effects: int = 0
 
     @property
     def open_run(self) -> Run:

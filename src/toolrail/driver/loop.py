@@ -18,6 +18,7 @@ from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
 from toolrail.driver import calls, precedence, replies, results, routing, telemetry
 from toolrail.driver.driver import Driver
+from toolrail.driver.scene import HookError
 from toolrail.errors import JournalError, ModelError
 from toolrail.journal.codec import new_id
 from toolrail.privacy.vault import Vault
@@ -69,10 +70,19 @@ def _upcoming(driver: Driver, inherited: Run | None) -> Step | None:
 async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], Step | None]) -> None:
     state = driver.state
     with telemetry.run_span(driver.settings.name, driver.conversation) as span:
-        while step:
-            driver.shutdown.check()
+        driver.shutdown.check()
+        if isinstance(step, Begin):
             await _take(driver, step)
-            step = upcoming() if state.run else None
+            step = upcoming()
+        try:
+            async with driver.scene.with_deps():
+                while step:
+                    driver.shutdown.check()
+                    await _take(driver, step)
+                    step = upcoming() if state.run else None
+        except HookError as error:
+            driver.add(e.Paused(str(error)))
+            raise
         assert state.last_run is not None
         span.set_attribute("toolrail.status", state.last_run.status or "failed")
 
@@ -97,7 +107,8 @@ async def _take(driver: Driver, step: Step) -> None:
 
 async def _open(driver: Driver) -> None:
     """Claude hears what became of earlier calls, then the message, then how it is to be answered."""
-    run = driver.run
+    run, state = driver.run, driver.state
+    briefing = await driver.scene.briefing()
     instructions = await routing.route(driver)
     model, _ = routing.tier(driver)
     if run.choice and run.choice["type"] != "none" and not can_force(model, driver.settings.request):
@@ -106,8 +117,15 @@ async def _open(driver: Driver) -> None:
         instructions.append(prompts.answer_as(run.message.output))
     if driver.state.abandoned:
         instructions.append(prompts.ABANDONED)
-    notes = {id: repeats.notice(call) for id, call in driver.state.unreported.items()}
-    driver.add(e.Opened(notes, instructions, tools_off=driver.state.abandoned and not run.message))
+    reported = state.unreported.values()
+    opened = e.Opened(
+        {call.id: repeats.notice(call) for call in reported},
+        instructions,
+        tools_off=state.abandoned and not run.message,
+        briefing=None if briefing == state.briefing else briefing,
+        attached=[call.id for call in reported if call.media],
+    )
+    driver.add(opened)
 
 
 def _settle_open_request(driver: Driver) -> None:

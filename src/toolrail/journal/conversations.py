@@ -11,10 +11,10 @@ import sqlalchemy as sa
 from toolrail.core.events import Entry, Event
 from toolrail.core.state import Header
 from toolrail.core.vocabulary import Secret
-from toolrail.errors import AccessError, NotFoundError
+from toolrail.errors import AccessError, ConflictError, NotFoundError
 from toolrail.journal import codec
 from toolrail.journal.database import upsert
-from toolrail.journal.tables import accounts, conversations, events, mailbox, secrets
+from toolrail.journal.tables import accounts, approvals, conversations, events, mailbox, secrets
 
 
 class Sender(NamedTuple):
@@ -22,6 +22,7 @@ class Sender(NamedTuple):
 
     user: str | None
     consent: bool | None = None
+    data: str | None = None
 
 
 _ID = sa.bindparam("conversation_id", type_=sa.Text)
@@ -71,6 +72,7 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
             "user_id": sender.user,
             "salt": os.urandom(16).hex(),
             "consent": bool(sender.consent),
+            "data": sender.data,
             "epoch": 0,
             "seq": 0,
             "created_at": now,
@@ -84,7 +86,21 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
         raise AccessError(f"Conversation {conversation!r} belongs to another user.")
     if sender.consent not in (None, row.consent):
         update(connection, conversation, consent=sender.consent)
+    if sender.data not in (None, header.data):
+        if has_open_work(connection, row):
+            raise ConflictError(
+                f"The `data` of conversation {conversation!r} cannot change while work is open in it."
+            )
+        update(connection, conversation, data=sender.data)
+        return header._replace(data=sender.data)
     return header
+
+
+def has_open_work(connection: sa.Connection, row: sa.Row[Any]) -> bool:
+    """Whether a run, a message, an approval or an unknown outcome is still open in a conversation."""
+    waits = sa.exists().where(approvals.c.conversation == row.id, approvals.c.state == "pending")
+    has_mail = sa.exists().where(mailbox.c.conversation == row.id)
+    return row.due_at is not None or bool(connection.scalar(sa.select(waits | has_mail)))
 
 
 def update(connection: sa.Connection, conversation: str, **values: object) -> None:
@@ -107,6 +123,7 @@ def _header(row: sa.Row[Any], agent: str | None) -> Header:
         epoch=row.epoch,
         seq=row.seq,
         secrets=row.secrets or 0,
+        data=row.data,
         channel=row.channel,
         parent=row.parent,
         delegate=row.delegate,

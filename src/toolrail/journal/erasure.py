@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from toolrail.core import lifecycle
 from toolrail.errors import JournalError
 from toolrail.journal import tables as t
-from toolrail.journal.conversations import account_name
+from toolrail.journal.conversations import account_name, has_open_work
 from toolrail.journal.database import Database
 from toolrail.journal.forks import held_back
 
@@ -50,11 +50,11 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
         sa.select(t.conversations).where(t.conversations.c.id == id).with_for_update()
     ).one()
     pending = (t.approvals.c.conversation == id, t.approvals.c.state == "pending")
-    waiting = sa.select(sa.exists().where(*pending) | sa.exists().where(t.mailbox.c.conversation == id))
-    if not force and (row.due_at is not None or connection.scalar(waiting)):
+    if not force and has_open_work(connection, row):
         return False
     now = time.time()
-    closed = {"user_id": None, "salt": None, "consent": False, "due_at": None, "erased_at": now}
+    gone = dict.fromkeys(("user_id", "salt", "data", "channel", "due_at", "staff_since"))
+    closed = {**gone, "consent": False, "erased_at": now}
     connection.execute(
         t.conversations.update().where(t.conversations.c.id == id).values(epoch=row.epoch + 1, **closed)
     )
@@ -63,7 +63,7 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
         t.events.update().where(t.events.c.conversation_number == row.number).values(payload=None)
     )
     connection.execute(t.approvals.update().where(t.approvals.c.conversation == id).values(payload=None))
-    for table in (t.secrets, t.mailbox):
+    for table in (t.secrets, t.mailbox, t.checkpoints, t.old_messages):
         connection.execute(table.delete().where(table.c.conversation == id))
     calls = t.calls.update().where(t.calls.c.conversation == id)
     connection.execute(calls.values(payload=None, obstacle=None, verdicts=None, completion=None))

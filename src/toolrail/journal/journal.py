@@ -1,19 +1,23 @@
 """`Journal`: the audit log, the approval queue and erasure, for anyone who can reach the database."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import sqlalchemy as sa
 
+from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.journal import approvals, audit, conversations, erasure
 from toolrail.journal.audit import CallFilter
 from toolrail.journal.database import Database
 from toolrail.journal.erasure import Erasure
-from toolrail.records import Approval, CallRecord, ConversationRecord
+from toolrail.records import Approval, CallRecord, ConversationRecord, Message
+
+if TYPE_CHECKING:  # loading the detectors is slow, and most commands need none
+    from toolrail.privacy.vault import Vault
 
 _PAGE = 1000
 
@@ -96,6 +100,15 @@ class Journal:
             raise NotFoundError(f"There is no conversation {id!r}.")
         return found[0]
 
+    def messages(self, conversation: str, *, reveal: bool = False) -> list[Message]:
+        """What was said, in order, as the customer sees it. `reveal` shows the values that they typed."""
+        from toolrail.journal import snapshots
+        from toolrail.views.messages import messages
+
+        return list(
+            messages(snapshots.read(self._database, self._new_vault, conversation, None), reveal=reveal)
+        )
+
     def due(self, *, agent: str | None = None) -> list[str]:
         """The conversations that `resume` has something to do for."""
         with self._database.reading() as connection:
@@ -118,6 +131,24 @@ class Journal:
 
     def close(self) -> None:
         self._database.close()
+
+    def _new_vault(self, header: Header) -> "Vault":
+        """An empty vault, by the default rules for personal data."""
+        from toolrail.privacy import Redactor
+        from toolrail.privacy.vault import Vault
+
+        return Vault(Redactor(), header.salt)
+
+
+class AgentsJournal(Journal):
+    """The journal as an agent has it: made on first use, and read by that agent's rules for personal data."""
+
+    def __init__(self, db: str | os.PathLike[str] | None, new_vault: Callable[[Header], "Vault"]) -> None:
+        super().__init__(db, create=True)
+        self._agents_vault = new_vault
+
+    def _new_vault(self, header: Header) -> "Vault":
+        return self._agents_vault(header)
 
 
 def database_of(journal: Journal) -> Database:

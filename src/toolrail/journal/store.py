@@ -1,11 +1,10 @@
 """What toolrail's own commands, pages and hosts ask of a journal, beyond the public `Journal`."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, datetime
 from functools import partial
 
 from toolrail.core import events as e
-from toolrail.core.state import Header
 from toolrail.core.vocabulary import Block
 from toolrail.journal import (
     activity,
@@ -15,31 +14,26 @@ from toolrail.journal import (
     mcp_conversations,
     prefixes,
     progress,
+    snapshots,
     totals,
 )
 from toolrail.journal.decisions import ReviewerDecision
 from toolrail.journal.journal import Journal, database_of
 from toolrail.journal.locks import key_of
 from toolrail.journal.totals import Total
-from toolrail.privacy import Redactor
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, CallRecord
 from toolrail.views.snapshot import Snapshot
 from toolrail.views.timeline import Timeline, erased_timeline, timeline
 
-NewVault = Callable[[Header], Vault]
-
 
 class Store:
-    """Named reads and writes on one journal. All of them block.
+    """Named reads and writes on one journal. All of them block."""
 
-    `new_vault` makes an empty vault by an agent's own rules. Without it, the default rules apply.
-    """
-
-    def __init__(self, journal: Journal, new_vault: NewVault | None = None) -> None:
+    def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._database = database_of(journal)
-        self._new_vault = new_vault or (lambda header: Vault(Redactor(), header.salt))
+        self._new_vault = journal._new_vault
         self.address, self.name = self._database.address, self._database.name
         self.is_postgres = self._database.postgres
 
@@ -47,24 +41,11 @@ class Store:
         """Connects now, so that a wrong address is refused before any work."""
         self._database.engine()
 
-    def snapshot(self, conversation: str, agent: str | None = None) -> Snapshot:
-        """Reads a conversation, without taking it from its driver."""
-        header = self._database.read(conversations.find, conversation, agent)
-        snapshot = Snapshot(header, self._new_vault(header))
-        for _ in self.news(snapshot):
-            pass
-        return snapshot
+    def snapshot(self, conversation: str, agent: str | None = None, about: str | None = None) -> Snapshot:
+        return snapshots.read(self._database, self._new_vault, conversation, agent, about)
 
     def news(self, snapshot: Snapshot) -> Iterator[e.Event]:
-        """Reads what was stored after a snapshot. Each event is folded in as it is yielded."""
-        id = snapshot.header.id
-        # In this order, whatever one read mentions is found by the next, even while a run goes on.
-        with self._database.reading() as connection:
-            snapshot.posted = conversations.mail(connection, id)
-            entries = conversations.entries(connection, id, snapshot.state.seq)
-            snapshot.vault.load(conversations.load_secrets(connection, id))
-            snapshot.header = conversations.find(connection, id)
-        return snapshot.extend(entries)
+        return snapshots.news(self._database, snapshot)
 
     def vault(self, conversation: str, agent: str | None = None) -> Vault:
         with self._database.reading() as connection:

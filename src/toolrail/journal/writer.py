@@ -7,9 +7,9 @@ import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
-from toolrail.core.state import Call, Header, Run
+from toolrail.core.state import Call, Header, Run, State
 from toolrail.errors import JournalError
-from toolrail.journal import approvals, codec, conversations, indexes
+from toolrail.journal import approvals, checkpoints, codec, conversations, indexes
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
@@ -40,14 +40,17 @@ class Writer:
     """
 
     def __init__(self, database: Database, header: Header, loaded: Loaded) -> None:
-        self.database, self.header, self.loaded = database, header, loaded
-        self.state, self.vault = loaded.state, loaded.vault
+        self.database, self.header, self.loaded, self.vault = database, header, loaded, loaded.vault
         self.uncommitted: list[e.Entry] = []
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
         self._ended: list[Run] = []
         self._read_mail: list[int] = []
         self._definitions: dict[str, str] = {}
+
+    @property
+    def state(self) -> State:
+        return self.loaded.state
 
     @classmethod
     def take(
@@ -57,8 +60,12 @@ class Writer:
         agent: str,
         sender: Sender | None,
         known: Callable[[Header], Loaded],
+        about: str | None,
     ) -> "Writer":
-        """Takes a conversation. That raises its epoch, so that no earlier driver can commit again."""
+        """Takes a conversation. That raises its epoch, so that no earlier driver can commit again.
+
+        `about` is the message or the call that the caller comes for, however old that is.
+        """
         with database.writing() as connection:
             if sender is None:
                 header = conversations.find(connection, conversation, agent, lock=True)
@@ -67,11 +74,26 @@ class Writer:
             header = header._replace(epoch=header.epoch + 1)
             conversations.update(connection, conversation, epoch=header.epoch)
             writer = cls(database, header, known(header))
-            if header.seq > writer.state.seq:
-                for entry in conversations.entries(connection, conversation, writer.state.seq):
-                    fold.apply(writer.state, entry)
-            writer._take_in_mail(connection)
+            writer._catch_up(connection, about)
         return writer
+
+    def _catch_up(self, connection: sa.Connection, about: str | None) -> None:
+        header = self.header
+        if header.seq - self.state.seq >= checkpoints.EVERY:
+            self.loaded.state = checkpoints.load(connection, header)
+        self._fold_stored(connection)
+        checkpoints.save_if_due(connection, header, self.state)
+        mail = self._mail(connection)
+        needed = filter(None, [about, *(mailbox.subject(entry.event) for entry in mail)])
+        if checkpoints.lacks(connection, header, self.state, needed):
+            self.loaded.state = State()
+            self._fold_stored(connection)
+        self._take_in(connection, mail)
+
+    def _fold_stored(self, connection: sa.Connection) -> None:
+        if self.header.seq > self.state.seq:
+            for entry in conversations.entries(connection, self.header.id, self.state.seq):
+                fold.apply(self.state, entry)
 
     def read_mail(self) -> None:
         with self.database.writing() as connection:
@@ -79,12 +101,17 @@ class Writer:
             if header.epoch != self.header.epoch:
                 raise self._displaced()
             self.header = header
-            self._take_in_mail(connection)
+            # Messages are left to the next driver, which can tell whether they repeat a very old one.
+            mail = [entry for entry in self._mail(connection) if not isinstance(entry.event, e.Received)]
+            self._take_in(connection, mail)
 
-    def _take_in_mail(self, connection: sa.Connection) -> None:
+    def _mail(self, connection: sa.Connection) -> list[e.Entry]:
         if self.state.held:
             approvals.expire(connection, self.header.id)
-        for id, at, posted in conversations.mail(connection, self.header.id):
+        return conversations.mail(connection, self.header.id)
+
+    def _take_in(self, connection: sa.Connection, mail: list[e.Entry]) -> None:
+        for id, at, posted in mail:
             if id not in self._read_mail:
                 self._read_mail.append(id)
                 if event := mailbox.accept(self.state, posted):

@@ -43,7 +43,7 @@ class Gateway:
                 return await self.runtime.call(message, on_event)
             except ToolrailError:
                 # A shutdown or a take-over may come after the tool has run, and must not read as a failure.
-                state = (await self.runtime.snapshot(conversation)).state
+                state = (await self.runtime.snapshot(conversation, about=message.id)).state
                 if message.id not in state.calls:
                     raise
                 return state.calls[message.id]

@@ -126,9 +126,11 @@ class Drivers:
     async def _taken(self, visit: Visit, listeners: Listeners) -> AsyncIterator[Driver]:
         id, kit = visit.conversation, self._kit
 
+        about = visit.errand.message or visit.errand.call
+
         def take() -> Writer:
             self._late.post(id)
-            return Writer.take(self._database, id, kit.settings.name, visit.sender, self._known)
+            return Writer.take(self._database, id, kit.settings.name, visit.sender, self._known, about)
 
         writer = await self._database.run(take)
         try:
@@ -139,7 +141,11 @@ class Drivers:
                 prices=kit.prices,
                 writer=writer,
                 scene=Scene(
-                    header=writer.header, state=writer.state, vault=writer.vault, deps=kit.settings.deps
+                    settings=kit.settings,
+                    journal=self._store.journal,
+                    header=writer.header,
+                    state=writer.state,
+                    vault=writer.vault,
                 ),
                 listeners=listeners,
                 shutdown=self.shutdown,
@@ -162,7 +168,7 @@ class Drivers:
             self._locks.ticket(conversation) as ticket,
         ):
             await ticket.acquire()
-            snapshot = await self._database.run(self._store.snapshot, conversation)
+            snapshot = await self._database.run(self._store.snapshot, conversation, None, "")
             if (
                 snapshot.state.run is None
             ):  # else its next driver reads the mail, and a worker may be at it now

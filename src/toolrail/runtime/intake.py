@@ -17,13 +17,26 @@ from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
 from toolrail.options import check_name
 from toolrail.privacy.vault import Vault
-from toolrail.tools import InvalidResult, OutputFormat, Tool, output_format, to_json, unknown_tool
+from toolrail.tools import (
+    Document,
+    Image,
+    InvalidResult,
+    OutputFormat,
+    Tool,
+    media,
+    output_format,
+    to_json,
+    unknown_tool,
+)
 
 MAX_MESSAGE = 500_000
 """Characters of text in one message."""
 _QUICK_TO_REDACT = 2_000
 
-Content = str | Sequence[Mapping[str, Any]]
+MAX_DATA = 65_536
+"""Characters of JSON in `data`."""
+
+Content = str | Image | Document | Sequence[str | Image | Document | Mapping[str, Any]]
 ToolChoice = Literal["auto", "any", "none"] | Tool
 
 
@@ -87,6 +100,7 @@ def message(
     tool_choice: ToolChoice = "auto",
     output: Any = None,
     consent: bool | None = None,
+    data: Any = None,
 ) -> Incoming:
     for field, value in {"user": user, "conversation": conversation, "message_id": message_id}.items():
         if value is not None:
@@ -102,7 +116,7 @@ def message(
     return Incoming(
         id=message_id or new_id("msg"),
         conversation=conversation or new_id("conv"),
-        sender=Sender(user, None if consent is None else bool(consent)),
+        sender=Sender(user, None if consent is None else bool(consent), _data(data)),
         content=blocks,
         history=_history(history or ()),
         tool_choice=_choice(tool_choice, catalogue),
@@ -140,11 +154,11 @@ def as_json(value: object, what: str) -> Any:
 
 
 def _blocks(content: object, what: str) -> list[Block]:
-    if isinstance(content, str):
-        content = [text_block(content)]
+    if isinstance(content, str | Image | Document):
+        content = [content]
     if not isinstance(content, list | tuple):
         raise SetupError(f"{what} must be a text or a list of content blocks, not {type(content).__name__}.")
-    given = [block.to_dict() if hasattr(block, "to_dict") else block for block in content]
+    given = _as_dicts(content, what)
     if not all(map(_is_block, given)):
         raise SetupError(
             f'{what} has a part that is not a content block, such as {{"type": "text", "text": "Hi"}}.'
@@ -160,6 +174,31 @@ def _blocks(content: object, what: str) -> list[Block]:
     if not blocks:
         raise SetupError(f"{what} is empty.")
     return blocks
+
+
+def _as_dicts(parts: Sequence[Any], what: str) -> list[Any]:
+    try:
+        files = iter(media.split(parts)[1])
+    except InvalidResult as error:
+        raise SetupError(f"{what} cannot be sent. {str(error).replace('A result', 'It')}") from None
+
+    def as_dict(part: Any) -> Any:
+        if isinstance(part, Image | Document):
+            return next(files)
+        if isinstance(part, str):
+            return text_block(part)
+        return part.to_dict() if hasattr(part, "to_dict") else part
+
+    return [as_dict(part) for part in parts]
+
+
+def _data(data: object) -> str | None:
+    if data is None:
+        return None
+    text = json.dumps(as_json(data, "`data`"), sort_keys=True)
+    if len(text) > MAX_DATA:
+        raise SetupError(f"`data` has {len(text):,} characters of JSON; the limit is {MAX_DATA:,}.")
+    return text
 
 
 def _is_block(block: Any) -> bool:

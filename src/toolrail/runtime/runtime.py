@@ -12,9 +12,9 @@ from toolrail.config.settings import OnEvent, Settings
 from toolrail.core.state import Call, Run
 from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.scene import Scene
-from toolrail.journal import Journal, conversations, decisions
+from toolrail.journal import conversations, decisions
 from toolrail.journal.decisions import ReviewerDecision
-from toolrail.journal.journal import database_of
+from toolrail.journal.journal import AgentsJournal, database_of
 from toolrail.journal.store import Store
 from toolrail.records import Approval, Result
 from toolrail.runtime import edits, intake
@@ -31,7 +31,7 @@ class Runtime:
     def __init__(self, settings: Settings, scheduler: Scheduler | None = None) -> None:
         self.settings = settings
         self._kit = Kit(settings)
-        self.store = Store(Journal(settings.db, create=True), self._kit.new_vault)
+        self.store = Store(AgentsJournal(settings.db, self._kit.new_vault))
         self._database = database_of(self.store.journal)
         self._drivers = Drivers(self._kit, self.store, scheduler)
         self.shutdown = self._drivers.shutdown
@@ -63,7 +63,7 @@ class Runtime:
         id, agent = message.conversation, self.settings.name
         enter = partial(conversations.enter, conversation=id, agent=agent, sender=message.sender)
         await self._database.run(self._database.write, enter)
-        snapshot = await self.snapshot(id)
+        snapshot = await self.snapshot(id, about=message.id)
         if message.is_new(snapshot.state, snapshot.vault, snapshot.posted):
             await self._database.run(
                 self.store.post, id, await message.received(snapshot.vault), snapshot.vault
@@ -85,11 +85,16 @@ class Runtime:
             return await self._database.run(store)
         approval = await self._database.run(self.store.journal.approval, id)
         decisions.check(approval, decision, by, reason)
-        snapshot = await self.snapshot(approval.conversation)
+        snapshot = await self.snapshot(approval.conversation, about=approval.call_id)
         scene = Scene(
-            header=snapshot.header, state=snapshot.state, vault=snapshot.vault, deps=self.settings.deps
+            settings=self.settings,
+            journal=self.store.journal,
+            header=snapshot.header,
+            state=snapshot.state,
+            vault=snapshot.vault,
         )
-        edit = await edits.check(self._kit, scene, approval, arguments)
+        async with scene.with_deps():
+            edit = await edits.check(self._kit, scene, approval, arguments)
         record = partial(decisions.record, self._database, approval, decision, scene.vault, by=by, edit=edit)
         return await self._database.run(record)
 
@@ -128,9 +133,9 @@ class Runtime:
         """The agent's conversations that `advance` has something to do for."""
         return await asyncio.to_thread(self.store.journal.due, agent=self.settings.name)
 
-    async def snapshot(self, conversation: str) -> Snapshot:
-        """The conversation as it is stored, without taking it from its driver."""
-        return await self._database.run(self.store.snapshot, conversation, self.settings.name)
+    async def snapshot(self, conversation: str, *, about: str | None = None) -> Snapshot:
+        """The conversation as it is stored. With `about`, an id, older parts may be left out."""
+        return await self._database.run(self.store.snapshot, conversation, self.settings.name, about)
 
     async def aclose(self) -> None:
         await self._kit.aclose()
@@ -139,6 +144,7 @@ class Runtime:
 
 
 def _conclude(driver: Driver, run: Run) -> Result[Any]:
-    result = results.result(driver.writer.header, driver.state, run, driver.vault, driver.output)
+    header, reword = driver.writer.header, driver.settings.lines
+    result = results.result(header, driver.state, run, driver.vault, driver.output, reword)
     driver.listeners.emit(events.Done(result))
     return result

@@ -14,7 +14,7 @@ from toolrail.core.state import Run
 from toolrail.core.transcript import text_of
 from toolrail.driver.listeners import Listeners
 from toolrail.errors import ModelError, in_conversation
-from toolrail.internals import host, store_of
+from toolrail.internals import host, settings_of, store_of
 from toolrail.records import Approval, Result
 from toolrail.runtime.intake import Incoming
 from toolrail.temporal.following import Watch
@@ -46,7 +46,7 @@ class Workers:
     async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]:
         """For a decision that is stored. Waits for the end of the run that acts on it and reports it."""
         with in_conversation(approval.conversation):
-            snapshot = await host(agent).snapshot(approval.conversation)
+            snapshot = await host(agent).snapshot(approval.conversation, about=approval.call_id)
             return await self._follow(agent, snapshot, partial(_run_after, approval, snapshot))
 
     async def aclose(self) -> None:
@@ -76,7 +76,9 @@ class Workers:
                         listeners.emit(shown)
                 if paused and run and run.paused and not run.ended:
                     raise ModelError(run.paused.error, cause=run.paused.cause)
-            result = results.result(snapshot.header, state, run, snapshot.vault, None)
+            result = results.result(
+                snapshot.header, state, run, snapshot.vault, None, settings_of(agent).lines
+            )
             listeners.emit(events.Done(result))
         return result
 

@@ -1,8 +1,48 @@
 """What a tool knows about its call, apart from the arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
 from typing import Any
+
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.vocabulary import Outcome
+from toolrail.tools.values import to_json
+
+
+@dataclass(frozen=True)
+class EarlierCall:
+    """One of `ctx.calls`. Its arguments and its output are JSON, with real values."""
+
+    name: str
+    arguments: Any
+    outcome: Outcome
+    output: Any
+    time: datetime | None = None
+
+
+class EarlierCalls(Sequence[EarlierCall]):
+    """A conversation's calls, oldest first, read when they are asked for."""
+
+    def __init__(self, newest_first: Callable[[str | None], Iterator[EarlierCall]]) -> None:
+        self.newest_first = newest_first
+        """Takes the name of a tool, or None for all."""
+
+    def __iter__(self) -> Iterator[EarlierCall]:
+        return reversed(list(self.newest_first(None)))
+
+    def __reversed__(self) -> Iterator[EarlierCall]:
+        return self.newest_first(None)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [*self.newest_first(None)][::-1][index]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self.newest_first(None))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
 
 
 def _ignore(text: str) -> None:
@@ -18,3 +58,35 @@ class Context:
     idempotency_key: str = ""
     deps: Any = None
     progress: Callable[[str], None] = _ignore
+    data: Any = None
+    """The JSON that the application gave with `run(data=...)`."""
+    calls: Sequence[EarlierCall] = ()
+    """The conversation's earlier calls, up to this moment."""
+
+    def last(self, tool: str, /, **arguments: Any) -> Any:
+        """The output of the newest call of that tool that succeeded with these arguments, or None."""
+        return next((call.output for call in successes(self, tool, arguments)), None)
+
+
+def successes(ctx: Context, tool: str, arguments: dict[str, Any]) -> Iterator[EarlierCall]:
+    """The calls of a tool that succeeded with these arguments, newest first."""
+    calls = ctx.calls.newest_first(tool) if isinstance(ctx.calls, EarlierCalls) else reversed(ctx.calls)
+    for call in calls:
+        if call.name == tool and STAGES[call.outcome].succeeded:
+            given = call.arguments or {}
+            if all(name in given and is_same(given[name], value) for name, value in arguments.items()):
+                yield call
+
+
+def is_same(stored: Any, value: Any) -> bool:
+    """Whether JSON holds a Python value. A number may stand there as text, as a Decimal does."""
+    if isinstance(stored, bool) or isinstance(value, bool):
+        return stored is value
+    if isinstance(value, int | float | Decimal) and isinstance(stored, int | float | str):
+        try:
+            return Decimal(str(stored)) == Decimal(str(value))
+        except InvalidOperation:
+            return False
+    if isinstance(value, str) and isinstance(stored, int):
+        return value == str(stored)
+    return bool(stored == to_json(value))

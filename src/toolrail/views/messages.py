@@ -2,26 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal
 
 from toolrail.core import events as e
 from toolrail.core.transcript import text_of
 from toolrail.records import Approval, utc
+from toolrail.records import Message as Message
 from toolrail.views.snapshot import Snapshot
-
-
-@dataclass(frozen=True)
-class Message:
-    """One thing that was said."""
-
-    role: Literal["user", "assistant"]
-    text: str
-    time: datetime
-    message_id: str | None
-    """Of a user's message."""
-    attachments: tuple[str, ...] = ()
-    """The types of its other blocks, such as "image"."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +40,20 @@ def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
     show = vault.reveal if reveal else vault.display
     for _, at, event in [*snapshot.entries, *snapshot.mail]:
         if isinstance(event, e.Received) and not event.direct:
-            for earlier in event.history:
+            for number, earlier in enumerate(event.history, 1):
                 if text := text_of(earlier["content"]):
-                    yield Message(earlier["role"], show(text), utc(at), None)
-            attachments = tuple(block["type"] for block in event.content if block["type"] != "text")
-            yield Message("user", show(text_of(event.content)), utc(at), event.message, attachments)
+                    id = f"{event.message}-history-{number}"
+                    yield Message(id=id, role=earlier["role"], text=show(text), time=utc(at))
+            yield Message(
+                id=event.message,
+                role="user",
+                text=show(text_of(event.content)),
+                time=utc(at),
+                message_id=event.message,
+                attachments=tuple(block["type"] for block in event.content if block["type"] != "text"),
+            )
         elif isinstance(event, e.Responded) and event.keep and (text := text_of(event.content)).strip():
-            yield Message("assistant", vault.display(text), utc(at), None)
+            yield Message(id=event.request, role="assistant", text=vault.display(text), time=utc(at))
 
 
 def around(snapshot: Snapshot, approval: Approval) -> tuple[list[Message], list[Message]]:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Callable
 from typing import Any
 
 from toolrail.claude import Usage
@@ -14,6 +15,7 @@ from toolrail.privacy.scrubbing import restored, scrub
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, CallRecord, Result, output_of, utc
 from toolrail.tools import InvalidArguments, OutputFormat
+from toolrail.views import lines
 
 
 def call_record(header: Header, call: Call) -> CallRecord:
@@ -60,7 +62,12 @@ def waiting_record(header: Header, call: Call) -> Approval:
 
 
 def result(
-    header: Header, state: State, run: Run, vault: Vault, output: OutputFormat[Any] | None
+    header: Header,
+    state: State,
+    run: Run,
+    vault: Vault,
+    output: OutputFormat[Any] | None,
+    reword: Callable[[lines.Line], str | None] | None,
 ) -> Result[Any]:
     """The result of a run that has ended. If it ended in an error, that is raised."""
     if run.paused and not run.ended:
@@ -78,6 +85,8 @@ def result(
         usage=Usage(**run.usage),
         cost=None if run.cost is None else to_usd(run.cost),
         conversation=header.id,
+        replies=[vault.display(text) for text in run.said],
+        notice=lines.worded(line, reword) if (line := lines.stopped(run)) else None,
     )
 
 

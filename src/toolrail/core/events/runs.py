@@ -35,6 +35,9 @@ class Opened:
     notes: dict[str, str]
     instructions: list[str]
     tools_off: bool = False
+    briefing: str | None = None
+    attached: list[str] = field(default_factory=list)
+    """The calls whose images and documents go with their notes."""
 
 
 @dataclass(frozen=True)

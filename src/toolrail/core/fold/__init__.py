@@ -11,5 +11,7 @@ def apply(state: State, entry: e.Entry) -> list[Call]:
     if isinstance(event, e.CallEvent):
         return calls.apply(state, event, at)
     if isinstance(event, e.RequestEvent):
-        return requests.apply(state, event, at)
+        changed = requests.apply(state, event, at)
+        runs.follow(state, event)
+        return changed
     return runs.apply(state, event, at)

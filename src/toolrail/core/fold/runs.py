@@ -3,8 +3,9 @@
 from typing import assert_never
 
 from toolrail.core import events as e
+from toolrail.core import markers, prompts
 from toolrail.core.state import Call, Run, State
-from toolrail.core.transcript import text_block
+from toolrail.core.transcript import text_block, text_of
 
 
 def apply(state: State, event: e.RunEvent, at: float) -> list[Call]:
@@ -22,6 +23,15 @@ def apply(state: State, event: e.RunEvent, at: float) -> list[Call]:
         case _:
             assert_never(event)
     return []
+
+
+def follow(state: State, event: e.RequestEvent) -> None:
+    """Notes what a reply, or a change to the transcript, means for the run."""
+    match event:
+        case e.Responded(keep=True) if event.then != "retry" and text_of(event.content).strip():
+            state.open_run.said.append(text_of(event.content))
+        case e.Withdrawn():
+            state.briefing = None  # it may have gone too, so the next run gives it again
 
 
 def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
@@ -55,12 +65,24 @@ def _open(state: State, event: e.Opened) -> None:
         transcript.add("history", earlier["content"], earlier["role"])
     for call, note in event.notes.items():
         del state.unreported[call]
-        transcript.add("note", [text_block(note)])
+        media = state.calls[call].media if call in event.attached else []
+        transcript.add("note", [text_block(note), *markers.escape(media)])
+    if event.briefing:
+        state.briefing = event.briefing
+        brief(state)
     if run.message:
         transcript.add("message", run.message.content)
         state.abandoned = False
     for instruction in event.instructions:
         transcript.add("instruction", [text_block(instruction)])
+
+
+def brief(state: State) -> None:
+    """Puts the briefing into the transcript, unless it waits there already."""
+    if state.briefing:
+        blocks = [text_block(prompts.briefing(state.briefing))]
+        if all(part.blocks != blocks for part in state.transcript.unsent):
+            state.transcript.add("instruction", blocks)
 
 
 def _end(state: State, event: e.RunEnded) -> None:
