@@ -16,7 +16,7 @@ def no_real_api(request, monkeypatch):
     """A client that a test forgot to point somewhere reaches a closed loopback port, with no key."""
     if not request.node.get_closest_marker("live"):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
-        for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "TOOLRAIL_DB"):
+        for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "TOOLRAIL_DB", "TOOLRAIL_KEY"):
             monkeypatch.delenv(name, raising=False)
 
 

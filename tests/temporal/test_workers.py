@@ -166,7 +166,7 @@ async def test_temporal_learns_no_content_not_even_from_errors(shop, monkeypatch
     with pytest.raises(ModelError, match="zebra-api"):
         await shop.decide(asked.approvals[0].id, "approved")
 
-    async def broken(*_):
+    async def broken(*_, **options):
         raise KeyError(asked.text)
 
     monkeypatch.setattr(type(shop.runtime), "advance", broken)

@@ -13,6 +13,7 @@ from toolrail.cli import (
     audit,
     checks,
     demo,
+    keys,
     mcp,
     recordings,
     running,
@@ -46,7 +47,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-_EVERYDAY = (demo, starter, running, approvals, audit, show, upkeep)
+_EVERYDAY = (demo, starter, running, approvals, audit, show, upkeep, keys)
 for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker):
     app.add_typer(module.commands)
 

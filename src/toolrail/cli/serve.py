@@ -86,6 +86,12 @@ def serve_agents(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     tokens = Tokens(tokens_file)
     tokens.holders()  # a damaged file is refused now, not at the first request
+    if not os.environ.get("TOOLRAIL_KEY", "").strip():
+        typer.echo(
+            "Warning: TOOLRAIL_KEY is not set, so personal values are stored unencrypted. "
+            "See `toolrail keys --help`.",
+            err=True,
+        )
     process.run(create_app(agents, tokens=tokens, **options), host, port, partial(_announce, tokens))
 
 

@@ -1,5 +1,7 @@
 """Leaves out of a long conversation's state what no step needs any more. The journal still has it all."""
 
+from collections import Counter
+
 from toolrail.core.state import Call, Run, State
 
 RUNS_KEPT = 10
@@ -19,11 +21,12 @@ def trim(state: State) -> list[str]:
         state.whole_since = next(iter(state.runs_by_message.values())).at
     closed = [call for call in state.calls.values() if _is_history(state, call)]
     effects = [call for call in closed if call.may_have_acted]
-    for call in {*closed} - {*effects[-EFFECTS_KEPT:]}:
+    kept = _latest_of_each_tool(effects)
+    for call in {*closed} - {*kept}:
         del state.calls[call.id]
-    for call in effects[-EFFECTS_KEPT:]:
+    for call in kept:
         call.run = Run(_GONE, None, call.run.at)
-    state.forgotten_effects += len(effects[:-EFFECTS_KEPT])
+    state.forgotten_effects += len(effects) - len(kept)
     state.checkpoint_seq = state.seq
     return old
 
@@ -34,3 +37,12 @@ def has_whole(state: State, call: str) -> bool:
 
 def _is_history(state: State, call: Call) -> bool:
     return call.run.at < state.whole_since and not call.stage.is_open and call.id not in state.unreported
+
+
+def _latest_of_each_tool(effects: list[Call]) -> list[Call]:
+    """So that many small notes do not push out the one refund."""
+    newer, place = Counter[str](), {}
+    for call in reversed(effects):
+        place[call] = newer[call.tool]
+        newer[call.tool] += 1
+    return sorted(place, key=place.__getitem__)[:EFFECTS_KEPT]

@@ -51,6 +51,7 @@ Reason = Literal[
     "empty_reply",
     "schema_enforcement_failed",
     "unknown_stop_reason",
+    "call_not_run",
     "cancelled",
     "interrupted",
     "iterations",
@@ -71,6 +72,7 @@ STATUS_OF: dict[Reason, Status] = {
     "empty_reply": "truncated",
     "schema_enforcement_failed": "truncated",
     "unknown_stop_reason": "truncated",
+    "call_not_run": "truncated",
     "cancelled": "truncated",
     "interrupted": "truncated",
     "iterations": "limit_reached",
@@ -85,8 +87,26 @@ STATUS_OF: dict[Reason, Status] = {
 
 Decision = Literal["approved", "denied", "expired", "happened", "not_happened"]
 
-Source = Literal["history", "message", "result", "note", "instruction"]
+Source = Literal["history", "message", "result", "note", "briefing", "instruction"]
 """Where a part of the transcript came from."""
+
+Cause = Literal[
+    "authentication",
+    "permission",
+    "billing",
+    "model_not_found",
+    "settings",
+    "rate_limit",
+    "overloaded",
+    "server",
+    "connection",
+    "gateway",
+    "too_long",
+    "media",
+    "content",
+    "compliance",
+]
+"""Why the API gave no usable reply. docs/long-conversations.md explains each."""
 
 Failure = Literal["model", "compliance"]
 """Why a run ended in an exception: the API refused it for good, or Claude would not comply."""

@@ -10,6 +10,7 @@ from toolrail.driver.scene import Scene
 from toolrail.errors import ToolError
 from toolrail.privacy import scrubbing
 from toolrail.privacy.marks import collect_marked
+from toolrail.privacy.restoring import restored
 from toolrail.tools import Arguments, Tool
 
 
@@ -23,7 +24,7 @@ class Checked(NamedTuple):
 
 def check(scene: Scene, tool: Tool, raw: Any) -> Checked:
     with collect_marked() as marked:
-        arguments = scrubbing.restored(scene.vault, raw, tool.validate)
+        arguments = restored(scene.vault, raw, tool.validate)
     canonical = json.dumps([scene.header.salt, tool.name, arguments.data], sort_keys=True)
     digest = hashlib.sha256(canonical.encode()).hexdigest()[:32]
     return Checked(arguments, scrubbing.scrub_arguments(scene.vault, arguments.data, marked), digest)

@@ -36,7 +36,7 @@ async def work(driver: Driver, calls: list[Call]) -> None:
     batch: list[Permit] = []
     for call in calls:
         tool = driver.catalogue.tools.get(call.tool)
-        alone = tool is not None and tool.effect == "write"
+        alone = not driver.settings.parallel_calls or (tool is not None and tool.effect == "write")
         if alone and batch:
             break
         if call.outcome == "running" and not _may_run_again(call, tool):

@@ -14,6 +14,7 @@ from toolrail.core.vocabulary import Secret
 from toolrail.errors import AccessError, ConflictError, NotFoundError
 from toolrail.journal import codec
 from toolrail.journal.database import upsert
+from toolrail.journal.encryption import keyring_of
 from toolrail.journal.tables import accounts, approvals, conversations, events, mailbox, secrets
 
 
@@ -58,21 +59,21 @@ def find(
     row = _row(connection, conversation, lock=lock)
     if row is None:
         raise NotFoundError(f"There is no conversation {conversation!r}.")
-    return _header(row, agent)
+    return _header(connection, row, agent)
 
 
 def enter(connection: sa.Connection, conversation: str, agent: str, sender: Sender) -> Header:
     row = _row(connection, conversation, lock=True)
     if row is None:
-        now = time.time()
+        now, seal = time.time(), keyring_of(connection).sealer(connection)
         values = {
             "id": conversation,
             "agent": agent,
             "account": _account(connection, agent, sender.user),
             "user_id": sender.user,
-            "salt": os.urandom(16).hex(),
+            "salt": seal(os.urandom(16).hex(), "salt", conversation),
             "consent": bool(sender.consent),
-            "data": sender.data,
+            "data": sender.data and seal(sender.data, "data", conversation),
             "epoch": 0,
             "seq": 0,
             "created_at": now,
@@ -81,7 +82,7 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
         connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
         row = _row(connection, conversation, lock=True)
         assert row is not None
-    header = _header(row, agent)
+    header = _header(connection, row, agent)
     if header.user != sender.user:
         raise AccessError(f"Conversation {conversation!r} belongs to another user.")
     if sender.consent not in (None, row.consent):
@@ -91,7 +92,8 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
             raise ConflictError(
                 f"The `data` of conversation {conversation!r} cannot change while work is open in it."
             )
-        update(connection, conversation, data=sender.data)
+        seal = keyring_of(connection).sealer(connection)
+        update(connection, conversation, data=seal(sender.data, "data", conversation))
         return header._replace(data=sender.data)
     return header
 
@@ -113,17 +115,19 @@ def _row(connection: sa.Connection, conversation: str, *, lock: bool) -> sa.Row[
     return connection.execute(_LOCK if lock else _FIND, {"conversation_id": conversation}).first()
 
 
-def _header(row: sa.Row[Any], agent: str | None) -> Header:
+def _header(connection: sa.Connection, row: sa.Row[Any], agent: str | None) -> Header:
     if row.erased_at is not None:
         raise AccessError(f"Conversation {row.id!r} has been erased. Start a new one.")
     if agent not in (None, row.agent):
         raise AccessError(f"Conversation {row.id!r} belongs to another agent.")
+    unseal = keyring_of(connection).unseal
     return Header(
-        *(row.id, row.number, row.agent, row.account, row.user_id, row.salt),
+        *(row.id, row.number, row.agent, row.account, row.user_id),
+        salt=unseal(row.salt, "salt", row.id),
         epoch=row.epoch,
         seq=row.seq,
         secrets=row.secrets or 0,
-        data=row.data,
+        data=row.data and unseal(row.data, "data", row.id),
         channel=row.channel,
         parent=row.parent,
         delegate=row.delegate,
@@ -164,7 +168,11 @@ def load_secrets(connection: sa.Connection, conversation: str, after: int | None
     """All of them, or those of the batches `after` a number that `Header.secrets` once had."""
     query = _SECRETS if after is None else _SECRETS.where(secrets.c.batch > after)
     rows = connection.execute(query, {"conversation_id": conversation})
-    return [Secret(placeholder, kind, json.loads(value)) for placeholder, kind, value in rows]
+    unseal = keyring_of(connection).unseal
+    return [
+        Secret(placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind)))
+        for placeholder, kind, value in rows
+    ]
 
 
 def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[Secret]) -> None:
@@ -173,6 +181,9 @@ def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[S
         for placeholder, kind, value in found
     ]
     if rows:
+        seal = keyring_of(connection).sealer(connection)
+        for row in rows:
+            row["value"] = seal(row["value"], "secret", conversation, row["placeholder"], row["kind"])
         connection.execute(_NEXT_BATCH, {"conversation_id": conversation})
         batch = sa.select(conversations.c.secrets).where(conversations.c.id == conversation).scalar_subquery()
         connection.execute(upsert(connection, secrets).values(batch=batch).on_conflict_do_nothing(), rows)

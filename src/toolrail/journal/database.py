@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError, missing_extra
 from toolrail.journal import schema
+from toolrail.journal.encryption import Keyring
 from toolrail.journal.forks import after_fork, before_fork, held_back
 
 T = TypeVar("T")
@@ -44,6 +45,11 @@ class Database:
     def address(self) -> str:
         """What `db=` takes to open the same journal. It may hold a password."""
         return self.url.render_as_string(hide_password=False) if self.postgres else self.name
+
+    @property
+    def keyring(self) -> Keyring:
+        self.engine()
+        return self._keyring
 
     def _start_afresh(self) -> None:
         if self._engine is not None and self.postgres:
@@ -124,6 +130,7 @@ class Database:
                 current = schema.is_current(connection, self.name, may_change=self._create)
             if not current:
                 self._install(engine)
+            self._keyring = Keyring.open(engine, self.name, self._begin, may_encrypt=self._create)
         except BaseException:
             engine.dispose()
             raise

@@ -11,7 +11,8 @@ from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block
 from toolrail.errors import ModelError, NonComplianceError, ToolError
-from toolrail.privacy.scrubbing import restored, scrub
+from toolrail.privacy.restoring import restored
+from toolrail.privacy.scrubbing import scrub
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, CallRecord, Result, output_of, utc
 from toolrail.tools import InvalidArguments, OutputFormat

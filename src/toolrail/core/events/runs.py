@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from toolrail.core.vocabulary import Block, Failure, Reason
+from toolrail.core.vocabulary import Block, Cause, Failure, Reason
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Paused:
     """The API cannot be used just now. The run stays open."""
 
     error: str
-    cause: str | None = None
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class RunEnded:
     reason: Reason | None = None
     failure: Failure | None = None
     error: str | None = None
-    cause: str | None = None
+    cause: Cause | None = None
     """Of the `ModelError` that it ended in."""
     abandoned: Literal["withdrawn", "halfway"] | None = None
     """Its sender saw an error, and did not come back. A withdrawn message may be sent again under its id."""
