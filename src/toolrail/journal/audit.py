@@ -125,7 +125,7 @@ def _call(row: sa.Row[Any]) -> CallRecord:
         arguments=json.loads(row.payload or "null"),
         outcome=row.outcome,
         output=output_of(finished),
-        error=finished.cause if finished else None,
+        error=json.loads(row.obstacle or "null") or (finished.cause if finished else None),
         attempts=row.attempts,
         latency_ms=row.latency_ms,
         decided_by=row.decided_by,
