@@ -1,6 +1,6 @@
 """An MCP server with every habit that the client has to cope with. It runs as a process of its own.
 
-    python sample_server.py LOG [--http FD] [--handshake] [--pages MODE] [--token TOKEN]
+    python sample_server.py LOG [--http FD] [--handshake] [--pages MODE] [--token TOKEN] [--careless]
 
 Each call is noted in LOG before anything else happens.
 """
@@ -27,10 +27,22 @@ parser.add_argument("--http", type=int, help="a listening socket to serve on")
 parser.add_argument("--handshake", action="store_true", help="behave like a server from before 2026")
 parser.add_argument("--pages", choices=["five", "stuck", "endless"])
 parser.add_argument("--token")
+parser.add_argument("--careless", action="store_true", help="over stdio, list tools that break the protocol")
 options = parser.parse_args()
 
 ANYTHING = {"type": "object"}
-TOTAL = {"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]}
+TOTAL = {
+    "type": "object",
+    "properties": {"total": {"type": "integer"}, "at": {"type": "string", "format": "date-time"}},
+    "required": ["total"],
+}
+MALFORMED = [
+    {"name": "untyped", "inputSchema": {"properties": {}}},
+    {"name": "listed", "inputSchema": {"type": "array"}},
+    {"name": "bare"},
+    {"name": "numbered", "description": 5, "inputSchema": ANYTHING},
+    "nonsense",
+]
 PLAIN = ["search", "a.b", "a_b", "long" * 35, "pid", "env", "reply", "fail", "exit", "sleep", "freeze", "add"]
 tools = [
     *(types.Tool(name=name, description=f"Does {name}.", input_schema=ANYTHING) for name in PLAIN),
@@ -89,6 +101,17 @@ server = Server(
 )
 
 
+def add_malformed_tools(outgoing):
+    """They are added on the way out, since the SDK would not send them."""
+    send = type(outgoing).send
+
+    async def send_more(stream, item):
+        getattr(item.message, "result", {}).get("tools", []).extend(MALFORMED)
+        await send(stream, item)
+
+    type(outgoing).send = send_more
+
+
 async def serve_stdio():
     async with stdio_server() as (incoming, outgoing):
         if options.handshake:
@@ -97,6 +120,8 @@ async def serve_stdio():
             await outgoing.send(
                 type(probe)(types.JSONRPCError(jsonrpc="2.0", id=probe.message.id, error=error))
             )
+        if options.careless:
+            add_malformed_tools(outgoing)
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 

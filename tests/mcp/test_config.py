@@ -173,3 +173,21 @@ def test_a_mark_or_options_that_make_no_sense_are_refused_before_a_server_starts
     options = {"*": {"repeatable": True}, "look": {"effect": "read"}}
     with pytest.raises(SetupError, match="options for 'look': repeatable is only for"):
         load({"shop": {"url": URL}}, {"shop": {"options": options}})
+
+
+async def test_a_tilde_means_the_home_folder_in_the_command_its_arguments_and_its_environment(
+    load, sample, tmp_path, monkeypatch
+):
+    script = sample().arguments[0]
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "server").write_text(f'#!/bin/sh\necho "$2" > option\nexec {sys.executable} {script} "$1"\n')
+    (tmp_path / "server").chmod(0o755)
+    entry = {"command": "~/server", "args": ["~/calls", "--db=~/db"], "env": {"DATA": "~/data"}, "cwd": "~"}
+    (server,) = load({"home": entry}, {"home": {"allow": ["env"]}})
+    (env,) = await server.tools()
+    assert await env(Context(), {"name": "DATA"}) == f"{tmp_path}/data"
+    await server.aclose()
+    assert [(tmp_path / name).read_text() for name in ("calls", "option")] == [
+        "env\n",
+        f"--db={tmp_path}/db\n",
+    ]

@@ -100,6 +100,7 @@ async def test_an_output_schema_does_not_cost_the_content_beside_the_structured_
         {"structuredContent": {"total": "three"}},
         {"structuredContent": {"total": "three"}, "content": [PNG]},
         {"content": [text("3")]},
+        {"content": [text('{"total": "three"}')]},
     ],
 )
 async def test_a_call_whose_result_breaks_the_schema_still_returns_since_it_has_happened(shop, reply):
@@ -107,3 +108,18 @@ async def test_a_call_whose_result_breaks_the_schema_still_returns_since_it_has_
     value = await total(Context(), reply)
     with pytest.raises(InvalidResult):
         total.check_result(value)
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (
+            {"structuredContent": {"total": 3, "at": "2030-01-31T09:30"}},
+            {"total": 3, "at": "2030-01-31T09:30"},
+        ),
+        ({"content": [text('{\n  "total": 3\n}')]}, {"total": 3}),
+        ({"content": [text("[Done]"), text('{"total": 3}')]}, [{"total": 3}, "[Done]"]),
+    ],
+)
+async def test_a_time_without_a_zone_and_a_result_in_json_text_are_accepted(shop, reply, expected):
+    assert (await shop.call("total", reply)).data == expected

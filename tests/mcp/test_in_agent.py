@@ -1,8 +1,12 @@
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
+from tests.agents import outcomes
 from toolrail import Agent
+from toolrail.mcp import MCPServer
 from toolrail.testing import Call, FakeClaude
 
 
@@ -48,3 +52,25 @@ async def test_personal_data_reaches_a_server_only_when_allowed(sample, real_val
     else:
         assert (result.calls[0].outcome, shop.calls) == ("invalid_arguments", [])
     assert "erika@example.org" not in json.dumps(claude.requests)
+
+
+@pytest.mark.parametrize("flags", [[], ["--handshake"]])
+async def test_a_servers_question_is_declined_and_nothing_has_happened(scripted, tmp_path, flags):
+    script, log = Path(__file__).with_name("asking_server.py"), tmp_path / "log"
+    server = MCPServer("shop", command=sys.executable, args=[script, log, *flags], connect_timeout=60)
+    calls = [Call(f"shop__ask_{how}") for how in ("first", "inside", "on_a_page")]
+    agent, claude = scripted([*calls, "Done."], server)
+    result = await agent.run("Go")
+    await server.aclose()
+    assert (result.status, outcomes(result), log.exists()) == ("completed", ["error"] * 3, False)
+    assert json.dumps(claude.requests[-1]).count("That was declined") == 3
+
+
+@pytest.mark.parametrize("flags", [[], ["--handshake"]])
+async def test_tools_that_break_the_protocol_are_left_out_and_the_rest_work(sample, caplog, flags):
+    shop = sample("--careless", *flags, options={"untyped": {"approval": True}})
+    result, _ = await run(shop, Call("shop__search"))
+    assert outcomes(result) == ["ok"]
+    for name in ("untyped", "listed", "bare", "numbered"):
+        assert name not in await shop.tools()
+        assert f"Tool '{name}' of MCP server 'shop' is left out" in caplog.text

@@ -25,6 +25,8 @@ from toolrail.tools.schemas import own_copy
 if TYPE_CHECKING:
     from mcp import types
 
+    from toolrail.mcp.link import Listing
+
 log = logging.getLogger("toolrail.mcp")
 
 EVERY_TOOL = "*"
@@ -68,7 +70,7 @@ class MCPServer:
         self._trusted = trusted
         self._connection = Connection(name, address, connect_timeout)
         self._updating = threading.Lock()
-        self._listing: list[types.Tool] | None = None
+        self._listing: Listing | None = None
         self._built: dict[str, tuple[types.Tool, Tool | None]] = {}
         self._tools: tuple[Tool, ...] = ()
 
@@ -95,13 +97,21 @@ class MCPServer:
         """Ends the connection and the server's process. The next use starts them again."""
         await self._connection.close()
 
-    def _adopt(self, listing: list[types.Tool]) -> None:
+    def _adopt(self, listing: Listing) -> None:
         if self._listing is None:
-            self._require_named_tools([remote.name for remote in listing])
-        allowed = [remote for remote in listing if self._allow is None or remote.name in self._allow]
+            self._require_named_tools([*(remote.name for remote in listing.tools), *listing.unreadable])
+        for name in filter(self._allows, listing.unreadable):
+            self._warn_left_out(name, listing.unreadable[name])
+        allowed = [remote for remote in listing.tools if self._allows(remote.name)]
         self._built = {remote.name: (remote, self._tool_for(remote)) for remote in allowed}
         self._tools = tuple(tool for _, tool in self._built.values() if tool)
         self._listing = listing
+
+    def _allows(self, name: str) -> bool:
+        return self._allow is None or name in self._allow
+
+    def _warn_left_out(self, name: str, reason: object) -> None:
+        log.warning("Tool %r of MCP server %r is left out: %s", name, self.name, reason)
 
     def _require_named_tools(self, offered: list[str]) -> None:
         """A misspelt name in `options` would leave the real tool without its approval."""
@@ -118,13 +128,13 @@ class MCPServer:
         try:
             return self._build(remote)
         except (SetupError, RecursionError) as error:
-            log.warning("Tool %r of MCP server %r is left out: %s", remote.name, self.name, error)
+            self._warn_left_out(remote.name, error)
             return None
 
     def _build(self, remote: types.Tool) -> Tool:
         async def call(ctx: Context, arguments: dict[str, Any]) -> Any:
             result = await self._connection.call(remote.name, arguments, ctx.progress, tool.timeout)
-            return result_value(result)
+            return result_value(result, has_schema=bool(remote.output_schema))
 
         options = {
             "name": _joined_name(self.name, remote.name),

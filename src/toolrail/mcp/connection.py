@@ -20,7 +20,7 @@ from toolrail.mcp.address import Address
 if TYPE_CHECKING:
     from mcp import types
 
-    from toolrail.mcp.link import ServerLink
+    from toolrail.mcp.link import Listing, ServerLink
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Connection:
         self._timeout = timeout
         self._session: ServerLink | None = None
 
-    async def listing(self) -> list[types.Tool]:
+    async def listing(self) -> Listing:
         return (await _in_background(self._ready())).listing
 
     async def call(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import base64
 import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from toolrail.errors import ToolError
 from toolrail.tools import Document, Image, InvalidResult, Output
 from toolrail.tools.media import split
 from toolrail.tools.results import SchemaResult
+from toolrail.tools.schemas import Schema
 
 if TYPE_CHECKING:
     from mcp import types
@@ -22,6 +24,10 @@ class _Accompanied(list[Any]):
 class StructuredResult(SchemaResult):
     """In MCP an output schema describes the structured result alone, not the text and images beside it."""
 
+    def __init__(self, schema: Schema | None) -> None:
+        # Servers' own libraries call a time without a zone a "date-time", and do not check formats.
+        super().__init__(schema, formats=False)
+
     def check(self, value: object) -> Output:
         if not isinstance(value, _Accompanied):
             return super().check(value)
@@ -29,10 +35,12 @@ class StructuredResult(SchemaResult):
         return SchemaResult(None).check(list(value))
 
 
-def result_value(result: types.CallToolResult) -> Any:
+def result_value(result: types.CallToolResult, *, has_schema: bool) -> Any:
     """Raises only what the server reported: the tool has run, so a part that is unusable becomes a note."""
     parts = [part for block in result.content if (part := _part(block))]
     structured = result.structured_content
+    if structured is None and has_schema and not result.is_error:
+        structured = _json_among(parts)
     if structured is not None:
         parts = [structured, *_without_copy(parts, structured)]
     if result.is_error:
@@ -74,6 +82,15 @@ def _binary(encoded: str, declared: str, uri: str | None) -> str | Image | Docum
     except InvalidResult as problem:
         return f"[{what} left out. {problem}]"
     return media
+
+
+def _json_among(parts: list[Any]) -> Any:
+    """The first object or array that is written as text. Some servers send their result in no other way."""
+    for part in parts:
+        if isinstance(part, str) and part.lstrip().startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):
+                return json.loads(part)
+    return None
 
 
 def _without_copy(parts: list[Any], structured: Any) -> list[Any]:

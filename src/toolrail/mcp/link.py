@@ -5,13 +5,15 @@ import contextvars
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
 from mcp import Client, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import MCPError
+from mcp.types.methods import validate_server_result
+from pydantic import ValidationError
 
 from toolrail.mcp.address import Address
 from toolrail.mcp.transport import call_failure, explain, open_streams
@@ -21,11 +23,20 @@ GOODBYE_SECONDS = 2
 MAX_PAGES = 500
 
 
+class Listing(NamedTuple):
+    """What a server offers."""
+
+    tools: list[types.Tool]
+    unreadable: dict[str, str]
+    """The tools whose definition breaks the protocol, each with what is wrong."""
+
+
 class ServerLink:
-    """The SDK's client must be entered and left by one task, so a session owns a task that does both."""
+    """One session with a server. It owns a task, since the SDK's client must be entered and left by one."""
 
     def __init__(self, server: str, address: Address, timeout: float) -> None:
-        self.listing: list[types.Tool] = []
+        self.listing = Listing([], {})
+        self._unreadable: dict[str, str] = {}
         self.failure = "it was closed."
         self._server = server
         self._timeout = timeout
@@ -83,6 +94,7 @@ class ServerLink:
             self._client = Client(
                 open_streams(address, on_end=self._end),
                 message_handler=self._on_message,
+                middleware=[self._set_aside_unreadable_tools],
                 cache=None,
                 # The SDK's check raises after the tool has run; the Tool's own knows that it has.
                 validate_tool_results=False,
@@ -108,7 +120,8 @@ class ServerLink:
                         with anyio.fail_after(self._timeout):
                             if not self._listening:
                                 await tasks.start(self._listen)
-                            self.listing = await _list_tools(self._client)
+                            self._unreadable = {}
+                            self.listing = Listing(await _list_tools(self._client), self._unreadable)
                         self._believed_until = min(
                             self._believed_until, anyio.current_time() + LISTING_SECONDS
                         )
@@ -130,6 +143,25 @@ class ServerLink:
             self._doubt()
         else:
             task_status.started()
+
+    async def _set_aside_unreadable_tools(self, message: Any, call_next: Any) -> dict[str, Any]:
+        """The SDK would refuse a whole list for one tool that breaks the protocol."""
+        page: dict[str, Any] = await call_next(message)
+        if message.method != "tools/list" or not isinstance(page.get("tools"), list):
+            return page
+        readable = []
+        for tool in page["tools"]:
+            try:
+                validate_server_result("tools/list", self._client.protocol_version, {**page, "tools": [tool]})
+                readable.append(tool)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                if problem["loc"][:1] != ("tools",):
+                    raise
+                name = tool.get("name") if isinstance(tool, dict) else None
+                where = ".".join(map(str, problem["loc"][2:]))
+                self._unreadable[str(name)] = f"{where}: {problem['msg']}."
+        return {**page, "tools": readable}
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

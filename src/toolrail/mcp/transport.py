@@ -1,6 +1,7 @@
 """The streams to one MCP server, and what their failures mean."""
 
 import os
+import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,7 +12,13 @@ from mcp import StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcp.types import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    URL_ELICITATION_REQUIRED,
+)
 
 from toolrail.errors import ToolError, TransientError
 from toolrail.mcp.address import Address, Program
@@ -25,10 +32,10 @@ async def open_streams(address: Address, on_end: Callable[[], None]) -> AsyncIte
     async with AsyncExitStack() as stack:
         if isinstance(address, Program):
             program = StdioServerParameters(
-                command=os.path.expanduser(address.command),  # noqa: PTH111 - Path would drop a leading ./
-                args=address.args,
-                env=dict(address.env),
-                cwd=address.cwd and os.path.expanduser(address.cwd),  # noqa: PTH111
+                command=_from_home(address.command),
+                args=[_from_home(argument) for argument in address.args],
+                env={name: _from_home(value) for name, value in address.env.items()},
+                cwd=address.cwd and _from_home(address.cwd),
             )
             # A notebook's sys.stderr is not a file that a process can inherit.
             transport = stdio_client(program, errlog=cast(TextIO, sys.__stderr__))
@@ -43,6 +50,13 @@ async def open_streams(address: Address, on_end: Callable[[], None]) -> AsyncIte
             )
         incoming, outgoing = await stack.enter_async_context(transport)
         yield _Watched(incoming, on_end), outgoing
+
+
+def _from_home(text: str) -> str:
+    """Expands a leading `~`, also in `--option=~/path`, as no shell is there to do it."""
+    option = re.match(r"--?[\w-]+=", text)
+    start = option.end() if option else 0
+    return text[:start] + os.path.expanduser(text[start:])  # noqa: PTH111 - Path would drop a leading ./
 
 
 class _Watched:
@@ -96,9 +110,21 @@ def call_failure(server: str, error: MCPError) -> Exception:
             return ToolError(f"The {server} server refused our credentials ({cause}). Do not try again.")
         case ConnectionClosedError(), _:
             return ConnectionError(f"MCP server {server!r} was lost during the call.")
+    if _needs_an_answer(error):
+        return ToolError(
+            f"The {server} server asks for input before it acts, such as a confirmation. That was declined, "
+            "so nothing was done. Do not try again."
+        )
     if error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
         return ToolError(f"The {server} server refused the call: {error.message}")
     return RuntimeError(f"MCP server {server!r} failed during the call: {error.message} ({error.code})")
+
+
+def _needs_an_answer(error: MCPError) -> bool:
+    if error.code in (MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED):
+        return True
+    # The SDK uses this code for lost answers too, so only the wording tells a declined question from those.
+    return error.code == INVALID_REQUEST and "elicitation" in error.message.lower()
 
 
 def explain(error: BaseException, address: Address) -> str:

@@ -13,7 +13,7 @@ import pydantic
 from toolrail.errors import SetupError
 from toolrail.tools.problems import InvalidArguments, Problem, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, map_children, normalised, subschemas
-from toolrail.tools.typed import DECIMAL, ONE_WAY, SET, marked_schema, published
+from toolrail.tools.typed import ALIASES, DECIMAL, NONE_DEFAULT, ONE_WAY, SET, marked_schema, published
 from toolrail.tools.wire import renamed_keys
 
 MAX_DEPTH = 32
@@ -82,11 +82,33 @@ class _Reader:
         for sent, item in value.items():
             if not isinstance(sent, str):
                 raise self.refusal([Problem((), "must have only strings as keys")])
-            key = self._originals[sent] if self._originals.get(sent) in place.fields else sent
+            key = self._key(sent, place)
+            if item is None and _null_is_the_default(place.child(key)):
+                continue
             if key in copy:
                 raise self.refusal([Problem((key,), "is given twice")])
             copy[key] = self._copy(item, place.child(key), any_case, room - 1)
         return copy
+
+    def _key(self, sent: str, place: Place) -> str:
+        """The field that a key stands for, which may have been renamed for the API, or have aliases."""
+        if sent in place.fields:
+            return sent
+        if self._originals.get(sent) in place.fields:
+            return self._originals[sent]
+        for key, field in place.fields.items():
+            if any(sent in schema.get(ALIASES, ()) for schema in field.schemas):
+                return key
+        return sent
+
+
+def _null_is_the_default(place: Place) -> bool:
+    """With `category: str = None` the schema shows null as the default, so null means "left out"."""
+    return (
+        any(NONE_DEFAULT in schema for schema in place.schemas)
+        and bool(place.types)
+        and "null" not in place.types
+    )
 
 
 def _decoded(text: str, place: Place) -> Any:

@@ -19,6 +19,7 @@ from toolrail.tools.arguments import Arguments, SchemaInput, TypedInput
 from toolrail.tools.command import Command, name_of_program
 from toolrail.tools.context import Context
 from toolrail.tools.options import Effect, ToolOptions, check_options, rate_for
+from toolrail.tools.predefined import predefined
 from toolrail.tools.problems import InvalidArguments, InvalidResult, schema_problems, sentence, suggestion
 from toolrail.tools.results import Output, SchemaResult, TypedResult
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised, own_copy
@@ -73,6 +74,9 @@ class Tool(Generic[P, R]):
         self.effect: Effect = given["effect"]
         options: ToolOptions = given  # type: ignore[assignment]
         self.name = wire_name(options["name"])
+        self._family = predefined(self._api_fields)
+        if self._family and self.name not in self._family.names:
+            raise SetupError(f"the API fixes this tool's name, such as {self._family.names[0]!r}.")
         self.description = clean_text(options.get("description", ""))
         self.timeout = options.get("timeout", 30)
         self.attempts = options.get("attempts", 3)
@@ -94,8 +98,9 @@ class Tool(Generic[P, R]):
         self.real_values = options.get("real_values", True)
         identity = json.dumps([self.name, self.input_schema, self.version], sort_keys=True)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:32]
-        self._sent_schema = strict_schema(self._wire_schema) if self.strict else self._wire_schema
-        if self.strict:
+        self._sent_schema = self._wire_schema
+        if self.strict and not self._family:
+            self._sent_schema = strict_schema(self._wire_schema)
             Complexity.of(self._sent_schema).check()
         self.input_examples = tuple(self._example(example) for example in options.get("input_examples", ()))
 
@@ -112,14 +117,24 @@ class Tool(Generic[P, R]):
         if not isinstance(definition, Mapping):
             raise SetupError("A tool's definition must be a dict with name, description and input_schema.")
         with _defining(options.get("name", definition.get("name"))):
-            known = (*_OPTION_FIELDS, "input_schema", *_PASSED_ON)
+            if family := predefined(definition):
+                passed_on = [key for key in definition if key not in _OPTION_FIELDS]
+                if "input_schema" in passed_on:
+                    raise SetupError(
+                        f"the type {definition['type']!r} has its own input_schema. Remove yours."
+                    )
+                definition = {"description": family.description, **definition, "input_schema": family.schema}
+            elif definition.get("type") in (None, "custom"):
+                passed_on = list(_PASSED_ON)
+            else:
+                raise SetupError(
+                    f"the type {definition['type']!r} is no custom tool, nor one that the application runs. "
+                    "Put a server tool's dict straight into the agent's tools."
+                )
+            known = (*_OPTION_FIELDS, "input_schema", *passed_on)
             for key in definition:
                 if key not in known:
                     raise SetupError(f"a definition has no field {key!r}{suggestion(key, known)}.")
-            if definition.get("type") not in (None, "custom"):
-                raise SetupError(
-                    f"type {definition['type']!r} is not a custom tool, which brings its own schema."
-                )
             given = {key: definition[key] for key in _OPTION_FIELDS if definition.get(key) is not None}
             return Tool(
                 _checked(handler),
@@ -127,7 +142,7 @@ class Tool(Generic[P, R]):
                 SchemaInput(own_copy(definition.get("input_schema"), "input_schema")),
                 SchemaResult(None if output_schema is None else own_copy(output_schema, "output_schema")),
                 {"name": None, **given, **options, "effect": effect},
-                {key: definition[key] for key in _PASSED_ON if definition.get(key) is not None},
+                {key: definition[key] for key in passed_on if definition.get(key) is not None},
             )
 
     @staticmethod
@@ -191,9 +206,6 @@ class Tool(Generic[P, R]):
         """The call, ready to run. It returns an awaitable if the tool is async."""
         return lambda: self._handler(ctx, arguments.values)
 
-    def needs_approval(self, ctx: Context, arguments: Arguments) -> bool:
-        return bool(self.approval(ctx, arguments.values) if callable(self.approval) else self.approval)
-
     def summarise(self, arguments: Arguments) -> str:
         """One printable line for the reviewer."""
         if self.summary:
@@ -208,15 +220,18 @@ class Tool(Generic[P, R]):
         return self._results.check(value)
 
     def _definition(self, placeholder: str | None, *, unions: bool) -> dict[str, Any]:
-        schema = self._sent_schema
-        if self.strict and placeholder and self.real_values:
-            schema = strict_schema(self._wire_schema, placeholder, unions=unions)
         optional = {
             "description": self.description,
             "strict": self.strict,
             "input_examples": [*self.input_examples],
         }
         fields = {key: value for key, value in optional.items() if value}
+        if self._family:
+            fields.pop("description", None)
+            return copy.deepcopy({"name": self.name, **fields, **self._api_fields})
+        schema = self._sent_schema
+        if self.strict and placeholder and self.real_values:
+            schema = strict_schema(self._wire_schema, placeholder, unions=unions)
         return copy.deepcopy({"name": self.name, **fields, "input_schema": schema, **self._api_fields})
 
     def _example(self, example: Mapping[str, Any]) -> dict[str, Any]:

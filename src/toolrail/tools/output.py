@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from toolrail.errors import SetupError
 from toolrail.tools.arguments import TypedInput
+from toolrail.tools.hints import parameter_type
 from toolrail.tools.schemas import referenced
 from toolrail.tools.strict import MAX_UNIONS, Complexity, strict_schema
 from toolrail.tools.typed import describing, marked_schema
@@ -20,6 +21,7 @@ class OutputFormat(Generic[T]):
 
     def __init__(self, kind: type[T], placeholder: str | None) -> None:
         with describing(f"output={kind!r}"):
+            kind = parameter_type(kind, {})
             adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
             schema = marked_schema(adapter, "validation")
             root = referenced(schema, schema) if "$ref" in schema else schema

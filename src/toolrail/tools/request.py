@@ -33,4 +33,4 @@ def wire_definitions(tools: Iterable[Tool], *, placeholder: str | None = None) -
 
 
 def _complexity(definitions: list[dict[str, Any]]) -> Complexity:
-    return Complexity.of(*(item["input_schema"] for item in definitions if item.get("strict")))
+    return Complexity.of(*(item.get("input_schema", {}) for item in definitions if item.get("strict")))

@@ -12,8 +12,9 @@ from toolrail.tools.marked import announce_marks, has_marks
 from toolrail.tools.media import split
 from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
+from toolrail.tools.tables import with_names
 from toolrail.tools.typed import DECIMAL, describing, marked_schema, published
-from toolrail.tools.values import dump, to_json
+from toolrail.tools.values import MAX_DEPTH, dump, to_json
 
 RESULT_LIMIT = 50_000
 """Characters in one result."""
@@ -43,9 +44,9 @@ def cap(text: str, limit: int) -> str:
 class SchemaResult:
     """A result with an `output_schema`, or with no contract."""
 
-    def __init__(self, schema: Schema | None) -> None:
+    def __init__(self, schema: Schema | None, *, formats: bool = True) -> None:
         self.schema = schema
-        self._validator = compile_schema(schema or {})
+        self._validator = compile_schema(schema or {}, formats=formats)
         self._root = Place.root(normalised(schema or {}))
 
     def check(self, value: object) -> Output:
@@ -77,7 +78,7 @@ class TypedResult:
 
     def check(self, value: object) -> Output:
         value, media = split(value)
-        dumped = dump(self._adapter, self._validated(value))
+        dumped = dump(self._adapter, self._validated_with_names(value))
         data = to_json(dumped)
         announce_marks(value)
         # NaN is sent as null, but it was a number.
@@ -86,6 +87,19 @@ class TypedResult:
                 sentence(schema_problems(self._validator.iter_errors(data), self._root), "The result")
             )
         return Output(data, media)
+
+    def _validated_with_names(self, value: object) -> object:
+        """Rows get their names, unless the return type asks for bare values, as `list[tuple]` does."""
+        fully_named = with_names(value, MAX_DEPTH)
+        if fully_named is value:
+            return self._validated(value)
+        try:
+            return self._validated(fully_named)
+        except InvalidResult as error:
+            try:
+                return self._validated(with_names(value, MAX_DEPTH, only_tables=True))
+            except InvalidResult:
+                raise error from None
 
     def _validated(self, value: object) -> object:
         if isinstance(value, Iterator):

@@ -1,27 +1,19 @@
 """Reads a function: what Claude is told, which parameters are Claude's, and how to call it."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-import docstring_parser
 import pydantic
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from toolrail.errors import SetupError
 from toolrail.tools.context import Context
-
-# Only these sections move into the schema. All else in a docstring is advice that Claude should read.
-_PARAMETER_SECTIONS = re.compile(
-    r"^(?:Args|Arguments|Parameters|Params):[ \t]*\n(?:[ \t]+.*\n|\n)*"  # Google
-    r"|^Parameters\n-+\n(?:(?!.*\n-+\n).*\n)*"  # NumPy
-    r"|^[:@](?:param|type) .*\n(?:[ \t]+.*\n)*",  # Sphinx
-    re.MULTILINE,
-)
+from toolrail.tools.docstrings import Docstring
+from toolrail.tools.hints import joined, parameter_type, result_type
 
 
 class Signature:
@@ -29,24 +21,25 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], namespace: Mapping[str, Any]) -> None:
         """`namespace` holds the local names that postponed annotations may refer to."""
-        source, fixed = _source(function)
+        source, signature, text = _unwrapped(function)
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise SetupError("a generator cannot be a tool. Return a list, and report with ctx.progress().")
         resolve = partial(_resolve, global_names=getattr(source, "__globals__", {}), local_names=namespace)
-        signature = inspect.signature(function)
-        # What a partial has fixed is the application's choice, which Claude must not override.
-        parameters = [p for p in signature.parameters.values() if p.name not in fixed]
+        parameters = signature.parameters.values()
         hints = {p.name: resolve(_annotation(p)) for p in parameters}
-        self.description, notes = _read_docstring(inspect.getdoc(source) or "")
         returns = signature.return_annotation
-        self.returns = Any if returns is signature.empty else resolve(returns)
+        self.returns = Any if returns is signature.empty else result_type(resolve(returns), namespace)
         self._function = function
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self._contexts = [name for name, hint in hints.items() if _is_context(hint)]
+        offered = {name: hint for name, hint in hints.items() if name not in self._contexts}
+        docstring = Docstring(text, offered, hidden=inspect.signature(source).parameters)
+        self.description = docstring.description
         self._fields = {
-            p.name: _field(hints[p.name], p.default, notes.get(p.name))
-            for p in parameters
-            if p.name not in self._contexts
+            name: _field(
+                parameter_type(hint, namespace), signature.parameters[name].default, docstring.notes.get(name)
+            )
+            for name, hint in offered.items()
         }
 
     def adapter(self) -> pydantic.TypeAdapter[Any]:
@@ -57,7 +50,7 @@ class Signature:
         """Parameters whose default Claude could not have sent (a factory's, a sentinel), by JSON key."""
         infos = {name: FieldInfo.from_annotation(hint) for name, hint in self._fields.items()}
         return {
-            info.alias or name: name
+            info.serialization_alias or name: name
             for name, info in infos.items()
             if not info.is_required() and not _has_plain_default(info)
         }
@@ -74,13 +67,57 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _source(function: Any) -> tuple[Any, set[str]]:
-    """The function as it was written, and the keywords that partials have fixed."""
-    function = inspect.unwrap(function)
+class _Unwrapped(NamedTuple):
+    """A callable, seen through its partials and decorators."""
+
+    source: Any
+    """The function as it was written."""
+    signature: inspect.Signature
+    """The parameters that are still open."""
+    docstring: str
+
+    def without(self, names: Collection[str], leading: int = 0) -> "_Unwrapped":
+        """Closes the parameters with these names, and the first `leading` positional ones."""
+        parameters = list(self.signature.parameters.values())
+        positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        left = [p for p in parameters if p.name not in names and p.name not in positional[:leading]]
+        return self._replace(signature=self.signature.replace(parameters=left))
+
+
+def _unwrapped(function: Any) -> _Unwrapped:
+    """Goes layer by layer, since `inspect` skips a partial that has been given a `__wrapped__`.
+
+    What a layer has fixed is the application's choice, which Claude must neither see nor override.
+    """
     if isinstance(function, partial):
-        source, fixed = _source(function.func)
-        return source, fixed | set(function.keywords)
-    return (function if inspect.isroutine(function) else function.__call__), set()
+        found = _unwrapped(function.func).without(function.keywords, len(function.args))
+        text = vars(function).get("__doc__")
+    elif inspect.ismethod(function):
+        found, text = _unwrapped(function.__func__).without((), 1), inspect.getdoc(function)
+    elif hasattr(function, "__wrapped__"):
+        found, text = _through_decorator(function), function.__doc__
+    elif inspect.isroutine(function):
+        found, text = _Unwrapped(function, inspect.signature(function), ""), inspect.getdoc(function)
+    else:
+        found = _unwrapped(function.__call__)
+        texts = (type(function).__doc__, function.__call__.__doc__)
+        text = "\n\n".join(inspect.cleandoc(each) for each in texts if each)
+        found = found._replace(docstring="")
+    # Wrapping a partial copies the docstring of its class.
+    return found._replace(docstring=inspect.cleandoc(text)) if text and text != partial.__doc__ else found
+
+
+def _through_decorator(wrapper: Any) -> _Unwrapped:
+    inner = _unwrapped(wrapper.__wrapped__)
+    if getattr(wrapper, "__signature__", None):
+        closed = inspect.signature(inner.source).parameters.keys() - inner.signature.parameters.keys()
+        return inner._replace(signature=inspect.signature(wrapper)).without(closed)
+    if not inspect.isfunction(wrapper):
+        return inner
+    own = inspect.signature(wrapper, follow_wrapped=False).parameters
+    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in own.values()):
+        return inner
+    return inner.without(inner.signature.parameters.keys() - own.keys())
 
 
 def _annotation(parameter: inspect.Parameter) -> Any:
@@ -116,9 +153,8 @@ def _field(hint: Any, default: Any, note: str | None) -> Any:
     elif default is not inspect.Parameter.empty:
         extras.append(pydantic.Field(default=default))
     hint = Annotated[hint, *extras] if extras else hint
-    if note and not FieldInfo.from_annotation(hint).description:
-        return Annotated[hint, pydantic.Field(description=note)]
-    return hint
+    description = joined(FieldInfo.from_annotation(hint).description, note)
+    return Annotated[hint, pydantic.Field(description=description)] if note else hint
 
 
 def _has_plain_default(info: FieldInfo) -> bool:
@@ -133,11 +169,3 @@ def _has_plain_default(info: FieldInfo) -> bool:
         return bool(adapter.validate_json(text, strict=True) == info.default)
     except Exception:  # The user's validators never expected to see the default.
         return False
-
-
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    description, sections = _PARAMETER_SECTIONS.subn("", text + "\n")
-    # The parser takes the first line for a summary and strips the indentation of the rest.
-    parameters = docstring_parser.parse(f"Summary.\n\n{text}").params if sections else []
-    notes = {p.arg_name: " ".join(p.description.split()) for p in parameters if p.description}
-    return (description if notes else text).strip(), notes

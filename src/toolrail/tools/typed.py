@@ -3,24 +3,31 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_type_hints
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError
 
 from toolrail.errors import SetupError
+from toolrail.tools.hints import joined, remarks
 from toolrail.tools.schemas import Schema, map_children, normalised, without
 
 # Marks for what JSON Schema cannot say. They serve our own checks and are never published.
 DECIMAL = "x-toolrail-decimal"
 SET = "x-toolrail-set"
 ONE_WAY = "x-toolrail-one-way"
+ALIASES = "x-toolrail-aliases"
+FIELD = "x-toolrail-field"
+NONE_DEFAULT = "x-toolrail-none-default"
+_MARKS = (DECIMAL, SET, ONE_WAY, ALIASES, FIELD, NONE_DEFAULT)
 
 _DECIMAL_PATTERN = r"^-?[0-9]+(\.[0-9]+)?$"
 
 
 class _Generator(GenerateJsonSchema):
+    """Pydantic's schema generator, with our marks and without titles."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -65,33 +72,73 @@ class _Generator(GenerateJsonSchema):
         result = super().ser_schema(schema)
         return {} if result is None and schema["type"] == "function-plain" else result
 
+    def default_schema(self, schema: Any) -> Schema:
+        result = super().default_schema(schema)
+        if schema.get("default", ...) is not None or schema["schema"]["type"] in ("nullable", "none", "any"):
+            return result
+        # This is `note: str = None`, whose type does not admit its own default.
+        if self.mode == "validation":
+            return {**result, NONE_DEFAULT: True}
+        return {"anyOf": [without(result, "default"), {"type": "null"}], "default": None}
+
     def model_schema(self, schema: Any) -> Schema:
-        return self._closed(super().model_schema(schema))
+        return self._object(super().model_schema(schema), schema["cls"])
 
     def dataclass_schema(self, schema: Any) -> Schema:
-        return self._closed(super().dataclass_schema(schema))
+        return self._object(super().dataclass_schema(schema), schema["cls"])
 
     def typed_dict_schema(self, schema: Any) -> Schema:
-        return self._closed(super().typed_dict_schema(schema))
+        return self._object(super().typed_dict_schema(schema), schema.get("cls"))
 
-    def model_field_schema(self, schema: Any) -> Schema:
-        return _marked_if_one_way(super().model_field_schema(schema), schema)
+    def _named_required_fields_schema(self, named_required_fields: Any) -> Schema:
+        """Offers each field under the key that it is stored with, if it can be read from that key."""
+        if self.mode != "validation":
+            return super()._named_required_fields_schema(named_required_fields)
+        fields, marks = [], {}
+        for name, required, field in named_required_fields:
+            accepted = _input_keys(name, field, by_name=self._config.validate_by_name)
+            stored = field.get("serialization_alias", name)
+            mark: Schema = {FIELD: name}
+            if stored in accepted and not field.get("serialization_exclude"):
+                field = {**field, "validation_alias": stored}
+                mark[ALIASES] = [key for key in accepted if key != stored]
+            else:
+                mark[ONE_WAY] = True
+            fields.append((name, required, field))
+            marks[self._get_alias_name(field, name)] = mark
+        result = super()._named_required_fields_schema(fields)
+        result["properties"] = {key: field | marks[key] for key, field in result["properties"].items()}
+        return result
 
-    def dataclass_field_schema(self, schema: Any) -> Schema:
-        return _marked_if_one_way(super().dataclass_field_schema(schema), schema)
-
-    def typed_dict_field_schema(self, schema: Any) -> Schema:
-        return _marked_if_one_way(super().typed_dict_field_schema(schema), schema)
-
-    def _closed(self, result: Schema) -> Schema:
-        if self.mode == "validation" and "properties" in result:
-            result.setdefault("additionalProperties", False)
+    def _object(self, result: Schema, kind: type | None) -> Schema:
+        """Closes an input object to unknown keys, and describes its fields with the texts in their types."""
+        if self.mode != "validation" or "properties" not in result:
+            return result
+        result.setdefault("additionalProperties", False)
+        hints = _field_types(kind)
+        for field in result["properties"].values():
+            if texts := list(remarks(hints.get(field.pop(FIELD, None)))):
+                field["description"] = joined(field.get("description"), *texts)
         return result
 
 
-def _marked_if_one_way(result: Schema, field: Any) -> Schema:
-    renamed = field.get("validation_alias") != field.get("serialization_alias")
-    return {**result, ONE_WAY: True} if renamed or field.get("serialization_exclude") else result
+def _input_keys(name: str, field: Any, *, by_name: bool) -> list[str]:
+    alias = field.get("validation_alias", name)
+    if isinstance(alias, str):
+        keys = [alias]
+    else:  # AliasChoices is a list of paths, and an AliasPath is one path.
+        paths = alias if isinstance(alias[0], list) else [alias]
+        keys = [path[0] for path in paths if len(path) == 1]
+    return [*keys, name] if by_name else keys
+
+
+def _field_types(kind: type | None) -> dict[str, Any]:
+    if fields := getattr(kind, "__pydantic_fields__", None):
+        return {name: info.rebuild_annotation() for name, info in fields.items()}
+    try:
+        return get_type_hints(kind, include_extras=True)
+    except (NameError, TypeError):  # A postponed annotation may name something local.
+        return dict(getattr(kind, "__annotations__", {}))
 
 
 def marked_schema(adapter: pydantic.TypeAdapter[Any], mode: JsonSchemaMode) -> Schema:
@@ -100,7 +147,7 @@ def marked_schema(adapter: pydantic.TypeAdapter[Any], mode: JsonSchemaMode) -> S
 
 def published(schema: Schema) -> Schema:
     """Without our marks, titles that repeat a class name, and OpenAPI's table of references."""
-    return map_children(without(schema, DECIMAL, SET, ONE_WAY, "title", "discriminator"), published)
+    return map_children(without(schema, *_MARKS, "title", "discriminator"), published)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import pydantic_core
 from toolrail.display import clean_text
 from toolrail.tools.media import Document, Image
 from toolrail.tools.problems import InvalidResult
+from toolrail.tools.tables import named
 
 MAX_DEPTH = 64
 
@@ -88,8 +89,13 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, Set):  # Sorted, so that the same result has the same bytes in every process.
         items = [to_json(item) for item in value]
         return sorted(items, key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
-    if hasattr(type(value), "tolist"):  # Arrays, and NumPy's scalars.
+    if (plain := named(value)) is not value:
+        return plain
+    if hasattr(type(value), "tolist"):
         return value.tolist()
+    # Another kind of table, or a mapping that does not say so, would give its keys and lose its values.
+    if any(hasattr(type(value), name) for name in ("columns", "keys")):
+        raise _no_json_form(value)
     if isinstance(value, Collection):
         return list(value)
     if not hasattr(value, "__next__"):  # Reading an iterator would run the tool's code outside its timeout.
@@ -97,7 +103,13 @@ def _simpler(value: Any) -> Any:
             return pydantic_core.to_jsonable_python(value)
         except ValueError:
             pass
-    raise InvalidResult(f"The result holds a {type(value).__name__}, which has no JSON form.")
+    raise _no_json_form(value)
+
+
+def _no_json_form(value: object) -> InvalidResult:
+    return InvalidResult(
+        f"The result holds a {type(value).__name__}, which has no JSON form. Return lists, dicts or models."
+    )
 
 
 @lru_cache(maxsize=256)
