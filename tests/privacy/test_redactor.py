@@ -1,10 +1,13 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from toolrail.errors import SetupError
 from toolrail.privacy import Redactor, Span
+from toolrail.privacy.vault import Vault
 
 # The value that must be found stands between « and ».
 PERSONAL = {
@@ -17,6 +20,15 @@ PERSONAL = {
         "请发到«li@example.cn»谢谢",
         "https://shop.example/unsubscribe?email=«erika%40example.org»&x=1",
         r'{"body": "Hi,\n«m\u00fcller@example.de»\nBye"}',
+        "メールは«ｋｉｍ＠ｅｘａｍｐｌｅ．ｏｒｇ»です",
+        "«kim＠example.org»",
+        "next=%2Flogin%3Femail%3D«kim%2540example.org»",
+        "<td>«kim&#64;example.org»</td>",
+        "0  «kimberly.anderson@exam...»  12",
+        "Write to «kim@example.org»... or not",
+        "«kim@example.org»:hunter2",
+        "Jane <«git@jane.example»>",
+        "«4915112345678@s.whatsapp.net»",
     ],
     "iban": [
         "Bitte auf «DE89 3704 0044 0532 0130 00» überweisen.",
@@ -41,6 +53,18 @@ PERSONAL = {
         '{"cardNumber": «6011111111111117»}',
         "(«4111 1111 1111 1111»)",
         r"Details:\n«4111111111111111»\nThanks",
+        "«4111 1111 1111 1111» 1227",
+        "«4111 1111 1111 1111» 2027 123",
+        "«3782 822463 10005» 1227",
+        "1227 «4111 1111 1111 1111»",
+        "card «4111 1111 1111 1111» 003",
+        "my account «4111111111111111»",
+        "Kontonummer «5555555555554444»",
+        '{"account_number": "«4111111111111111»"}',
+        "ref «4111 1111 1111 1111»",
+        "«４１１１　１１１１　１１１１　１１１１»",
+        "«4111\u30001111\u30001111\u30001111»",
+        "«٤١١١١١١١١١١١١١١١»",
     ],
     "phone": [
         "«+49 30 1234567»",
@@ -75,6 +99,20 @@ PERSONAL = {
         "id=1234567&phone_number=«4155552671»&n=2",
         "<phone>«0301234567»</phone>",
         '{"phone": {"number": "«0301234567»"}}',
+        "tel%3A«%2B14155552671»",
+        "q=call%20«%28415%29%20555%2D2671»",
+        "Tél. «01.99.00.12.34»",
+        "Marie, «06.39.98.12.34»",
+        "Teléfono: «612345678»",
+        '{"wa_id": "«4915112345678»"}',
+        '{"callerId": "«14155552671»"}',
+        '{"from": "«4915112345678»"}',
+        "«＋４９　３０　１２３４５６７»",
+        "電話は«０９０ー１２３４ー５６７８»です",
+        "Ring me on «5550142»",
+        "Text «4155552671» when it ships",
+        "The phone of my wife is «5550142»",
+        "Zip 94105 «415 555 2671»",
     ],
 }
 
@@ -108,6 +146,21 @@ HARMLESS = [
     "gift_card_7711863 and credit_card_9513926",
     "@erika, 3@4.50",
     "sizes 36 38 40 42 44 and 100 200 300",
+    "I'm calling about 10442871",
+    "Ich rufe an wegen 10442871",
+    "I called and got refund 48213377",
+    '{"message": "Refund 48213377 created"}',
+    '{"text": "48213377", "from": 1700000000000, "to": "2024-03-01"}',
+    "My ring 4471902 arrived scratched",
+    "Message 48213377 was sent",
+    "postgresql@15-main.service, sshd@3.socket and backup@daily.timer",
+    "git@github.com:acme/shop.git, ssh://deploy@build.example.org/shop, deploy@build.example.org:~$",
+    "lodash@4.17.21.tgz and app@2x.min.js",
+    "Mem: 2015 1432 123 12 459 412",
+    "Mem: 7821 415 555 2671 459 412",
+    "Swap:    415  555  2671",
+    "phones.py\n:100644 100644 16342a0",
+    "contact sync\nrows 12345678",
 ]
 
 
@@ -135,6 +188,8 @@ def test_leaves_other_numbers_alone(text):
         ('"phones": ["0301234567", "4155552671"]', ["0301234567", "4155552671"]),
         ("a@example.org,b@example.org", ["a@example.org", "b@example.org"]),
         ("4111111111111111 5555555555554444", ["4111111111111111", "5555555555554444"]),
+        ("415 555 2671 415 555 2672 415 555 2673", ["415 555 2671", "415 555 2672", "415 555 2673"]),
+        ("4111 1111 1111 1111 5555 5555 5555 4444", ["4111 1111 1111 1111", "5555 5555 5555 4444"]),
         ("4111 1111 1111 1111 030 1234567", ["4111 1111 1111 1111", "030 1234567"]),
     ],
 )
@@ -188,3 +243,12 @@ Vault(Redactor(), "salt").redact({"order_id": "1234567890", "email": "e@example.
 sys.exit(bool({"phonenumbers", "stdnum"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).with_name("machine_output").glob("*.txt")), ids=lambda p: p.stem
+)
+def test_real_machine_output_is_left_alone_apart_from_true_addresses(path):
+    text, vault = path.read_text(encoding="utf-8"), Vault(Redactor(), "salt")
+    vault.redact([text, re.sub(" +", " ", text), *text.splitlines()])
+    assert {entry.value for entry in vault.unsaved} == set(re.findall("dev@example.org", text))

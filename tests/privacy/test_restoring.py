@@ -4,13 +4,14 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
 from toolrail import tool
 from toolrail.core.vocabulary import Secret
 from toolrail.privacy import Redactor
+from toolrail.privacy.codes import REMOVED
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.restoring import restored
 from toolrail.privacy.vault import Vault
@@ -49,6 +50,7 @@ def test_restoring_gives_back_exactly_what_was_written_wherever_it_stood(values)
     vault = new_vault()
     vault.redact({"phone": "125000", "name": "Erika Muster"}, [Marked("name", "Erika Muster", "name")])
     redacted = [vault.redact(value) for value in values]
+    assume(REMOVED not in str(redacted))  # a card's security code is the one thing that never comes back
     restarted = new_vault()
     restarted.load(reversed(vault.unsaved))
     assert vault.restore(redacted) == restarted.restore(redacted) == values

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic import BaseModel, Field
 
 from tests.agents import last_texts, outcomes, results
-from toolrail import Context, ToolError, tool
+from toolrail import Context, Document, ToolError, tool
 from toolrail.driver import telemetry
 from toolrail.privacy import Personal, Redactor
 from toolrail.testing import Call, Reply
@@ -253,3 +253,51 @@ async def test_a_masked_number_reaches_a_tool_that_takes_integers(scripted, appr
     for waiting in (await agent.run("Tel. 10442871")).approvals:
         await agent.replace().approve(waiting.id, by="ops")
     assert got == [([10442871, 7], "10442871")]
+
+
+class Signup(BaseModel):
+    age: int
+
+
+def bad_signup():
+    Signup.model_validate({"email": "kimberly.anderson@example.org", "phone": "+49 30 1234567", "a": 1})
+
+
+@pytest.mark.parametrize("wrap", [lambda error: error, lambda error: ToolError(f"No: {error}"), RuntimeError])
+async def test_an_input_that_pydantic_has_shortened_reaches_no_log_or_record(scripted, caplog, wrap):
+    @tool(effect="read")
+    def sign_up() -> None:
+        """Signs up."""
+        try:
+            bad_signup()
+        except ValueError as error:
+            assert "kimberly" in str(error) and "..." in str(error)
+            raise wrap(error)  # noqa: B904
+
+    agent, claude = scripted([Call("sign_up", {}), "Sorry."], sign_up)
+    await agent.run("Go")
+    seen = repr([caplog.text, agent.journal.calls(), claude.requests])
+    assert "Field required" in seen and not re.search("kimberly|1234567", seen)
+
+
+async def test_of_a_large_result_only_the_values_that_claude_saw_are_stored(scripted, sqlite_db):
+    @tool(effect="read")
+    def contacts() -> list[dict[str, str]]:
+        """Lists."""
+        return [{"email": f"person{n}@example.org"} for n in range(10_000)]
+
+    agent, claude = scripted([Call("contacts", {}), "Many."], contacts)
+    await agent.run("Who is there?")
+    stored = sqlite3.connect(sqlite_db).execute("SELECT placeholder FROM toolrail_secrets").fetchall()
+    assert {row[0] for row in stored} == set(placeholders(claude.requests[1])) and len(stored) > 1000
+
+
+async def test_a_text_document_from_a_tool_is_redacted(scripted):
+    @tool(effect="read")
+    def letter() -> Document:
+        """Reads."""
+        return Document(f"Dear {ERIKA}".encode(), "text/plain")
+
+    agent, claude = scripted([Call("letter", {}), "Read."], letter)
+    await agent.run("Read it")
+    assert f"Dear {placeholders(claude.requests[1])[0]}" in json.dumps(claude.requests[1])

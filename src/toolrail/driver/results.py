@@ -1,4 +1,4 @@
-"""The guarded path after a call: check the result, redact, cap."""
+"""The guarded path after a call: check the result, cut it to size and redact it."""
 
 from functools import partial
 
@@ -7,12 +7,13 @@ from toolrail.core import prompts
 from toolrail.core.limits import fair_share
 from toolrail.core.state import Call
 from toolrail.errors import ToolError
-from toolrail.journal.codec import dumps
 from toolrail.logs import log
 from toolrail.privacy import scrubbing
+from toolrail.privacy.blocks import redact_blocks
+from toolrail.privacy.cutting import off_loop_if_large, redact_within, shortened
 from toolrail.privacy.marks import collect_marked
 from toolrail.privacy.vault import Vault
-from toolrail.tools import RESULT_LIMIT, TURN_LIMIT, InvalidResult, Tool, cap
+from toolrail.tools import RESULT_LIMIT, TURN_LIMIT, InvalidResult, Tool
 from toolrail.tools.execution import ToolEnding
 
 _CAUSES = {
@@ -23,9 +24,16 @@ _CAUSES = {
 }
 
 
+async def finish(call: str, tool: Tool, ending: ToolEnding, vault: Vault) -> e.CallFinished:
+    """Like `finished`, but a large result or error is handled in a thread."""
+    outcome = ending.error.args if ending.error else ending.value
+    return await off_loop_if_large(outcome, partial(finished, call, tool, ending, vault))
+
+
 def finished(
     call: str, tool: Tool, ending: ToolEnding, vault: Vault, *, late: bool = False
 ) -> e.CallFinished:
+    """The event that records how a call ended, with the text that Claude reads."""
     event = partial(e.CallFinished, call, attempts=ending.attempts, latency_ms=ending.latency_ms, late=late)
     if ending.kind == "returned":
         return _returned(event, tool, ending.value, vault)
@@ -33,7 +41,7 @@ def finished(
     error = scrubbing.describe(vault, ending.error) if ending.error else None
     # Only a ToolError's text was written for Claude.
     said = (
-        cap(scrubbing.scrub(vault, ending.error), RESULT_LIMIT)
+        scrubbing.scrub_within(vault, ending.error, RESULT_LIMIT)
         if isinstance(ending.error, ToolError)
         else None
     )
@@ -59,23 +67,23 @@ def _returned(event: partial[e.CallFinished], tool: Tool, value: object, vault: 
     try:
         with collect_marked() as marked:
             output = tool.check_result(value)
-        data = vault.redact(output.data, marked)
+        text, is_whole = redact_within(vault, output.data, RESULT_LIMIT, marked)
+        media = redact_blocks(vault, output.media)
     except Exception as error:  # also in a serialiser or a generator of the user's
         cause = (
-            scrubbing.scrub(vault, error, marked)
+            scrubbing.scrub_within(vault, error, scrubbing.MAX_ERROR, marked)
             if isinstance(error, InvalidResult)
             else scrubbing.describe(vault, error)
         )
         log.error("%s broke its contract: %s", tool.name, cause)
         text = prompts.bad_result(tool.name, happened=tool.effect != "read")
         return event("invalid_result", text, error=cause)
-    text = data if isinstance(data, str) else dumps(data)
-    is_json = not isinstance(data, str) and len(text) <= RESULT_LIMIT
-    return event("ok", cap(text, RESULT_LIMIT), is_error=False, is_json=is_json, blocks=output.media)
+    is_json = is_whole and not isinstance(output.data, str)
+    return event("ok", text, is_error=False, is_json=is_json, blocks=media)
 
 
 def answered(turn: list[Call]) -> e.Answered:
     """Small results stay whole; the large ones share what they leave."""
     texts = {call.id: call.answer.text for call in turn if call.answer}
     share = fair_share([len(text) for text in texts.values()], TURN_LIMIT)
-    return e.Answered({call: cap(text, share) for call, text in texts.items() if len(text) > share})
+    return e.Answered({call: shortened(text, share) for call, text in texts.items() if len(text) > share})

@@ -1,10 +1,13 @@
 """Finds the values that a conversation has already met, also where no rule would."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
 from toolrail.privacy import phones
 from toolrail.privacy.detect import NUMBER
+from toolrail.privacy.escapes import narrowed
+from toolrail.privacy.leaves import Texts
 from toolrail.privacy.spans import WORD, Span
 
 _WHOLE_TOKEN = rf"(?<![{WORD}])[{WORD}]{{1,64}}+(?![{WORD}])|[^\s{WORD}]"
@@ -12,7 +15,8 @@ _TOKEN = re.compile(_WHOLE_TOKEN)
 _NEXT_TOKEN = re.compile(rf"\s{{0,8}}+({_WHOLE_TOKEN})")
 _OPEN_END = re.compile(rf"\s{{0,8}}+[{WORD}]{{0,64}}+\Z")
 _GROUP = re.compile(rf"[0-9]++(?![{WORD}])")
-_MAX_TOKENS = 32  # bounds the work at each place in a text; a longer value is only masked in its field
+MAX_TOKENS = 32  # bounds the work at each place in a text; a longer value is only masked in its field
+_MAX_LENGTH = MAX_TOKENS * 72
 
 
 @dataclass(slots=True)
@@ -32,6 +36,26 @@ def is_distinctive(value: str) -> bool:
     return letters >= 3 or (letters == 2 and max(value) >= "\u2e80")  # a Chinese name may have two
 
 
+def _folded(token: str) -> str:
+    return (
+        token.lower() if token.isascii() else unicodedata.normalize("NFC", token.replace("İ", "I")).casefold()
+    )
+
+
+def tokens_in(text: str) -> list[str]:
+    """Its words and punctuation marks, in the form in which they are compared."""
+    if text.isascii():
+        return _TOKEN.findall(text.lower())
+    return [_folded(token) for token in _TOKEN.findall(narrowed(text))]
+
+
+def words_of(value: str) -> list[str]:
+    """The tokens by which a value is found in a text. There are none if it, or a word of it, is too long."""
+    tokens = _TOKEN.findall(value[:_MAX_LENGTH])
+    is_whole = len(tokens) <= MAX_TOKENS and "".join(tokens) == "".join(value.split())
+    return [_folded(token) for token in tokens] if is_whole else []
+
+
 class Known:
     """An index of values, by their digits or by their words, each with its kind."""
 
@@ -49,36 +73,35 @@ class Known:
                 return kind
         return None
 
-    def add_words(self, kind: str, value: str) -> None:
-        tokens = _TOKEN.findall(value)
-        if (
-            not is_distinctive(value)
-            or len(tokens) > _MAX_TOKENS
-            or "".join(tokens) != "".join(value.split())
-        ):
+    def add_words(self, kind: str, value: str, *, always: bool = False) -> None:
+        """With `always`, also a short value is found, and a single word also in lower case."""
+        tokens = words_of(value)
+        if not tokens or not (always or is_distinctive(value)):
             return
         node = self._root
         for token in tokens:
-            node = node.next.setdefault(token.lower(), _Node())
-        if node.kind is None:
-            node.needs_capital = value.isalpha() and not value.islower()  # Mr Brown is not the colour
+            node = node.next.setdefault(token, _Node())
+        if node.kind is None or always:
+            node.needs_capital = value.isalpha() and not (always or value.islower())  # Mr Brown is no colour
             node.kind = kind
 
-    def suspects(self, texts: set[str], ids: set[str]) -> set[str]:
+    def suspects(self, found: Texts) -> set[str]:
         """The ids that are known, and the texts with the first word of a known value."""
-        found = {id for id in ids if id in self._root.next or (self._numbers and self._kind_of_number(id))}
-        if self._root.next and self._has_first_word("\0".join(texts)):
-            found.update(filter(self._has_first_word, texts))
-        return found
-
-    def _has_first_word(self, text: str) -> bool:
-        return not self._root.next.keys().isdisjoint(map(str.lower, _TOKEN.findall(text)))
+        first_words = self._root.next
+        suspects = {
+            id for id in found.ids if id in first_words or (self._numbers and self._kind_of_number(id))
+        }
+        if first_words:
+            suspects.update(
+                text for text in found.plain if not first_words.keys().isdisjoint(tokens_in(text))
+            )
+        return suspects
 
     def find(self, text: str, start: int) -> tuple[list[Span], int]:
         """The matches from `start` on, and the offset from which more text could change them."""
         spans, undecided = self._find_numbers(text, start) if self._numbers else [], len(text)
         for first in _TOKEN.finditer(text, start) if self._root.next else ():
-            node, end = self._root.next.get(first[0].lower()), first.end()
+            node, end = self._root.next.get(_folded(first[0])), first.end()
             while node:
                 if node.kind and not (node.needs_capital and first[0].islower()):
                     spans.append(Span(node.kind, first.start(), end))
@@ -86,7 +109,7 @@ class Known:
                     undecided = min(undecided, first.start())
                 if not (token := _NEXT_TOKEN.match(text, end)):
                     break
-                node, end = node.next.get(token[1].lower()), token.end()
+                node, end = node.next.get(_folded(token[1])), token.end()
         return spans, undecided
 
     def _find_numbers(self, text: str, start: int) -> list[Span]:

@@ -1,11 +1,12 @@
 """Reads and rewrites the strings, numbers and keys of a JSON value."""
 
 from collections.abc import Callable, Set
-from typing import Any
+from typing import Any, NamedTuple
 
+from toolrail.privacy import codes
 from toolrail.privacy.context import Label, key_label
 
-Rewrite = Callable[[str, str | None, Label], str]
+Rewrite = Callable[[str, str | None, Label], Any]
 """Takes a leaf's text, the key that it is under (None for a key itself), and that key's label."""
 
 
@@ -24,6 +25,8 @@ def rewrite(value: Any, change: Rewrite, only: Set[str] | None = None) -> Any:
             if text is not None and only is not None and text not in only:
                 continue
             key, label = (str(place), key_label(str(place), outer)) if named else (outer_key, outer)
+            if label == "security_code" and named and (outer == "card" or codes.holds_card(copy)):
+                label = "cvc"
             if text is not None:
                 if (new := change(text, key, label)) != text:
                     copy[place] = new
@@ -37,22 +40,29 @@ def rewrite(value: Any, change: Rewrite, only: Set[str] | None = None) -> Any:
     return root[0]
 
 
-def texts(value: Any) -> tuple[set[str], set[str]]:
-    """The text of every key and leaf, and apart from them the digits that a key declares to be an id."""
-    found: set[str] = set()
-    ids: set[str] = set()
+class Texts(NamedTuple):
+    """The text of every key and leaf. Digits that their key calls an id or a security code stand apart."""
+
+    plain: set[str]
+    ids: set[str]
+    codes: set[str]
+
+
+def texts(value: Any) -> Texts:
+    found = Texts(set(), set(), set())
+    apart: dict[Label, set[str]] = {"id": found.ids, "cvc": found.codes, "security_code": found.codes}
     todo = [("", value)]
     for key, item in todo:  # it grows meanwhile
         if isinstance(item, str):
-            (ids if item.isdigit() and key_label(str(key)) == "other" else found).add(item)
+            (apart.get(key_label(str(key)), found.plain) if item.isdigit() else found.plain).add(item)
         elif isinstance(item, dict):
-            found.update(map(str, item))
+            found.plain.update(map(str, item))
             todo += item.items()
         elif isinstance(item, (list, tuple)):
             todo += [(key, inner) for inner in item]
         elif text := number_text(item):
             todo.append((key, text))
-    return found, ids
+    return found
 
 
 def number_text(item: object) -> str | None:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from toolrail.errors import SetupError
-from toolrail.privacy.context import Label
+from toolrail.privacy.context import NO_PHONE, Label
 from toolrail.privacy.spans import DASH, SPACE
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ _NORTH_AMERICAN = re.compile(
     rf"(?:(?:00)?1[{SPACE}{DASH}.]?)?"
     rf"(?:\(\d{{3}}\)[{SPACE}{DASH}]?\d{{3}}[{SPACE}{DASH}.]?|\d{{3}}([{DASH}.])\d{{3}}\1)\d{{4}}"
 )
-_THREE_THREE_FOUR = re.compile(r"1?\D*\d{3}\D*\d{3}\D*\d{4}(?!\d)")
+_THREE_THREE_FOUR = re.compile(r"(?:1\D{0,3})?\(?\d{3}(?:\D{1,3}\d{3}\D{0,3}|\d{3}-?)\d{4}(?!\d)")
+_FRENCH = re.compile(r"0[1-9](?:\.\d\d){4}")
 _GERMAN_MOBILE = re.compile(r"01(?:5\d{9}|6[023]\d{7,8}|7\d{8,9})")
 _AMOUNT = re.compile(r"\+?[1-9]\d*[.,]\d+")
 _DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d"
@@ -27,7 +28,7 @@ _SOMETHING_ELSE = re.compile(
     rf"|(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d\.?) ?[{DASH}] ?"  # a period
     rf"(?:{_DAY}[./]{_YEAR}|{_YEAR}|{_DAY}[./]\d\d)"
     r"|\d{1,3}(?:\.\d{1,3}){3}"  # an IP address
-    r"|\+?(?:\d+\.\d{1,2}|\d{1,3}\.\d{3}\.\d{3}|\d\d?\.\d{5,6})"  # an amount or a coordinate
+    r"|\+?(?:\d+\.\d{1,2}|\d{1,3}\.\d{3}\.\d{3}|\d\d?\.\d{5,})"  # an amount or a coordinate
     r"|\d-\d{2,7}-\d{1,6}-\d"  # an ISBN
     r"|\d{5}-\d{4}|\d{3}-\d\d-\d{4}"  # a ZIP+4 code or a social security number
 )
@@ -52,13 +53,22 @@ def is_certain(text: str, label: Label, regions: tuple[str, ...]) -> bool:
         return False
     if "+" in text:
         return parse(text, regions) is not None
-    if label == "other":
+    if label in NO_PHONE:
         return False
     if digits == text:
-        return _GERMAN_MOBILE.fullmatch(text) is not None
-    return bool(_NORTH_AMERICAN.fullmatch(text)) or (
+        is_hinted = label == "maybe_phone" and _can_be_dialled(text, regions)
+        return is_hinted or _GERMAN_MOBILE.fullmatch(text) is not None
+    return bool(_NORTH_AMERICAN.fullmatch(text) or _FRENCH.fullmatch(text)) or (
         not _SOMETHING_ELSE.fullmatch(text) and bool(_readings(text, regions))
     )
+
+
+def _can_be_dialled(digits: str, regions: tuple[str, ...]) -> bool:
+    """Bare digits are valid in one of the regions, or are an international number without its plus."""
+    from phonenumbers import is_valid_number
+
+    abroad = _read(f"+{digits}", None) if len(digits) > 10 else None
+    return bool(_readings(digits, regions)) or (abroad is not None and is_valid_number(abroad))
 
 
 def is_plausible(text: str, label: Label) -> bool:
@@ -66,7 +76,9 @@ def is_plausible(text: str, label: Label) -> bool:
     count = len(digits_of(text))
     if label == "phone":
         return 6 <= count <= 15 and not _SOMETHING_ELSE.fullmatch(text)
-    marked = text[0] == "+" or (label != "other" and re.match(r"\(0?\d\d+\)", text) is not None)
+    if label == "maybe_phone" and not text.isdigit():
+        return 7 <= count <= 15 and not _SOMETHING_ELSE.fullmatch(text)
+    marked = text[0] == "+" or (label not in NO_PHONE and re.match(r"\(0?\d\d+\)", text) is not None)
     return marked and 9 <= count <= 15 and not _SOMETHING_ELSE.fullmatch(text)
 
 
@@ -77,7 +89,7 @@ def parse(text: str, regions: tuple[str, ...]) -> "PhoneNumber | None":
 
 
 def _readings(text: str, regions: tuple[str, ...]) -> "list[PhoneNumber]":
-    text = "+" + text[2:] if text.startswith("00") else text
+    text = "+" + text[2:] if text.startswith("00") and text[2:3] != "0" else text
     return [number for region in ((None,) if "+" in text else regions) if (number := _read(text, region))]
 
 

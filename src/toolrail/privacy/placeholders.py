@@ -47,7 +47,7 @@ def mangled(text: str, kinds: Iterable[str] = KINDS, tags: Iterable[str] = ()) -
 
 def has_placeholder(value: Any) -> bool:
     """Whether any string or key in a JSON value holds a placeholder, be it known, unknown or mangled."""
-    return any(EXACT.search(text) or mangled(text) for text in texts(value)[0])
+    return any(EXACT.search(text) or mangled(text) for text in texts(value).plain)
 
 
 def hint(kind: str, value: str) -> str:

@@ -95,7 +95,7 @@ class Redactor:
         plain = Unescaped(value).text
         if kind in ("card", "iban") or (kind == "phone" and not phones.may_be_amount(plain)):
             return self._canonical(kind, value)
-        return plain
+        return plain if kind in ("email", "phone") else value
 
 
 def _compile(kind: str, regex: str | re.Pattern[str]) -> re.Pattern[str]:

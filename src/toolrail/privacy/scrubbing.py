@@ -1,19 +1,24 @@
 """Makes outside text and errors fit for the journal, whether or not the agent redacts."""
 
 import json
+import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from toolrail.display import clean_text
 from toolrail.logs import log
 from toolrail.privacy import Redactor
+from toolrail.privacy.cutting import redact_within
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.restoring import restored as restored
 from toolrail.privacy.stream import StreamFilter
 from toolrail.privacy.vault import Vault
 
 MAX_ERROR = 2_000
+MAX_LOGGED = 50_000
+# Pydantic keeps both ends of a long input, and no rule can recognise the halves of a value.
+_SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,60}?\.\.\..{1,60}?(?=, input_type=)")
 
 
 class OpenVault(Vault):
@@ -24,6 +29,12 @@ class OpenVault(Vault):
 
     def redact(self, value: Any, marked: Iterable[Marked] = ()) -> Any:
         return value
+
+    def learn(self, personal: Mapping[str, Iterable[str]]) -> None:
+        pass
+
+    def from_staff(self, text: str) -> str:
+        return str(self.reveal(text))
 
     def mask(self, value: Any) -> Any:
         return value
@@ -51,7 +62,16 @@ class _Unfiltered(StreamFilter):
 
 def scrub(vault: Vault, text: object, marked: Iterable[Marked] = ()) -> str:
     """Text from outside, fit for the journal and for Claude."""
-    return str(vault.redact(clean_text(str(text)), marked))
+    return str(vault.redact(_cleaned(text), marked))
+
+
+def scrub_within(vault: Vault, text: object, limit: int, marked: Iterable[Marked] = ()) -> str:
+    """Like `scrub`, and cut to `limit` characters."""
+    return redact_within(vault, _cleaned(text), limit, marked).text
+
+
+def _cleaned(text: object) -> str:
+    return _SHORTENED_INPUT.sub("...", clean_text(str(text)))
 
 
 def scrub_arguments(vault: Vault, arguments: Any, marked: Iterable[Marked] = ()) -> Any:
@@ -60,9 +80,10 @@ def scrub_arguments(vault: Vault, arguments: Any, marked: Iterable[Marked] = ())
 
 
 def describe(vault: Vault, error: BaseException) -> str:
-    return scrub(vault, traceback.format_exception_only(error)[0].strip())[:MAX_ERROR]
+    return scrub_within(vault, traceback.format_exception_only(error)[0].strip(), MAX_ERROR)
 
 
 def log_failure(vault: Vault, what: str, error: BaseException) -> None:
     """As text, since `exc_info` would hand the unredacted exception to every handler."""
-    log.error("%s\n%s", what, vault.mask(clean_text("".join(traceback.format_exception(error)))).rstrip())
+    text = scrub_within(vault.draft(), "".join(traceback.format_exception(error)), MAX_LOGGED)
+    log.error("%s\n%s", what, text.rstrip())

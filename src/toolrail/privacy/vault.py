@@ -1,14 +1,16 @@
 """A conversation's placeholders, and the real values behind them."""
 
+import copy
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from functools import partial
 from typing import Any, Literal
 
 from toolrail.core.vocabulary import Secret
 from toolrail.errors import ToolError
-from toolrail.privacy import detect, placeholders
+from toolrail.privacy import codes, detect, placeholders
 from toolrail.privacy.context import Label
 from toolrail.privacy.escapes import Unescaped
 from toolrail.privacy.known import is_distinctive
@@ -16,8 +18,8 @@ from toolrail.privacy.leaves import rewrite
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.placeholders import PLACEHOLDER, has_placeholder
 from toolrail.privacy.redactor import Redactor
-from toolrail.privacy.scanner import WRITTEN, Scanner, outside_placeholders
-from toolrail.privacy.spans import Span, without_overlaps
+from toolrail.privacy.scanner import WRITTEN, Scanner, to_replace
+from toolrail.privacy.spans import Span
 from toolrail.privacy.stream import StreamFilter
 
 __all__ = [
@@ -30,6 +32,12 @@ __all__ = [
 ]
 
 _MAX_PASSES = 4
+_CODE_IS_GONE = (
+    f"{codes.REMOVED} was a card's security code. Those are never kept, so no tool can get one. "
+    "Leave it out, and do not ask for it again."
+)
+# Entries of these kinds stand in no text. They note a fact about a value, so that every process knows it.
+_GIVEN, _FROM_STAFF = "given:", "staff:"
 
 
 class UnknownPlaceholder(ToolError):
@@ -63,11 +71,14 @@ class Vault:
         self._redactor, self._salt = redactor, salt
         self._exempt = public | redactor._allowed
         self._scanner = Scanner(redactor)
-        self._entries: dict[str, Secret] = {}
-        self._by_value: dict[str, Secret] = {}
+        self._entries: MutableMapping[str, Secret] = {}
+        self._by_value: MutableMapping[str, Secret] = {}
         self._ambiguous: set[str] = set()
         self._kinds = frozenset({*placeholders.KINDS, *redactor._patterns})
         self._tags: set[str] = set()
+        self._from_staff: set[str] = set()
+        self.size = 0
+        """How many entries it holds."""
         self._adding = threading.RLock()
 
     @property
@@ -89,11 +100,44 @@ class Vault:
             value = self._redact_marked(value, marked)
         # What is learnt late in a value may also stand earlier in it, with nothing there to give it away.
         for _ in range(_MAX_PASSES):
-            held = len(self._entries)
+            before = self.size
             value = self._replace(value, self._keep, passes=_MAX_PASSES)
-            if len(self._entries) == held:
+            if self.size == before:
                 break
         return value
+
+    def learn(self, personal: Mapping[str, Iterable[str]]) -> None:
+        """Masks these values from now on, in any case. It takes what `given.check_personal` returns."""
+        for kind, values in personal.items():
+            for value in values:
+                self._note(_GIVEN + kind, value)
+
+    def from_staff(self, text: str) -> str:
+        """Redacts what staff wrote for the customer, who is shown its values whole.
+
+        A text that was redacted before, perhaps by other rules, can be passed again.
+        """
+        redacted: str = self.redact(text)
+        for placeholder in placeholders.EXACT.findall(redacted):
+            if placeholder not in text and (entry := self._entry(placeholder)):
+                self._note(_FROM_STAFF, entry.value)
+        return redacted
+
+    def draft(self) -> "Vault":
+        """A vault that knows all that this one does. What it meets is forgotten, unless it is `adopt`ed."""
+        draft = copy.copy(self)
+        draft.unsaved, draft._tags = [], set()
+        draft._entries, draft._by_value = ChainMap({}, self._entries), ChainMap({}, self._by_value)
+        draft._scanner = Scanner(self._redactor, self._scanner)
+        return draft
+
+    def adopt(self, draft: "Vault", shown: str) -> None:
+        """Keeps those of a draft's new entries whose placeholders stand in the text `shown`."""
+        if draft.unsaved:
+            wanted = set(placeholders.EXACT.findall(shown))
+            for entry in draft.unsaved:
+                if entry.placeholder in wanted:
+                    self._keep(entry)
 
     def mask(self, value: Any) -> Any:
         """Like `redact`, but the vault stays as it is: for logs, audit views and exports."""
@@ -111,6 +155,8 @@ class Vault:
         """A copy with real values, as they were written or `compact`. Raises `UnknownPlaceholder`."""
 
         def real(match: re.Match[str]) -> str:
+            if match[0] == codes.REMOVED:
+                raise UnknownPlaceholder(_CODE_IS_GONE)
             if (entry := self._entry(match[0])) is None:
                 raise _unknown(match[0])
             return self._redactor._compact(entry.kind, entry.value) if compact else entry.value
@@ -150,7 +196,7 @@ class Vault:
 
     def _for_customer(self, text: str, spans: list[Span], start: int, end: int) -> str:
         def show(entry: Secret) -> str:
-            if self._redactor.reveal:
+            if self._redactor.reveal or entry.value in self._from_staff:
                 return entry.value
             return placeholders.hint(entry.kind, Unescaped(entry.value).text)
 
@@ -167,9 +213,11 @@ class Vault:
         placeholders_too: bool = False,
     ) -> str:
         parts = []
-        for span in without_overlaps(outside_placeholders(spans)) if spans else ():
+        for span in to_replace(spans) if spans else ():
             found = text[span.start : span.end]
-            if span.kind == WRITTEN:
+            if span.kind == codes.KIND or found == codes.REMOVED:
+                entry, found = None, "***" if placeholders_too else codes.REMOVED
+            elif span.kind == WRITTEN:
                 entry = self._entry(found) if placeholders_too else None
             else:
                 entry = self._entry_for(span.kind, found)
@@ -197,6 +245,8 @@ class Vault:
                 or placeholders.EXACT.fullmatch(text)
             ):
                 return text
+            if label == "cvc":
+                return codes.REMOVED
             entry = self._entry_for(self._redactor._kind_of(text, label) or kinds[text], self.reveal(text))
             return self._keep(entry) if entry else text
 
@@ -215,9 +265,12 @@ class Vault:
         if (entry := self._by_value.get(value)) and entry.placeholder not in self._ambiguous:
             return entry
         attempt = 0
-        while (placeholder := placeholders.make(self._salt, kind, value, attempt)) in self._entries:
+        while True:
+            placeholder = placeholders.make(self._salt, kind, value, attempt)
+            held = self._entries.get(placeholder)
+            if held is None or (held.value == value and placeholder not in self._ambiguous):
+                return Secret(placeholder, kind, value)
             attempt += 1
-        return Secret(placeholder, kind, value)
 
     def _keep(self, entry: Secret) -> str:
         with self._adding:
@@ -227,13 +280,23 @@ class Vault:
             self.load([entry])
         return entry.placeholder
 
+    def _note(self, kind: str, value: str) -> None:
+        self._keep(Secret(placeholders.make(self._salt, "note", kind + value, 0), kind, value))
+
     def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
-        self._entries[placeholder] = self._by_value[value] = entry
-        self._tags.add(placeholders.tag_of(placeholder))
-        if kind not in self._kinds:
-            self._kinds |= {kind}
-        self._scanner.learn(kind, value)
+        self._entries[placeholder] = entry
+        self.size += 1
+        if kind == _FROM_STAFF:
+            self._from_staff.add(value)
+        elif kind.startswith(_GIVEN):
+            self._scanner.learn(kind.removeprefix(_GIVEN), value, always=True)
+        else:
+            self._by_value[value] = entry
+            self._tags.add(placeholders.tag_of(placeholder))
+            if kind not in self._kinds:
+                self._kinds |= {kind}
+            self._scanner.learn(kind, value)
 
 
 def _unknown(text: str) -> UnknownPlaceholder:

@@ -1,0 +1,131 @@
+"""Redacts only as much of a large value as will be shown, and keeps the work off the event loop."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable, Iterable
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from typing import Any, NamedTuple, TypeVar
+
+import pydantic
+
+from toolrail.privacy.known import tokens_in
+from toolrail.privacy.leaves import texts
+from toolrail.privacy.marks import Marked
+from toolrail.privacy.vault import Vault
+from toolrail.tools import cap
+
+T = TypeVar("T")
+
+QUICK = 2_000
+"""So many characters take a few milliseconds to redact, even if they are all phone numbers."""
+_MARGIN = 4_000  # the longest value that a cut cannot split
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
+_HALF_A_PLACEHOLDER = re.compile(r"\[(?:[A-Z][A-Z0-9_]{0,32}[a-z0-9]{0,8})?\Z")
+_SCALARS = (int, float, Decimal, date, Enum, type(None))
+
+
+class Shown(NamedTuple):
+    """A redacted value as text: a string as it is, and anything else as JSON."""
+
+    text: str
+    is_whole: bool
+
+
+def redact_within(vault: Vault, value: Any, limit: int, marked: Iterable[Marked] = ()) -> Shown:
+    """A JSON value, redacted and cut to `limit` characters. The vault keeps only the values that are shown.
+
+    More than the limit is redacted, and the end of that is dropped, since a value may have been split there.
+    """
+    head = _Head(limit + 2 * _MARGIN)
+    start = head.take(value)
+    if head.is_cut or isinstance(value, str):
+        marked = _mentioned(marked, start)
+    draft = vault.draft()
+    redacted = draft.redact(start, marked)
+    text = redacted if isinstance(redacted, str) else _ENCODER.encode(redacted)
+    is_whole = not head.is_cut and len(text) <= limit
+    text = _with_notice(text[:-_MARGIN], limit, _size(value)) if head.is_cut else shortened(text, limit)
+    vault.adopt(draft, text)
+    return Shown(text, is_whole)
+
+
+def shortened(text: str, limit: int) -> str:
+    """Like `cap`, for a redacted text: it splits no placeholder."""
+    return text if len(text) <= limit else _with_notice(text, limit, len(text))
+
+
+def _with_notice(text: str, limit: int, size: int) -> str:
+    notice = "\n" + cap(" " * size, 0)
+    kept = text[: max(limit - len(notice), 0)]
+    if half := _HALF_A_PLACEHOLDER.search(kept, max(len(kept) - 43, 0)):
+        kept = kept[: half.start()]
+    return kept + notice if kept else notice.lstrip()
+
+
+class _Head:
+    """Copies the start of a JSON value, up to about `room` characters."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self.is_cut = False
+
+    def take(self, value: Any) -> Any:
+        if isinstance(value, str):
+            kept = value[: max(self._room, 0)]
+            self.is_cut |= len(kept) < len(value)
+            self._room -= len(kept) + 2
+            return kept
+        if isinstance(value, dict):
+            return {self.take(key): self.take(value[key]) for key in self._while_there_is_room(value)}
+        if isinstance(value, list):
+            return [self.take(item) for item in self._while_there_is_room(value)]
+        self._room -= len(str(value))
+        return value
+
+    def _while_there_is_room(self, items: Iterable[T]) -> Iterable[T]:
+        for item in items:
+            if self._room <= 0:
+                self.is_cut = True
+                return
+            self._room -= 1
+            yield item
+
+
+def _mentioned(marked: Iterable[Marked], start: Any) -> list[Marked]:
+    """The marked values whose first words stand in `start`. The field of one may lie beyond the cut."""
+    if not marked:
+        return []
+    present = set(tokens_in(" ".join(set().union(*texts(start)))))
+    return [mark for mark in marked if present.issuperset(tokens_in(mark.value[:_MARGIN])[:4])]
+
+
+def _size(value: Any) -> int:
+    """Piece by piece, since no other thread can run while one call encodes all of it."""
+    return len(value) if isinstance(value, str) else sum(map(len, _ENCODER.iterencode(value)))
+
+
+def is_quick(value: object) -> bool:
+    """Whether a Python value is known to be small. It looks at no more of it than `QUICK` allows."""
+    room, todo = QUICK, [value]
+    while todo and room >= 0:
+        item = todo.pop()
+        if isinstance(item, pydantic.BaseModel):
+            todo += [vars(item), item.model_extra]
+        elif isinstance(item, str):
+            room -= len(item)
+        elif isinstance(item, _SCALARS):
+            room -= 8
+        elif isinstance(item, dict | list | tuple) and len(item) <= room:
+            room -= len(item)
+            todo += [*item, *item.values()] if isinstance(item, dict) else item
+        else:
+            return False
+    return room >= 0
+
+
+async def off_loop_if_large(value: object, work: Callable[[], T]) -> T:
+    """Does `work` on `value` at once if that is small, and otherwise in a thread."""
+    return work() if is_quick(value) else await asyncio.to_thread(work)
