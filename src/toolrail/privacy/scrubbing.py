@@ -11,7 +11,6 @@ from toolrail.logs import log
 from toolrail.privacy import Redactor
 from toolrail.privacy.cutting import redact_within
 from toolrail.privacy.marks import Marked
-from toolrail.privacy.restoring import restored as restored
 from toolrail.privacy.stream import StreamFilter
 from toolrail.privacy.vault import Vault
 
