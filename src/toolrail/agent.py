@@ -16,10 +16,10 @@ from toolrail.core.vocabulary import Block
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.events import Event
 from toolrail.journal import Journal
-from toolrail.journal.decisions import ReviewerDecision
 from toolrail.privacy import Redactor
 from toolrail.records import Result
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
+from toolrail.rules import Rule
 from toolrail.runtime import background_loop
 from toolrail.runtime.intake import Content, ToolChoice
 from toolrail.runtime.runtime import Runtime
@@ -57,6 +57,7 @@ class Agent:
         redact: bool | Redactor = True,
         router: ClassifierRouter | LocalRouter | ToolIndex | None = None,
         guards: Iterable[Guard] = (),
+        rules: Sequence[Rule] = (),
         deps: Any = None,
         effort: str | None = None,
         max_tokens: int = 16_000,
@@ -83,6 +84,7 @@ class Agent:
             redact=redact,
             router=router,
             guards=tuple(guards),
+            rules=rules,
             deps=deps,
             effort=effort,
             max_tokens=max_tokens,
@@ -174,13 +176,15 @@ class Agent:
         self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Runs a gated call, with `arguments` in place of Claude's if given, and has Claude report on it."""
-        return await self._runtime.decide_and_carry_out(id, "approved", on_event, by=by, arguments=arguments)
+        deciding = self._runtime.decide(id, "approved", by=by, arguments=arguments)
+        return await self._runtime.carry_out(id, deciding, on_event)
 
     async def deny(
         self, id: str, *, by: str, reason: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Declines a gated call. Claude reads the reason, and may pass it on."""
-        return await self._runtime.decide_and_carry_out(id, "denied", on_event, by=by, reason=reason)
+        deciding = self._runtime.decide(id, "denied", by=by, reason=reason)
+        return await self._runtime.carry_out(id, deciding, on_event)
 
     async def resolve(
         self,
@@ -194,8 +198,22 @@ class Agent:
         """Says what became of a call with an unknown outcome, which frees its tool again."""
         if not isinstance(happened, bool):
             raise SetupError(f"`happened` is True or False, not {happened!r}.")
-        finding: ReviewerDecision = "happened" if happened else "not_happened"
-        return await self._runtime.decide_and_carry_out(call_id, finding, on_event, by=by, reason=note)
+        deciding = self._runtime.decide(
+            call_id, "happened" if happened else "not_happened", by=by, reason=note
+        )
+        return await self._runtime.carry_out(call_id, deciding, on_event)
+
+    async def confirm(
+        self, id: str, *, user: str | None = None, on_event: OnEvent | None = None
+    ) -> Result[Any]:
+        """Gives the user's yes to a call. `user` must be the one whose conversation it is."""
+        return await self._runtime.carry_out(id, self._runtime.answer(id, "confirmed", user=user), on_event)
+
+    async def decline(
+        self, id: str, *, user: str | None = None, on_event: OnEvent | None = None
+    ) -> Result[Any]:
+        """Gives the user's no to a call."""
+        return await self._runtime.carry_out(id, self._runtime.answer(id, "declined", user=user), on_event)
 
     async def aclose(self) -> None:
         """Closes its connections. Using the agent again opens new ones."""
@@ -206,6 +224,8 @@ class Agent:
     approve_sync = _blocking(approve)
     deny_sync = _blocking(deny)
     resolve_sync = _blocking(resolve)
+    confirm_sync = _blocking(confirm)
+    decline_sync = _blocking(decline)
 
     async def __aenter__(self) -> Self:
         return self

@@ -14,6 +14,7 @@ __all__ = [
     "CallFinished",
     "CallSlow",
     "CallStarted",
+    "ConfirmationRequested",
     "Discard",
     "Done",
     "Event",
@@ -103,6 +104,14 @@ class ApprovalRequested:
 
 
 @dataclass(frozen=True)
+class ConfirmationRequested:
+    """The user must confirm a call. Unlike the other events it has real values, to show to that user."""
+
+    confirmation: Approval
+    kind: Literal["confirmation_requested"] = field(default="confirmation_requested", init=False)
+
+
+@dataclass(frozen=True)
 class Done:
     """The run is over."""
 
@@ -120,5 +129,6 @@ Event = (
     | CallSlow
     | CallFinished
     | ApprovalRequested
+    | ConfirmationRequested
     | Done
 )

@@ -7,6 +7,7 @@ from toolrail.agent import Agent
 from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import Settings
 from toolrail.journal.store import Store
+from toolrail.rules.book import RuleBook
 from toolrail.runtime.drivers import Scheduler
 from toolrail.runtime.runtime import Runtime
 
@@ -17,6 +18,10 @@ def settings_of(agent: Agent) -> Settings:
 
 async def catalogue_of(agent: Agent) -> Catalogue:
     return await host(agent).catalogue()
+
+
+async def rules_of(agent: Agent) -> RuleBook:
+    return await host(agent).rules()
 
 
 def store_of(agent: Agent) -> Store:

@@ -8,9 +8,18 @@ from typing import Any, Generic, Literal, TypeVar
 
 from toolrail.claude import Usage
 from toolrail.core.events import CallFinished
-from toolrail.core.vocabulary import Outcome, Reason, RunEnding, Status
+from toolrail.core.vocabulary import Decision, Outcome, Reason, RunEnding, Status
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What one rule said of a call. If it was broken, `result` is the rule's `otherwise`."""
+
+    rule: str
+    result: Literal["passed", "refuse", "approval", "confirm", "log"]
+    detail: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,15 +42,16 @@ class CallRecord:
     resolved_by: str | None
     response_id: str | None
     request_id: str | None
+    verdicts: tuple[Verdict, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
-    """A call that waits for a person: for approval before it runs, or for review of an unknown outcome."""
+    """A call that waits for a person: to confirm or approve it, or to review an unknown outcome."""
 
     id: str
-    kind: Literal["approval", "review"]
-    state: Literal["pending", "approved", "denied", "expired", "happened", "not_happened", "settled"]
+    kind: Literal["confirmation", "approval", "review"]
+    state: Literal["pending", Decision, "settled"]
     call_id: str
     conversation: str
     agent: str
@@ -90,6 +100,8 @@ class Result(Generic[T]):
     conversation: str
     replies: list[str] = field(default_factory=list)
     """All that Claude said in this run, also before its calls. `text` is the last of them."""
+    confirmations: list[Approval] = field(default_factory=list)
+    """All that the user is asked to confirm in the conversation, with real values."""
     notice: str | None = None
     """A sentence for the customer, if a limit, a refusal or a cut stopped the run."""
 

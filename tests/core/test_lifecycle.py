@@ -39,6 +39,7 @@ def test_a_call_in_doubt_is_never_started_again():
 
 def test_a_gated_call_starts_only_through_an_approval():
     assert "running" not in reachable("pending_approval", avoiding="approved")
+    assert "running" not in reachable("pending_confirmation", avoiding="confirmed")
 
 
 def test_the_manual_explains_every_outcome():

@@ -31,6 +31,7 @@ EXIT_CODES = {
     "limit_reached": 5,
     "truncated": 6,
     "refused": 7,
+    "pending_confirmation": 8,
 }
 
 

@@ -9,6 +9,7 @@ from toolrail.core.state import Header
 from toolrail.privacy import Redactor
 from toolrail.privacy.scrubbing import OpenVault
 from toolrail.privacy.vault import Vault
+from toolrail.rules.book import RuleBook
 
 
 class Kit:
@@ -22,6 +23,7 @@ class Kit:
         self._sources = [item for item in settings.tools if isinstance(item, ToolSource)]
         self._own: list[Any] = [item for item in settings.tools if not isinstance(item, ToolSource | dict)]
         self.catalogue = Catalogue(settings, self._redactor, self._own)
+        self.rules = RuleBook(settings.rules, self.catalogue.routable, complete=not self._sources)
         if not self._sources:
             _ = self.catalogue.pinned  # refuses a wrong name now, not in the first run
 
@@ -30,7 +32,9 @@ class Kit:
         if self._sources:
             tools = self._own + [tool for source in self._sources for tool in await source.tools()]
             if tools != self.catalogue.routable:
-                self.catalogue = Catalogue(self.settings, self._redactor, tools)
+                catalogue = Catalogue(self.settings, self._redactor, tools)
+                self.rules = RuleBook(self.settings.rules, tools, complete=True)
+                self.catalogue = catalogue
         return self.catalogue
 
     def new_vault(self, header: Header) -> Vault:

@@ -11,9 +11,20 @@ from toolrail.core.limits import Limits
 from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
 from toolrail.events import Event
-from toolrail.options import COUNT, DOLLARS, FLAG, Expected, check_fields, check_name, function, instance
+from toolrail.options import (
+    COUNT,
+    DOLLARS,
+    FLAG,
+    Expected,
+    check_fields,
+    check_name,
+    function,
+    instance,
+    list_of,
+)
 from toolrail.privacy import Redactor
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
+from toolrail.rules import Rule
 from toolrail.tools import Context, Effect, Tool
 from toolrail.views.lines import Line
 
@@ -55,6 +66,7 @@ class Settings:
     redact: bool | Redactor
     router: ClassifierRouter | LocalRouter | ToolIndex | None
     guards: Sequence[Guard]
+    rules: Sequence[Rule]
     deps: Any
     effort: str | None
     max_tokens: int
@@ -131,6 +143,7 @@ _EXPECTED = {
         lambda value: FLAG.test(value) or COUNT.test(value), "True, False or a number of tokens"
     ),
     "parallel_calls": FLAG,
+    "rules": list_of(instance(Rule, "a rule"), "a list of rules from toolrail.rules"),
     "deps_factory": function("ctx").or_none(),
     "briefing": function("ctx").or_none(),
     "lines": function("line").or_none(),

@@ -15,7 +15,7 @@ from toolrail.core.vocabulary import Outcome
 class Stage(NamedTuple):
     """What an outcome says about its call."""
 
-    waits_for: Literal["driver", "tool", "turn", "approval", "review"] | None = None
+    waits_for: Literal["driver", "tool", "turn", "confirmation", "approval", "review"] | None = None
     acted: Literal["no", "maybe", "yes"] = "no"
     """Whether its side effect has happened, if it has one."""
     stands: bool = False
@@ -25,7 +25,7 @@ class Stage(NamedTuple):
     tried: bool = False
     """The tool was asked, and is no longer waited for."""
     gated: bool = False
-    """It stands at an approval, or ended there."""
+    """It stands at a confirmation or an approval, or ended there."""
     moves: tuple[Outcome, ...] = ()
     """The outcomes that may follow."""
 
@@ -49,7 +49,12 @@ class Stage(NamedTuple):
 
     @property
     def needs_person(self) -> bool:
-        return self.waits_for in ("approval", "review")
+        return self.waits_for in ("confirmation", "approval", "review")
+
+    @property
+    def is_at_gate(self) -> bool:
+        """It waits for someone to agree, until that expires."""
+        return self.needs_person and self.is_yet_to_start
 
     @property
     def is_in_doubt(self) -> bool:
@@ -69,17 +74,30 @@ class Stage(NamedTuple):
         return self.tried and not self.succeeded
 
 
-_AT_A_START: Final = ("running", "pending_approval", "invalid_arguments", "vetoed", "error")
+_AT_A_START: Final = (
+    "running",
+    "pending_confirmation",
+    "pending_approval",
+    "invalid_arguments",
+    "vetoed",
+    "error",
+)
 _WHEN_ASKED: Final = ("not_offered", "duplicate", "budget_exceeded", "rate_limited", "not_run", "cancelled")
 _FROM_THE_TOOL: Final = ("ok", "error", "unavailable", "invalid_result", "unknown")
 
 STAGES: dict[Outcome, Stage] = {
     # Open.
     "queued": Stage("driver", moves=(*_AT_A_START, *_WHEN_ASKED, "unknown_tool", "blocked")),
+    "pending_confirmation": Stage(
+        "confirmation", stands=True, gated=True, moves=("confirmed", "declined", "replaced", "expired")
+    ),
+    "confirmed": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "confirmed", "unknown_tool")),
     "pending_approval": Stage("approval", stands=True, gated=True, moves=("approved", "denied", "expired")),
     "approved": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "approved", "unknown_tool")),
     "running": Stage(
-        "tool", "maybe", moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled", "approved")
+        "tool",
+        "maybe",
+        moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled", "confirmed", "approved"),
     ),
     "unknown": Stage("review", "maybe", tried=True, moves=(*_FROM_THE_TOOL, "happened", "not_happened")),
     # The tool was started.
@@ -100,6 +118,8 @@ STAGES: dict[Outcome, Stage] = {
     "duplicate": Stage(),
     "budget_exceeded": Stage(),
     "rate_limited": Stage(),
+    "declined": Stage(stands=True, gated=True),
+    "replaced": Stage(gated=True),
     "denied": Stage(stands=True, gated=True),
     "expired": Stage(gated=True),
     "cancelled": Stage(),

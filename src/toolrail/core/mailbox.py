@@ -18,11 +18,13 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
         case e.Decided(decision="happened" | "not_happened"):
             return _second_opinion(state.calls[posted.call], posted, happened=posted.decision == "happened")
         case e.Decided():
-            return None if state.calls[posted.call].decision == posted else posted
+            call = state.calls[posted.call]
+            is_awaited = call.stage.is_at_gate and call.approval and call.approval.approval == posted.approval
+            return posted if is_awaited else None
         case e.CallFinished():
-            call = state.calls.get(posted.call)
-            if call is None:
+            if posted.call not in state.calls:
                 return None
+            call = state.calls[posted.call]
             if call.outcome == "running":
                 return posted
             if posted.outcome == "unknown" or not call.reviews:

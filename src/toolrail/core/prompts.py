@@ -34,6 +34,10 @@ def _state(status: str, message: str, **facts: Any) -> str:
     return json.dumps({"status": status, **facts, "message": message}, ensure_ascii=False)
 
 
+USER_DECLINED = _state("declined", "The user declined this call, so it was not run. Do not ask for it again.")
+REPLACED = _state("replaced", "A later request took the place of this call, so it was not run.")
+
+
 def must_call(choice: Block) -> str:
     what = f"the tool {choice['name']}, and no other" if choice["type"] == "tool" else "at least one tool"
     return f"Your first reply to the message above must call {what}. This holds for no later reply."
@@ -130,6 +134,22 @@ def pending(approval: str, summary: str) -> str:
     )
 
 
+def to_confirm(confirmation: str, summary: str, replaced: list[str]) -> str:
+    return _state(
+        "pending_confirmation",
+        "This has NOT been done. The user is shown these very arguments and must confirm them there; a yes "
+        "in the chat does not count. Ask them to confirm, and do not call it again unless they want a "
+        "change. The outcome will come in a later system notice.",
+        confirmation=confirmation,
+        summary=summary,
+        **({"replaces": replaced} if replaced else {}),
+    )
+
+
+def broke_rule(advice: str) -> str:
+    return f"Not run, because of a rule: {advice}"
+
+
 def declined(reason: str | None) -> str:
     return _state(
         "denied", "A person declined this call, so it was not run. Do not ask for it again.", reason=reason
@@ -137,7 +157,7 @@ def declined(reason: str | None) -> str:
 
 
 def expired() -> str:
-    return _state("expired", "Nobody approved this call in time, so it was not run.")
+    return _state("expired", "Nobody agreed to this call in time, so it was not run.")
 
 
 def resolved(*, happened: bool, note: str | None) -> str:

@@ -30,6 +30,19 @@ def may_be_undone(earlier: Call, call: Call) -> bool:
     return any(other.may_have_acted and other.stage.acted != "no" for other in between)
 
 
+def replaced_by(state: State, call: Call) -> list[Call]:
+    """The open confirmations that a changed request in a later message takes the place of."""
+    if call.run.message is None or state.direct:
+        return []
+    repeated = {other.finished.same_as for other in call.run.calls if other.finished}
+    same_tool = (
+        other for other in state.held.values() if other.tool == call.tool and other.id not in repeated
+    )
+    return [
+        other for other in same_tool if other.stage.waits_for == "confirmation" and other.run is not call.run
+    ]
+
+
 def duplicate(earlier: Call, call: Call, arguments: Any) -> e.CallFinished:
     """Answers a call with the outcome of its twin."""
     text = outcome_text(earlier)
@@ -48,6 +61,10 @@ def outcome_text(call: Call) -> str:
         return prompts.resolved(happened=call.outcome == "happened", note=call.resolution.reason)
     if call.decision and call.outcome == "denied":
         return prompts.declined(call.decision.reason)
+    if call.outcome == "declined":
+        return prompts.USER_DECLINED
+    if call.outcome == "replaced":
+        return prompts.REPLACED
     if call.outcome == "expired":
         return prompts.expired()
     if call.finished:

@@ -17,7 +17,7 @@ from toolrail.core.events import (
 )
 from toolrail.core.lifecycle import STAGES, Stage
 from toolrail.core.transcript import Transcript
-from toolrail.core.vocabulary import STATUS_OF, TOOL_NAME, Block, Outcome, Reason, Status
+from toolrail.core.vocabulary import STATUS_OF, TOOL_NAME, Block, Gate, Outcome, Reason, Status
 
 
 class Header(NamedTuple):
@@ -43,6 +43,14 @@ class Header(NamedTuple):
     """The names of the tools that lead from the top agent to this one, with a slash between them."""
 
 
+class Agreement(NamedTuple):
+    """What a user or a reviewer said yes to."""
+
+    digest: str
+    fingerprint: str
+    rules: list[str]
+
+
 @dataclass(slots=True, eq=False)
 class Call:
     """One use of a tool that Claude or an MCP client asked for."""
@@ -62,8 +70,12 @@ class Call:
     """Validated if it got that far, and redacted."""
     digests: tuple[str, ...] = ()
     """Of the validated arguments: as first asked for, then as edited."""
+    verdicts: list[dict[str, Any]] = field(default_factory=list)
     approval: ApprovalRequested | None = None
+    """The latest request for a confirmation or an approval."""
     decision: Decided | None = None
+    """The reviewer's, or whatever else ended it at a gate."""
+    agreed: dict[Gate, Agreement] = field(default_factory=dict)
     held_at: float = 0
     not_before: float = 0
     obstacle: str | None = None
@@ -112,7 +124,12 @@ class Call:
 
     @property
     def is_approved(self) -> bool:
-        return self.decision is not None and self.decision.decision == "approved"
+        return "approval" in self.agreed
+
+    @property
+    def cleared_as(self) -> Outcome:
+        """Its outcome while it waits for its turn."""
+        return "approved" if self.is_approved else "confirmed"
 
     @property
     def edited(self) -> bool:
@@ -137,7 +154,7 @@ class Call:
         """When a held call needs a driver, even if nobody acts."""
         if self.stage.waits_for == "turn":
             return self.not_before
-        if self.stage.waits_for == "approval" and self.approval:
+        if self.stage.is_at_gate and self.approval:
             return self.approval.expires_at
         return None
 
@@ -220,6 +237,10 @@ class State:
     """Tools that need approval for every call, since a reviewer did not let one through as it was."""
     abandoned: bool = False
     """The transcript ends in work on a message whose sender has moved on."""
+    heard_from: set[str] = field(default_factory=set)
+    """The tools whose results have entered the conversation."""
+    tainted_by: set[str] = field(default_factory=set)
+    """Those of them that were untrusted."""
     briefing: str | None = None
     """The last one that Claude was given."""
     checkpoint_seq: int = 0

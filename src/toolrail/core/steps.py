@@ -62,7 +62,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     """
     run = state.run
     if run is None:
-        carried = [call.id for call in state.approved(now)] + list(state.unreported)
+        carried = list(dict.fromkeys([*(call.id for call in state.approved(now)), *state.unreported]))
         message = next(iter(state.waiting), None)
         return Begin(message, carried) if carried or message is not None else None
 
@@ -116,6 +116,8 @@ def end(state: State, reason: Reason | None) -> e.RunEnded:
     if any(call.stage.is_in_doubt or call.outcome == "blocked" for call in run.calls):
         return e.RunEnded(run.id, "unknown_outcome")
     awaited = {original(state, call).stage.waits_for for call in run.calls}
+    if reason is None and "confirmation" in awaited:
+        reason = "confirmation"
     if reason is None and "approval" in awaited:
         reason = "approval"
     if reason is None and "turn" in awaited:

@@ -12,6 +12,8 @@ SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 Outcome = Literal[
     "queued",
+    "pending_confirmation",
+    "confirmed",
     "pending_approval",
     "approved",
     "running",
@@ -31,6 +33,8 @@ Outcome = Literal[
     "duplicate",
     "budget_exceeded",
     "rate_limited",
+    "declined",
+    "replaced",
     "denied",
     "expired",
     "cancelled",
@@ -38,7 +42,15 @@ Outcome = Literal[
 ]
 """Where a call stands. `lifecycle.py` says what each means."""
 
-Status = Literal["needs_review", "refused", "truncated", "limit_reached", "pending_approval", "completed"]
+Status = Literal[
+    "needs_review",
+    "refused",
+    "truncated",
+    "limit_reached",
+    "pending_confirmation",
+    "pending_approval",
+    "completed",
+]
 
 RunEnding = Literal[Status, "failed"]
 """How a run ended. One that failed raised an error, and so has no result to hold a status."""
@@ -59,6 +71,7 @@ Reason = Literal[
     "tokens",
     "usd",
     "user_usd_per_day",
+    "confirmation",
     "approval",
     "rate_limit",
     "obstacle",
@@ -80,12 +93,18 @@ STATUS_OF: dict[Reason, Status] = {
     "tokens": "limit_reached",
     "usd": "limit_reached",
     "user_usd_per_day": "limit_reached",
+    "confirmation": "pending_confirmation",
     "approval": "pending_approval",
     "rate_limit": "pending_approval",
     "obstacle": "pending_approval",
 }
 
-Decision = Literal["approved", "denied", "expired", "happened", "not_happened"]
+Gate = Literal["confirmation", "approval"]
+"""Who must agree to a call: its user, or a reviewer."""
+
+Decision = Literal[
+    "confirmed", "declined", "replaced", "approved", "denied", "expired", "happened", "not_happened"
+]
 
 Source = Literal["history", "message", "result", "note", "briefing", "instruction"]
 """Where a part of the transcript came from."""

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+
+import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core import prompts, repeats
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call
-from toolrail.core.vocabulary import Outcome
+from toolrail.core.vocabulary import Gate, Outcome
 from toolrail.driver import arguments, guards, waiting
-from toolrail.driver.arguments import Checked
+from toolrail.driver.arguments import Checked, Permit
 from toolrail.driver.driver import Driver
+from toolrail.driver.ruling import Broken, Ruling
 from toolrail.errors import JournalError, ToolError, TransientError
 from toolrail.journal import doubts
 from toolrail.privacy import scrubbing
@@ -20,15 +22,6 @@ from toolrail.privacy.vault import has_placeholder
 from toolrail.tools import RESULT_LIMIT, Tool, cap, unknown_tool
 from toolrail.tools.execution import ask
 from toolrail.tools.options import Question
-
-
-class Permit(NamedTuple):
-    """A call that only its rate limit can still stop."""
-
-    call: Call
-    tool: Tool
-    checked: Checked
-    key: str | None
 
 
 class NotYet:
@@ -51,6 +44,16 @@ class Candidate:
     """Set by `_is_valid`."""
     key: str | None = None
     """The key of the earlier call that this one runs again."""
+    ruling: Ruling = field(init=False)
+    """Set by `_rules_allow`."""
+
+    @property
+    def permit(self) -> Permit:
+        return Permit(self.call, self.tool, self.checked, self.key)
+
+    @property
+    def replaces(self) -> list[Call]:
+        return repeats.replaced_by(self.driver.state, self.call) if self.is_new else []
 
     @property
     def is_new(self) -> bool:
@@ -75,7 +78,7 @@ async def admit(driver: Driver, call: Call, batch: list[Permit]) -> Permit | Sto
         raise
     except Exception as error:  # in a validator, a guard, a predicate or a summary
         return _after_error(candidate, error)
-    return Permit(call, tool, candidate.checked, candidate.key)
+    return candidate.permit
 
 
 def _after_error(it: Candidate, error: Exception) -> Stop:
@@ -151,22 +154,13 @@ async def _guards_allow(it: Candidate) -> None:
     await guards.consult(it.driver.settings.guards, it.driver.scene, it.call, it.tool, it.checked.arguments)
 
 
-async def _is_unchanged(it: Candidate) -> Stop | None:
-    """An approval or a start binds the tool and its arguments."""
-    call = it.call
-    if it.is_new:
-        return None
-    same_arguments = it.checked.digest == call.digests[-1]
-    if call.may_have_acted:
-        if not same_arguments:
-            raise ToolError("Its arguments no longer validate to what it was started with.")
-    elif call.approval and not (same_arguments and call.approval.fingerprint == it.tool.fingerprint):
-        return _ask_reviewer(it)
-    return None
+async def _is_unchanged(it: Candidate) -> None:
+    if it.call.may_have_acted and it.checked.digest != it.call.digests[-1]:
+        raise ToolError("Its arguments no longer validate to what it was started with.")
 
 
 async def _is_no_repeat(it: Candidate) -> Stop | None:
-    if not it.is_new or (it.tool.effect == "read" and not it.tool.approval):
+    if not it.is_new or (it.tool.effect == "read" and not _may_wait(it)):
         return None
     if any(other.checked.digest == it.checked.digest for other in it.batch):
         return NotYet()
@@ -184,6 +178,12 @@ async def _is_no_repeat(it: Candidate) -> Stop | None:
     return repeats.duplicate(earlier, it.call, it.checked.redacted)
 
 
+def _may_wait(it: Candidate) -> bool:
+    rules = it.driver.rules.of(it.tool)
+    asks = any(rule.otherwise in ("approval", "confirm") for rule in rules)
+    return bool(asks or it.tool.approval or it.tool.confirm)
+
+
 async def _is_in_budget(it: Candidate) -> Stop | None:
     call, tool = it.call, it.tool
     limit = tool.max_calls or it.driver.settings.limits.calls_per_tool
@@ -194,14 +194,62 @@ async def _is_in_budget(it: Candidate) -> Stop | None:
     return None
 
 
-async def _needs_no_approval(it: Candidate) -> Stop | None:
-    if not it.is_new:
+async def _rules_allow(it: Candidate) -> Stop | None:
+    driver, call = it.driver, it.call
+    it.ruling = ruling = Ruling(driver.scene, driver.rules, call, it.tool, it.checked.arguments)
+    if call.may_have_acted or not driver.rules.of(it.tool):
         return None
-    if await _applies(it.tool.approval, it):
-        return _ask_reviewer(it)
-    if it.tool.name in it.driver.state.gated:
-        return _ask_reviewer(it, "An earlier call of this tool was denied, changed or left to expire.")
+    if it.batch:
+        return NotYet()  # what is about to start may be what a rule asks for
+    await ruling.test_conditions()
+
+    def claim(connection: sa.Connection) -> e.Event:
+        ruling.count(connection, claim=True, without=[other.id for other in it.replaces])
+        return ruling.event()
+
+    if ruling.counts and not (it.key or call.first_key):  # a call that runs again has its share already
+        await driver.commit(claim)
+    else:
+        driver.add(ruling.event())
+    if refusals := ruling.broken("refuse"):
+        cause = waiting.causes(refusals)
+        refusal = it.refuse("vetoed", prompts.broke_rule(refusals[0].advice), cause)
+        return replace(refusal, arguments=it.checked.redacted)
     return None
+
+
+async def _is_confirmed(it: Candidate) -> Stop | None:
+    if it.call.may_have_acted:
+        return None
+    replaced = await waiting.withdraw(it.driver, it.replaces)
+    broken = it.ruling.broken("confirm")
+    if _has_agreement(it, "confirmation", broken):
+        return None
+    if broken or "confirmation" in it.call.agreed or await _applies(it.tool.confirm, it):
+        return waiting.at_gate(it.driver, it.permit, "confirmation", broken, replaced=replaced)
+    return None
+
+
+async def _is_approved(it: Candidate) -> Stop | None:
+    if it.call.may_have_acted:
+        return None
+    broken = it.ruling.broken("approval")
+    if _has_agreement(it, "approval", [] if it.call.edited else broken):
+        return None
+    if broken or it.call.is_approved or await _applies(it.tool.approval, it):
+        return waiting.at_gate(it.driver, it.permit, "approval", broken)
+    if it.tool.name in it.driver.state.gated:
+        cause = "An earlier call of this tool was denied, changed or left to expire."
+        return replace(waiting.at_gate(it.driver, it.permit, "approval", []), cause=cause)
+    return None
+
+
+def _has_agreement(it: Candidate, gate: Gate, broken: list[Broken]) -> bool:
+    """A yes binds the tool, its arguments, and the broken rules that were shown with them."""
+    given = it.call.agreed.get(gate)
+    if given is None or (given.digest, given.fingerprint) != (it.checked.digest, it.tool.fingerprint):
+        return False
+    return all(each.rule.name in given.rules for each in broken)
 
 
 async def _applies(option: bool | Question, it: Candidate) -> bool:
@@ -221,7 +269,9 @@ CHECKS: tuple[Callable[[Candidate], Awaitable[Stop | None]], ...] = (
     _is_no_repeat,
     _has_no_twin_in_doubt,
     _is_in_budget,
-    _needs_no_approval,
+    _rules_allow,
+    _is_confirmed,
+    _is_approved,
 )
 
 
@@ -233,7 +283,3 @@ def _refusal(
         cause = f"It was interrupted, and running it again was refused: {error or text}"
         return e.CallFinished(call.id, "unknown", prompts.unknown(call.tool, "was interrupted"), error=cause)
     return e.CallFinished(call.id, outcome, text, error=error)
-
-
-def _ask_reviewer(it: Candidate, cause: str | None = None) -> e.ApprovalRequested:
-    return waiting.for_reviewer(it.driver, it.call, it.tool, it.checked, cause=cause, key=it.key)

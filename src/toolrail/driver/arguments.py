@@ -22,6 +22,16 @@ class Checked(NamedTuple):
     digest: str
 
 
+class Permit(NamedTuple):
+    """A call with its tool and its valid arguments."""
+
+    call: Call
+    tool: Tool
+    checked: Checked
+    key: str | None
+    """The key of the earlier call that this one runs again."""
+
+
 def check(scene: Scene, tool: Tool, raw: Any) -> Checked:
     with collect_marked() as marked:
         arguments = restored(scene.vault, raw, tool.validate)

@@ -16,7 +16,7 @@ from toolrail.core import prompts
 from toolrail.core.state import Call
 from toolrail.display import clean_text
 from toolrail.driver import admission, results, routing, telemetry, waiting
-from toolrail.driver.admission import Permit
+from toolrail.driver.arguments import Permit
 from toolrail.driver.driver import Driver
 from toolrail.journal import accounts
 from toolrail.tools import Tool
@@ -165,6 +165,7 @@ async def _start(driver: Driver, permit: Permit) -> None:
             process=None if tool.effect == "read" else _process(),
             rated=tool.rate is not None,
             key=permit.key,
+            untrusted=tool.untrusted,
         )
 
     def claim(connection: sa.Connection) -> e.Event:
@@ -175,7 +176,7 @@ async def _start(driver: Driver, permit: Permit) -> None:
         if free_at <= now:
             return started(time.time())
         if call.stage.waits_for == "turn":
-            return e.Postponed(call.id, free_at)
+            return e.Postponed(call.id, free_at, outcome=call.outcome)
         text = prompts.rate_limited(tool.name, str(tool.rate), free_at - now)
         return e.CallFinished(call.id, "rate_limited", text, arguments=checked.redacted)
 
@@ -224,6 +225,6 @@ def _events(driver: Driver, permit: Permit, ending: ToolEnding) -> list[e.Event]
     finished = results.finished(permit.call.id, permit.tool, ending, driver.vault)
     if permit.tool is driver.catalogue.search and finished.outcome == "ok":
         return routing.found(driver, finished, ending.value)
-    if permit.call.is_approved and finished.outcome in ("unavailable", "cancelled"):
+    if permit.call.agreed and finished.outcome in ("unavailable", "cancelled"):
         return [waiting.after_obstacle(driver, permit.call, finished.error or "It was interrupted.")]
     return [finished]

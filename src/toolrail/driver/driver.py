@@ -16,6 +16,7 @@ from toolrail.journal.locks import Locks
 from toolrail.journal.writer import Claim, Writer
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import Vault
+from toolrail.rules.book import RuleBook
 from toolrail.tools import OutputFormat
 from toolrail.views.events import announcements
 
@@ -39,6 +40,7 @@ class Driver:
 
     settings: Settings
     catalogue: Catalogue
+    rules: RuleBook
     claude: Claude
     prices: Prices
     writer: Writer
@@ -111,5 +113,5 @@ class Driver:
 
     def _announce(self, entries: list[e.Entry]) -> None:
         for entry in entries:
-            for event in announcements(self.writer.header, self.state, entry.event):
+            for event in announcements(self.writer.header, self.state, self.vault, entry.event):
                 self.listeners.emit(event)

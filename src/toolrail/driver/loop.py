@@ -45,7 +45,8 @@ async def drive(driver: Driver, until: Callable[[State], bool]) -> bool:
 async def _take_runs(driver: Driver, until: Callable[[State], bool]) -> bool:
     _settle_open_request(driver)
     if driver.errand.resume or driver.errand.call:
-        driver.add(*(e.Postponed(call.id, 0) for call in driver.state.held.values() if call.obstacle))
+        stuck = [call for call in driver.state.held.values() if call.obstacle]
+        driver.add(*(e.Postponed(call.id, 0, outcome=call.outcome) for call in stuck))
     upcoming = partial(_upcoming, driver, driver.state.run)
     while not until(driver.state) and (step := upcoming()):
         if isinstance(step, Begin) and not (step := await precedence.without_others_work(driver, step)):

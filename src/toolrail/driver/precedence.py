@@ -25,7 +25,7 @@ async def _is_reserved_message(driver: Driver, id: str) -> bool:
 
 async def _is_reserved_call(driver: Driver, id: str) -> bool:
     call = driver.state.calls[id]
-    if id == driver.errand.call or not call.stage.is_open or call.approval is None:
+    if id == driver.errand.call or call.stage.waits_for != "turn" or call.approval is None:
         return False
     return any([await driver.locks.is_taken(reservation(None, it)) for it in (id, call.approval.approval)])
 

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import Settings
 from toolrail.core.state import Call, Header, State
+from toolrail.core.transcript import text_of
 from toolrail.errors import SetupError
 from toolrail.journal import Journal
 from toolrail.privacy import scrubbing
@@ -35,6 +37,7 @@ class Scene:
     """A conversation as tools, guards and rules meet it: in a run, or while a reviewer's edit is checked."""
 
     settings: Settings
+    catalogue: Catalogue
     journal: Journal
     header: Header
     state: State
@@ -51,6 +54,25 @@ class Scene:
             calls=EarlierCalls(partial(self._earlier_calls, call.id if call else None)),
             **more,
         )
+
+    @property
+    def top(self) -> str:
+        """The conversation that the user has. It is another one if this agent is used as a tool."""
+        return self.header.id
+
+    def said_by_user(self) -> Iterator[str]:
+        """The user's own texts, newest first, with real values."""
+        for run in reversed(self.state.runs_by_message.copy().values()):
+            if run.message:
+                earlier = (it["content"] for it in run.message.history if it["role"] == "user")
+                yield from (self.vault.reveal(text_of(it)) for it in (run.message.content, *earlier))
+        if self.state.whole_since:
+            yield from (it.text for it in self.journal.messages(self.top, reveal=True) if it.role == "user")
+
+    def untrusted(self) -> set[str]:
+        """The sources of untrusted text in the conversation, also those that were only marked so later."""
+        marked = {tool.name for tool in self.catalogue.tools.values() if tool.untrusted}
+        return self.state.tainted_by | (self.state.heard_from & marked)
 
     @contextlib.asynccontextmanager
     async def with_deps(self) -> AsyncIterator[None]:

@@ -1,8 +1,9 @@
 """What waits for a person, and the one conditional update that decides it."""
 
+import contextlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +15,9 @@ from toolrail.journal import codec, conversations
 from toolrail.journal import tables as t
 from toolrail.journal.database import upsert
 from toolrail.records import Approval, utc
+
+FOR_REVIEWERS = ("approval", "review")
+FOR_USERS = ("confirmation",)
 
 _table = t.approvals
 _PENDING = _table.c.state == "pending"
@@ -27,7 +31,7 @@ def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], 
     concerned = {call.id: call for call in changed if call.approval or call.reviews}
     for _, at, event in entries if concerned else ():
         if isinstance(event, e.ApprovalRequested):
-            row = {"id": event.approval, "kind": "approval", "expires_at": event.expires_at}
+            row = {"id": event.approval, "kind": event.gate, "expires_at": event.expires_at}
             said = {"summary": event.summary, "cause": event.cause}
             _open(connection, conversation, concerned[event.call], at, said, row)
         elif isinstance(event, e.CallFinished) and event.call in concerned and concerned[event.call].reviews:
@@ -55,13 +59,14 @@ def _open(
     )
 
 
-def find(connection: sa.Connection, id: str) -> Approval:
+def find(connection: sa.Connection, id: str, kinds: Sequence[str] = FOR_REVIEWERS) -> Approval:
     """By its own id, or the latest one by its call's id."""
-    query = _ROWS.where(sa.or_(_table.c.id == id, _table.c.call == id))
+    query = _ROWS.where(sa.or_(_table.c.id == id, _table.c.call == id), _table.c.kind.in_(kinds))
     query = query.order_by(_PENDING.desc(), _table.c.created_at.desc())
     row = connection.execute(query).first() if id.isprintable() else None
     if row is None:
-        raise NotFoundError(f"There is no approval or unknown outcome {id!r}.")
+        what = "confirmation" if kinds == FOR_USERS else "approval or unknown outcome"
+        raise NotFoundError(f"There is no {what} {id!r}.")
     return _record(row)
 
 
@@ -69,12 +74,13 @@ def search(
     connection: sa.Connection,
     *,
     pending: bool,
-    agents: Sequence[str] | None,
-    conversation: str | None,
-    user: str | None,
-    limit: int | None,
+    kinds: Sequence[str] = FOR_REVIEWERS,
+    agents: Sequence[str] | None = None,
+    conversation: str | None = None,
+    user: str | None = None,
+    limit: int | None = None,
 ) -> list[Approval]:
-    query = _ROWS.order_by(_table.c.created_at).limit(limit)
+    query = _ROWS.where(_table.c.kind.in_(kinds)).order_by(_table.c.created_at).limit(limit)
     if pending:
         query = query.where(
             _PENDING, sa.or_(_table.c.expires_at.is_(None), _table.c.expires_at > time.time())
@@ -102,22 +108,32 @@ def decide(connection: sa.Connection, conversation: str, decided: e.Decided) -> 
     values = {"state": decided.decision, "decided_at": now, "decided_by": decided.by, "payload": stored}
     if connection.execute(update.values(values)).rowcount == 1:
         conversations.post(connection, conversation, decided)
-        who = "decided_by" if row.kind == "approval" else "resolved_by"
+        who = "resolved_by" if row.kind == "review" else "decided_by"
+        by = {} if row.kind == "confirmation" else {who: decided.by}
         audit = t.calls.update().where(t.calls.c.id == decided.call)
-        connection.execute(audit.values({"outcome": decided.decision, "updated_at": now, who: decided.by}))
+        connection.execute(audit.values({"outcome": decided.decision, "updated_at": now, **by}))
     elif (row.state, payload.get("edited")) != (decided.decision, decided.digest):
         raise ConflictError(_conflict(row, decided))
 
 
 def _conflict(row: sa.Row[Any], decided: e.Decided) -> str:
     if row.state in ("pending", "expired"):
-        return f"Approval {row.id} has expired. The user must ask again."
+        return f"{row.kind.capitalize()} {row.id} has expired. The user must ask again."
+    if row.kind == "confirmation":
+        return f"Confirmation {row.id} was already {row.state}."
     if row.state == "settled":
         return f"The outcome of {row.call} is known by now: the tool's own result came in."
     if row.kind == "review":
         return f"{row.decided_by} has already resolved {row.call} as {row.state.replace('_', ' ')}."
     detail = ", with other arguments" if row.state == decided.decision else ""
     return f"Approval {row.id} was already {row.state} by {row.decided_by}{detail}."
+
+
+def replace(connection: sa.Connection, conversation: str, asked: Mapping[str, Call]) -> None:
+    """Closes confirmations by their ids, unless they have been answered or have expired meanwhile."""
+    for id, call in asked.items():
+        with contextlib.suppress(ConflictError):
+            decide(connection, conversation, e.Decided(call.id, id, "replaced"))
 
 
 def expire(connection: sa.Connection, conversation: str) -> None:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from toolrail.core.events import Decided
+from toolrail.core.vocabulary import Decision
 from toolrail.display import clean_text
 from toolrail.errors import SetupError
 from toolrail.journal import approvals, conversations
@@ -12,6 +13,8 @@ from toolrail.privacy.vault import Vault
 from toolrail.records import Approval
 
 ReviewerDecision = Literal["approved", "denied", "happened", "not_happened"]
+
+UserDecision = Literal["confirmed", "declined"]
 
 MAX_REASON = 2_000
 
@@ -40,10 +43,10 @@ def check(approval: Approval, decision: ReviewerDecision, by: str, reason: str |
 def record(
     database: Database,
     approval: Approval,
-    decision: ReviewerDecision,
+    decision: Decision,
     vault: Vault,
     *,
-    by: str,
+    by: str | None,
     reason: str | None = None,
     edit: Edit | None = None,
 ) -> Approval:
@@ -53,4 +56,4 @@ def record(
     with database.writing() as connection:
         approvals.decide(connection, approval.conversation, decided)
         conversations.save_secrets(connection, approval.conversation, vault.unsaved)
-        return approvals.find(connection, approval.id)
+        return approvals.find(connection, approval.id, [approval.kind])

@@ -67,6 +67,7 @@ def _progress(call: Call, now: float) -> dict[str, Any]:
         "resolved_by": call.resolution.by if call.resolution else None,
         "finished_seq": call.finished_seq,
         "payload": codec.dumps(call.arguments),
+        "verdicts": codec.dumps(call.verdicts) if call.verdicts else None,
         "obstacle": call.obstacle and codec.dumps(call.obstacle),
     }
 

@@ -63,6 +63,21 @@ class Journal:
             )
             return [_revealed(connection, approval) for approval in found] if reveal else found
 
+    def confirmations(
+        self,
+        *,
+        conversation: str | None = None,
+        user: str | None = None,
+        pending: bool = True,
+        reveal: bool = True,
+    ) -> list[Approval]:
+        """What users have been asked to confirm, oldest first, with the real values to show them."""
+        with self._database.reading() as connection:
+            found = approvals.search(
+                connection, pending=pending, kinds=approvals.FOR_USERS, conversation=conversation, user=user
+            )
+            return [_revealed(connection, it) for it in found] if reveal else found
+
     def approval(self, id: str, *, reveal: bool = False) -> Approval:
         """By its own id or its call's."""
         with self._database.reading() as connection:

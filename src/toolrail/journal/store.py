@@ -6,8 +6,10 @@ from functools import partial
 
 from toolrail.core import events as e
 from toolrail.core.vocabulary import Block
+from toolrail.errors import AccessError
 from toolrail.journal import (
     activity,
+    approvals,
     audit,
     conversations,
     decisions,
@@ -17,7 +19,7 @@ from toolrail.journal import (
     snapshots,
     totals,
 )
-from toolrail.journal.decisions import ReviewerDecision
+from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import Journal, database_of
 from toolrail.journal.locks import key_of
 from toolrail.journal.totals import Total
@@ -75,14 +77,23 @@ class Store:
         vault = self.vault(approval.conversation, agent)
         return decisions.record(self._database, approval, decision, vault, by=by, reason=reason)
 
+    def answer(self, id: str, decision: UserDecision, *, user: str | None, agent: str) -> Approval:
+        """Stores a user's answer to a confirmation. The log keeps who decided, so it names nobody."""
+        confirmation = self._database.read(approvals.find, id, approvals.FOR_USERS)
+        vault = self.vault(confirmation.conversation, agent)
+        if confirmation.user != user:
+            raise AccessError(f"Confirmation {id!r} belongs to another user.")
+        return decisions.record(self._database, confirmation, decision, vault, by=None)
+
     def timeline(self, conversation: str) -> Timeline:
         record = self.journal.conversation(conversation)
         snapshot = None if record.erased else self.snapshot(conversation)
         calls = self.journal.calls(conversation=conversation)
-        approvals = self.journal.approvals(conversation=conversation, pending=False)
+        asked = self.journal.approvals(conversation=conversation, pending=False)
+        asked += self.journal.confirmations(conversation=conversation, pending=False, reveal=False)
         if snapshot is None:
-            return erased_timeline(record, calls, approvals)
-        return timeline(record, snapshot, calls, approvals)
+            return erased_timeline(record, calls, asked)
+        return timeline(record, snapshot, calls, asked)
 
     def prefixes(self, digests: Collection[str]) -> list[Block]:
         return self._database.read(prefixes.load, digests)

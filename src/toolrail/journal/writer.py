@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import get_args
 
 import sqlalchemy as sa
 
@@ -29,8 +30,8 @@ _ADVANCE = t.conversations.update().where(
     t.conversations.c.seq == sa.bindparam("held_seq"),
 )
 _APPEND = t.events.insert()
-_COUNTED = (e.Requested, e.Settled, e.Responded, e.CallStarted)
-"""These change what is spent or use up a slot, so they are written before a claim counts."""
+_COUNTED = (e.Requested, e.Settled, e.Responded, *get_args(e.Move))
+"""These change what is spent or claimed, so they are written before a claim counts."""
 
 
 class Writer:

@@ -39,6 +39,7 @@ NO_JOURNAL = (
 )
 
 _WAITING = {
+    "confirmation": "This has NOT been done. The user must confirm it first, in the application.",
     "approval": "This has NOT been done. A person must approve it first, and may decline.",
     "turn": "This is approved, but has NOT been done yet. It waits for its turn or its rate limit.",
     "driver": "This has NOT been done yet. It waits for its turn.",
@@ -94,11 +95,11 @@ def refusal(text: str) -> types.CallToolResult:
 def _open(call: Call) -> dict[str, Any]:
     assert call.stage.waits_for is not None
     state = _WAITING[call.stage.waits_for]
-    gate = call.approval if call.stage.waits_for == "approval" else None
+    gate = call.approval if call.stage.is_at_gate else None
     return {
         "status": "outcome_unknown" if call.stage.is_in_doubt else call.outcome,
         "id": call.id,
-        **({"approval": gate.approval, "summary": gate.summary} if gate else {}),
+        **({gate.gate: gate.approval, "summary": gate.summary} if gate else {}),
         "message": f"{state} Do not call it again; later, ask {OUTCOME.name} with this id.",
     }
 

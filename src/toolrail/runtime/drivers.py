@@ -137,11 +137,13 @@ class Drivers:
             yield Driver(
                 settings=kit.settings,
                 catalogue=kit.catalogue,
+                rules=kit.rules,
                 claude=kit.claude,
                 prices=kit.prices,
                 writer=writer,
                 scene=Scene(
                     settings=kit.settings,
+                    catalogue=kit.catalogue,
                     journal=self._store.journal,
                     header=writer.header,
                     state=writer.state,

@@ -1,13 +1,18 @@
 """Checks the arguments that a reviewer puts in place of Claude's, before anything is decided."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from toolrail.config.kit import Kit
 from toolrail.driver import arguments, guards
+from toolrail.driver.ruling import Ruling
 from toolrail.driver.scene import Scene
-from toolrail.errors import NotFoundError, SetupError, ToolError
+from toolrail.driver.waiting import causes
+from toolrail.errors import JournalError, NotFoundError, SetupError, ToolError
+from toolrail.journal.database import Database
 from toolrail.journal.decisions import Edit
+from toolrail.journal.journal import database_of
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import has_placeholder
 from toolrail.records import Approval
@@ -17,8 +22,8 @@ from toolrail.tools.execution import ask
 
 
 async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str, Any]) -> Edit:
-    """Raises a `SetupError` if they are invalid or a guard vetoes them."""
-    tool = (await kit.refresh()).tools.get(approval.tool)
+    """Raises a `SetupError` if they are invalid or a guard or a rule refuses them."""
+    tool = kit.catalogue.tools.get(approval.tool)
     if tool is None:
         raise NotFoundError(f"This agent no longer has the tool {approval.tool}. Deny the call.")
     given = intake.as_json(edited, "The edited arguments")
@@ -27,6 +32,11 @@ async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str,
         if approval.state == "pending":  # a repeat of a decision that stands is not judged again
             call = scene.state.calls[approval.call_id]
             await guards.consult(kit.settings.guards, scene, call, tool, checked.arguments)
+            await _hold_to_rules(
+                Ruling(scene, kit.rules, call, tool, checked.arguments), database_of(scene.journal)
+            )
+    except JournalError:
+        raise
     except ToolError as error:
         raise SetupError(f"The edited arguments cannot be used. {scene.vault.mask(str(error))}") from None
     except Exception as error:
@@ -36,6 +46,14 @@ async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str,
             f"The edit could not be checked, so nothing is decided. Try again. {cause}"
         ) from None
     return Edit(redacted, checked.redacted, checked.digest)
+
+
+async def _hold_to_rules(ruling: Ruling, database: Database) -> None:
+    await ruling.test_conditions()
+    if ruling.counts:
+        await database.run(database.read, partial(ruling.count, claim=False))
+    if refusals := ruling.broken("refuse"):
+        raise ToolError(f"{refusals[0].advice} ({causes(refusals)})")
 
 
 def _validate(scene: Scene, tool: Tool, given: Any) -> tuple[Any, arguments.Checked]:

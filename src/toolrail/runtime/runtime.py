@@ -1,7 +1,7 @@
 """The ways into a conversation, for `Agent`, the HTTP service, the MCP server and workers."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,11 @@ from toolrail.core.state import Call, Run
 from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.scene import Scene
 from toolrail.journal import conversations, decisions
-from toolrail.journal.decisions import ReviewerDecision
+from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import AgentsJournal, database_of
 from toolrail.journal.store import Store
 from toolrail.records import Approval, Result
+from toolrail.rules.book import RuleBook
 from toolrail.runtime import edits, intake
 from toolrail.runtime.drivers import Drivers, Scheduler, Visit
 from toolrail.runtime.intake import Incoming
@@ -42,6 +43,10 @@ class Runtime:
 
     async def catalogue(self) -> Catalogue:
         return await self._kit.refresh()
+
+    async def rules(self) -> RuleBook:
+        await self._kit.refresh()
+        return self._kit.rules
 
     async def message(self, content: intake.Content, **options: Any) -> Incoming:
         return intake.message(self.settings.name, await self.catalogue(), content, **options)
@@ -88,6 +93,7 @@ class Runtime:
         snapshot = await self.snapshot(approval.conversation, about=approval.call_id)
         scene = Scene(
             settings=self.settings,
+            catalogue=await self.catalogue(),
             journal=self.store.journal,
             header=snapshot.header,
             state=snapshot.state,
@@ -98,11 +104,18 @@ class Runtime:
         record = partial(decisions.record, self._database, approval, decision, scene.vault, by=by, edit=edit)
         return await self._database.run(record)
 
-    async def decide_and_carry_out(
-        self, id: str, decision: ReviewerDecision, on_event: OnEvent | None, **details: Any
+    async def answer(self, id: str, decision: UserDecision, *, user: str | None) -> Approval:
+        """Only stores a user's answer to a confirmation. `advance` carries it out."""
+        return await self._database.run(
+            partial(self.store.answer, id, decision, user=user, agent=self.settings.name)
+        )
+
+    async def carry_out(
+        self, id: str, deciding: Awaitable[Approval], on_event: OnEvent | None
     ) -> Result[Any]:
+        """Awaits `decide` or `answer` for that id, and drives the run that follows from it."""
         async with self._drivers.reserving_call(id):
-            decided = await self.decide(id, decision, **details)
+            decided = await deciding
             result = await self.advance(decided.conversation, on_event, call=decided.call_id)
         assert result is not None
         return result

@@ -99,4 +99,4 @@ def _announcements(snapshot: Snapshot, event: e.Event, *, with_text: bool) -> It
         text = snapshot.vault.display(text_of(event.content))
         if text:
             yield events.TextDelta(text)
-    yield from announcements(snapshot.header, snapshot.state, event)
+    yield from announcements(snapshot.header, snapshot.state, snapshot.vault, event)

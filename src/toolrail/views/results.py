@@ -3,18 +3,19 @@
 import copy
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from toolrail.claude import Usage
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
-from toolrail.core.vocabulary import Block
+from toolrail.core.vocabulary import Block, Gate
 from toolrail.errors import ModelError, NonComplianceError, ToolError
 from toolrail.privacy.restoring import restored
 from toolrail.privacy.scrubbing import scrub
 from toolrail.privacy.vault import Vault
-from toolrail.records import Approval, CallRecord, Result, output_of, utc
+from toolrail.records import Approval, CallRecord, Result, Verdict, output_of, utc
 from toolrail.tools import InvalidArguments, OutputFormat
 from toolrail.views import lines
 
@@ -38,6 +39,7 @@ def call_record(header: Header, call: Call) -> CallRecord:
         resolved_by=call.resolution.by if call.resolution else None,
         response_id=call.response_id,
         request_id=call.request_id,
+        verdicts=tuple(Verdict(**verdict) for verdict in call.verdicts),
     )
 
 
@@ -47,7 +49,7 @@ def waiting_record(header: Header, call: Call) -> Approval:
     cause = call.finished.error if call.finished else None
     return Approval(
         id=gate.approval if gate else call.review,
-        kind="approval" if gate else "review",
+        kind=gate.gate if gate else "review",
         state="pending",
         call_id=call.id,
         conversation=header.id,
@@ -60,6 +62,12 @@ def waiting_record(header: Header, call: Call) -> Approval:
         expires_at=utc(gate.expires_at) if gate else None,
         cause=gate.cause if gate else None,
     )
+
+
+def confirmation_record(header: Header, call: Call, vault: Vault) -> Approval:
+    """With real values, since the user must see exactly what they agree to."""
+    record = waiting_record(header, call)
+    return replace(record, arguments=vault.reveal(record.arguments), summary=vault.reveal(record.summary))
 
 
 def result(
@@ -82,13 +90,20 @@ def result(
         text=vault.display(text_of(run.reply)),
         output=_output(run, vault, output),
         calls=[call_record(header, call) for call in run.calls],
-        approvals=[waiting_record(header, c) for c in state.held.values() if c.stage.waits_for == "approval"],
+        approvals=[waiting_record(header, call) for call in waiting_for(state, "approval")],
         usage=Usage(**run.usage),
         cost=None if run.cost is None else to_usd(run.cost),
         conversation=header.id,
+        confirmations=[
+            confirmation_record(header, call, vault) for call in waiting_for(state, "confirmation")
+        ],
         replies=[vault.display(text) for text in run.said],
         notice=lines.worded(line, reword) if (line := lines.stopped(run)) else None,
     )
+
+
+def waiting_for(state: State, gate: Gate) -> list[Call]:
+    return [call for call in state.held.values() if call.stage.waits_for == gate]
 
 
 def _failure(run: Run) -> ModelError:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail.core.vocabulary import Block, Decision, Outcome
+from toolrail.core.vocabulary import Block, Decision, Gate, Outcome
 
 
 @dataclass(frozen=True)
 class ApprovalRequested:
-    """A call waits for a reviewer. Claude reads `text` meanwhile."""
+    """A call waits for its user or for a reviewer. Claude reads `text` meanwhile."""
 
     call: str
     approval: str
@@ -21,15 +21,26 @@ class ApprovalRequested:
     cause: str | None = None
     """Why it waits, if its tool does not simply ask for that."""
     key: str | None = None
+    gate: Gate = "approval"
+    rules: list[str] = field(default_factory=list)
+    """The broken rules that `cause` tells of. Whoever agrees lets the call past these."""
 
     @property
     def outcome(self) -> Outcome:
-        return "pending_approval"
+        return "pending_approval" if self.gate == "approval" else "pending_confirmation"
+
+
+@dataclass(frozen=True)
+class Judged:
+    """What the rules say of a call. Each verdict has `rule`, `result` and `detail`."""
+
+    call: str
+    verdicts: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Decided:
-    """A person's word, or the clock's, on an approval or an unknown outcome."""
+    """A person's word, or the clock's, on a confirmation, an approval or an unknown outcome."""
 
     call: str
     approval: str
@@ -53,10 +64,7 @@ class Postponed:
     call: str
     until: float
     cause: str | None = None
-
-    @property
-    def outcome(self) -> Outcome:
-        return "approved"
+    outcome: Outcome = "approved"
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,7 @@ class CallStarted:
     """Its tool has a rate limit."""
     key: str | None = None
     """The idempotency key of an earlier call that this one runs again. Otherwise its own id is its key."""
+    untrusted: bool = False
 
     @property
     def outcome(self) -> Outcome:
@@ -115,4 +124,4 @@ class Answered:
 Move = ApprovalRequested | Decided | Postponed | CallStarted | CallFinished
 """An event that gives its call a new `outcome`."""
 
-CallEvent = ApprovalRequested | Decided | Postponed | CallStarted | CallFinished | Answered
+CallEvent = Judged | ApprovalRequested | Decided | Postponed | CallStarted | CallFinished | Answered

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from toolrail.core import events as e
 from toolrail.core import prompts
-from toolrail.core.state import Call, State
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.state import Agreement, Call, State
 from toolrail.core.transcript import text_block
 from toolrail.core.vocabulary import Block, Outcome
 
@@ -14,6 +15,9 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
         _answer(state, event)
         return []
     call = state.calls[event.call]
+    if isinstance(event, e.Judged):
+        call.verdicts = event.verdicts
+        return [call]
     _change(state, call, event, at)
     if call.id in state.held:
         call.held_at = at
@@ -23,28 +27,9 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
 def _change(state: State, call: Call, event: e.Move, at: float) -> None:
     match event:
         case e.ApprovalRequested():
-            _admit(call, event.arguments, event.digest)
-            if call.decision and call.edited:  # asked again, and the reviewer's arguments still count
-                call.input = call.decision.input
-            call.approval, call.decision = event, None
-            call.first_key = event.key or call.first_key
-            call.started, call.obstacle, call.setbacks, call.not_before = None, None, 0, 0
-            call.answer = call.answer or e.CallFinished(call.id, event.outcome, event.text, is_error=False)
-            _move(state, call, event.outcome)
-        case e.Decided(decision="happened" | "not_happened"):
-            call.resolution = event
-            _conclude(state, call, event.decision)
-        case e.Decided(decision="approved"):
-            call.decision = event
-            if event.digest is not None:
-                call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
-            if len(set(call.digests)) > 1 and event.digest is not None:
-                state.gated.add(call.tool)
-            _move(state, call, event.outcome)
+            _ask(state, call, event)
         case e.Decided():
-            call.decision = event
-            state.gated.add(call.tool)
-            _conclude(state, call, event.decision)
+            _decide(state, call, event)
         case e.Postponed():
             call.not_before, call.obstacle, call.started = event.until, event.cause, None
             call.setbacks += event.cause is not None
@@ -58,6 +43,40 @@ def _change(state: State, call: Call, event: e.Move, at: float) -> None:
             _finish(state, call, event)
 
 
+def _ask(state: State, call: Call, event: e.ApprovalRequested) -> None:
+    _admit(call, event.arguments, event.digest)
+    if call.decision and call.edited:  # asked again, and the reviewer's arguments still count
+        call.input = call.decision.input
+    if event.gate == "approval":
+        call.decision = None
+    if call.approval and call.approval.gate != event.gate and not state.direct:
+        state.unreported[call.id] = call  # the user must hear that it now waits for someone else
+    call.approval, call.first_key = event, event.key or call.first_key
+    call.agreed.pop(event.gate, None)
+    call.started, call.obstacle, call.setbacks, call.not_before = None, None, 0, 0
+    call.answer = call.answer or e.CallFinished(call.id, event.outcome, event.text, is_error=False)
+    _move(state, call, event.outcome)
+
+
+def _decide(state: State, call: Call, event: e.Decided) -> None:
+    if event.decision in ("happened", "not_happened"):
+        call.resolution = event
+        return _conclude(state, call, event.outcome)
+    assert call.approval is not None
+    gate, agrees = call.approval.gate, STAGES[event.outcome].is_open
+    if gate == "approval" and (not agrees or event.digest not in (None, call.digests[-1])):
+        state.gated.add(call.tool)
+    if gate == "approval" or not agrees:
+        call.decision = event
+    if event.digest is not None:
+        call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
+    if agrees:
+        call.agreed[gate] = Agreement(call.digests[-1], call.approval.fingerprint, call.approval.rules)
+    if agrees or event.decision == "replaced":  # Claude made the request that replaces it, and so knows
+        return _move(state, call, event.outcome)
+    return _conclude(state, call, event.outcome)
+
+
 def _admit(call: Call, arguments: object, digest: str) -> None:
     if call.outcome == "queued":
         call.run.charged[call.tool] += 1
@@ -69,6 +88,10 @@ def _finish(state: State, call: Call, event: e.CallFinished) -> None:
     call.finished, call.finished_seq = event, state.seq
     if event.arguments is not None:
         call.arguments = event.arguments
+    if call.started:
+        state.heard_from.add(call.tool)
+        if call.started.untrusted:
+            state.tainted_by.add(call.tool)
     if event.outcome == "unknown":
         call.reviews += 1
         call.resolution = None

@@ -6,6 +6,13 @@ from toolrail.core import events as e
 from toolrail.core import markers, prompts
 from toolrail.core.state import Call, Run, State
 from toolrail.core.transcript import text_block, text_of
+from toolrail.core.vocabulary import Block
+
+_FROM_OUTSIDE = {
+    "web_search_tool_result": "web_search",
+    "web_fetch_tool_result": "web_fetch",
+    "mcp_tool_result": "a remote MCP server",
+}
 
 
 def apply(state: State, event: e.RunEvent, at: float) -> list[Call]:
@@ -28,10 +35,16 @@ def apply(state: State, event: e.RunEvent, at: float) -> list[Call]:
 def follow(state: State, event: e.RequestEvent) -> None:
     """Notes what a reply, or a change to the transcript, means for the run."""
     match event:
-        case e.Responded(keep=True) if event.then != "retry" and text_of(event.content).strip():
-            state.open_run.said.append(text_of(event.content))
+        case e.Responded(keep=True):
+            _note_outside_text(state, event.content)
+            if event.then != "retry" and text_of(event.content).strip():
+                state.open_run.said.append(text_of(event.content))
         case e.Withdrawn():
             state.briefing = None  # it may have gone too, so the next run gives it again
+
+
+def _note_outside_text(state: State, blocks: list[Block]) -> None:
+    state.tainted_by.update(_FROM_OUTSIDE[it["type"]] for it in blocks if it["type"] in _FROM_OUTSIDE)
 
 
 def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
@@ -63,6 +76,8 @@ def _open(state: State, event: e.Opened) -> None:
         run.choice = {"type": "none"}
     for earlier in run.message.history if run.message else ():
         transcript.add("history", earlier["content"], earlier["role"])
+        _note_outside_text(state, earlier["content"])
+        state.heard_from.update(it.get("name") for it in earlier["content"] if it["type"] == "tool_use")
     for call, note in event.notes.items():
         del state.unreported[call]
         media = state.calls[call].media if call in event.attached else []

@@ -1,14 +1,14 @@
 """Sends a recording's messages and decisions to today's agent, and compares the calls."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from toolrail.agent import Agent
 from toolrail.core.limits import Limits
 from toolrail.core.state import Call, State
 from toolrail.errors import NonComplianceError, SetupError, ToolrailError
 from toolrail.internals import catalogue_of, host, settings_of
-from toolrail.journal.decisions import ReviewerDecision
+from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.privacy.vault import Vault
 from toolrail.runtime.intake import ToolChoice
 from toolrail.testing.fake import FakeClaude, Reply
@@ -141,17 +141,27 @@ class _Replay:
         if not waiting:
             return False
         call: Call = min(waiting, key=lambda call: self._revealed(call.input) != recorded.arguments)
-        verdict: ReviewerDecision = "denied" if decision.decision == "expired" else decision.decision
-        reason = _EXPIRED if decision.decision == "expired" else decision.reason
         try:
-            await host(self._agent).decide(
-                call.id, verdict, by="replay", reason=reason, arguments=decision.arguments
-            )
+            if call.stage.waits_for == "confirmation":
+                await self._answer(call, decision)
+            else:
+                verdict = cast(
+                    ReviewerDecision, "denied" if decision.decision == "expired" else decision.decision
+                )
+                reason = _EXPIRED if decision.decision == "expired" else decision.reason
+                await host(self._agent).decide(
+                    call.id, verdict, by="replay", reason=reason, arguments=decision.arguments
+                )
         except SetupError as error:
             self._fail(call.tool, f"the reviewer's decision on {call.tool} is now refused. {error}")
             return False
         del self._state.held[call.id]
         return True
+
+    async def _answer(self, call: Call, decision: RecordedDecision) -> None:
+        user = self._agent.journal.conversation(_CONVERSATION).user
+        answer: UserDecision = "confirmed" if decision.decision == "confirmed" else "declined"
+        await host(self._agent).answer(call.id, answer, user=user)
 
     async def reply(self, request: object) -> Reply:
         if all(tool.real_values for tool in self._tools.values()):

@@ -1,0 +1,7 @@
+"""Rules over what has happened: in this conversation, and for this user in any other."""
+
+from toolrail.rules.conditions import After, Check, From, Untainted
+from toolrail.rules.quotas import Once, Total
+from toolrail.rules.rule import Rule
+
+__all__ = ["After", "Check", "From", "Once", "Rule", "Total", "Untainted"]

@@ -1,0 +1,165 @@
+"""Rules that a call meets or breaks by what its own conversation holds."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any, Unpack
+
+from toolrail.errors import SetupError, ToolError, TransientError
+from toolrail.options import TEXT, function
+from toolrail.rules import paths
+from toolrail.rules.rule import Facts, Objection, Rule, RuleOptions
+from toolrail.rules.spans import Length, Window
+from toolrail.tools import Context, Tool, unknown_tool
+from toolrail.tools.context import is_same, successes
+from toolrail.tools.execution import ask
+
+_SPACED_FROM = 12  # a value this long, such as an IBAN, may be written in groups
+
+
+class After(Rule):
+    """That tool has succeeded in this conversation, with the same value for the arguments in `same`."""
+
+    def __init__(
+        self,
+        tool: str,
+        *,
+        same: str | Sequence[str] = (),
+        within: Length | None = None,
+        **options: Unpack[RuleOptions],
+    ) -> None:
+        TEXT.check("After: the name of the tool", tool)
+        super().__init__(f"After({tool})", [same] if isinstance(same, str) else same, options)
+        self.tool, self.within = tool, Window.parse("After: within", within)
+
+    def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
+        super().check_setup(tool, tools)
+        if tools is not None:
+            super().check_setup(_find(self.tool, tools), tools)
+
+    async def objection(self, facts: Facts) -> Objection | None:
+        if await ask(self._is_met, facts, seconds=facts.tool.timeout):
+            return None
+        how = f" with the same {' and '.join(self.arguments)}" if self.arguments else ""
+        when = f" in the last {self.within}" if self.within else ""
+        return Objection(f"Call {self.tool}{how} first.", f"{self.tool} has not succeeded{how}{when}")
+
+    def _is_met(self, facts: Facts) -> bool:
+        since = datetime.now(UTC) - timedelta(seconds=self.within.seconds) if self.within else None
+        for call in successes(facts.ctx, self.tool, {}):
+            is_fresh = since is None or call.time is None or call.time >= since
+            if is_fresh and all(_agree(call.arguments, facts.arguments.data, it) for it in self.arguments):
+                return True
+        return False
+
+
+class From(Rule):
+    """The argument's value came from a source: `"tool.path"` in a result, or `"user"`."""
+
+    def __init__(self, argument: str, *sources: str, **options: Unpack[RuleOptions]) -> None:
+        super().__init__(f"From({argument})", [argument], options)
+        if not sources or not all(isinstance(source, str) and source for source in sources):
+            raise SetupError('From needs at least one source, such as "lookup_customer.iban" or "user".')
+        self.sources = sources
+
+    def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
+        super().check_setup(tool, tools)
+        for source in self.sources:
+            name, _, path = source.partition(".")
+            schema = _find(name, tools).output_schema if tools is not None and source != "user" else None
+            if schema and (problem := paths.mistake(schema, path)):
+                raise SetupError(f"The result of {name} {problem}")
+
+    async def objection(self, facts: Facts) -> Objection | None:
+        if await ask(self._is_met, facts, seconds=facts.tool.timeout):
+            return None
+        where = " or ".join("the user's own words" if it == "user" else it for it in self.sources)
+        argument = self.arguments[0]
+        return Objection(f"Take {argument} exactly from {where}.", f"{argument} did not come from {where}")
+
+    def _is_met(self, facts: Facts) -> bool:
+        values = paths.values_at(facts.arguments.data, self.arguments[0])
+        return all(any(_gives(source, value, facts) for source in self.sources) for value in values)
+
+
+class Untainted(Rule):
+    """No result of a tool with `untrusted=True`, of web search or of web fetch is in the conversation."""
+
+    def __init__(self, **options: Unpack[RuleOptions]) -> None:
+        super().__init__("Untainted()", [], options)
+
+    async def objection(self, facts: Facts) -> Objection | None:
+        if not facts.untrusted:
+            return None
+        sources = ", ".join(sorted(facts.untrusted))
+        advice = (
+            f"It cannot be used once {sources} has been read, so the user must ask in a new conversation."
+        )
+        return Objection(advice, f"untrusted text from {sources} is in the conversation")
+
+
+class Check(Rule):
+    """`check(ctx, arguments)`, sync or async, gives a true answer. A `ToolError` gives the message."""
+
+    def __init__(
+        self, check: Callable[[Context, dict[str, Any]], Any], **options: Unpack[RuleOptions]
+    ) -> None:
+        function("ctx", "arguments").check("Check: the check", check)
+        name = getattr(check, "__name__", type(check).__name__)
+        super().__init__("Check()" if name == "<lambda>" else f"Check({name})", [], options)
+        self.check = check
+
+    async def objection(self, facts: Facts) -> Objection | None:
+        try:
+            passed = await ask(self.check, facts.ctx, facts.arguments.values, seconds=facts.tool.timeout)
+        except TransientError:
+            raise
+        except ToolError as error:
+            return Objection(str(error), str(error))
+        if passed:
+            return None
+        return Objection(
+            "It is not allowed with these arguments; tell the user.", self.message or "it said no"
+        )
+
+
+def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
+    if name not in tools:
+        raise SetupError(unknown_tool(name, tools))
+    return tools[name]
+
+
+def _agree(earlier: Any, now: Any, path: str) -> bool:
+    then, values = paths.values_at(earlier, path), paths.values_at(now, path)
+    return len(then) == len(values) and all(map(is_same, then, values))
+
+
+def _gives(source: str, value: Any, facts: Facts) -> bool:
+    if source == "user":
+        written = _as_written(value)
+        return written is not None and any(written.search(text) for text in facts.said_by_user())
+    tool, _, path = source.partition(".")
+    found = (it for call in successes(facts.ctx, tool, {}) for it in paths.values_at(call.output, path))
+    return any(is_same(it, value) or is_same(value, it) or _differ_in_spacing(it, value) for it in found)
+
+
+def _differ_in_spacing(one: Any, other: Any) -> bool:
+    if not (isinstance(one, str) and isinstance(other, str) and len(other) >= _SPACED_FROM):
+        return False
+    return one.replace(" ", "") == other.replace(" ", "")
+
+
+def _as_written(value: Any) -> re.Pattern[str] | None:
+    """Finds a whole value in a text, and never a part of a longer word, number, id or address."""
+    if isinstance(value, bool | dict) or not str(value).strip():
+        return None
+    text = str(value).strip()
+    if re.fullmatch(r"[1-9]\d*\.\d+|0\.\d+", text) or isinstance(value, int | float):
+        whole, _, fraction = f"{Decimal(text).normalize():f}".partition(".")
+        body = rf"{whole}[.,]{fraction}0?" if fraction else rf"{whole}(?:[.,]00?)?"
+    elif len(text) >= _SPACED_FROM:
+        body = " ?".join(map(re.escape, text.replace(" ", "")))
+    else:
+        body = re.escape(text)
+    return re.compile(rf"(?<![\w@])(?<!\w[-+.,/]){body}(?![\w@])(?![-+.,/]\w)", re.IGNORECASE)
