@@ -172,6 +172,14 @@ class Agent:
             raise NotFoundError(f"Conversation {conversation!r} holds no message yet. Send it again.")
         return result
 
+    async def resume_due(self) -> list[Result[Any]]:
+        """Does what is due in each conversation that nobody is driving, and returns their results.
+
+        Unlike `resume`, it never takes up a message whose sender got an error. A conversation that fails is
+        logged, and stays due.
+        """
+        return await self._runtime.advance_due()
+
     async def approve(
         self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
@@ -221,6 +229,7 @@ class Agent:
 
     run_sync = _blocking(run)
     resume_sync = _blocking(resume)
+    resume_due_sync = _blocking(resume_due)
     approve_sync = _blocking(approve)
     deny_sync = _blocking(deny)
     resolve_sync = _blocking(resolve)

@@ -64,6 +64,9 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if run is None:
         carried = list(dict.fromkeys([*(call.id for call in state.approved(now)), *state.unreported]))
         message = next(iter(state.waiting), None)
+        if message is not None and state.last_run and not state.last_run.iterations:
+            # Claude has not answered the last run's notices, so it reads them with this message.
+            carried += [it.id for it in state.last_run.calls if it.stage.is_done and it.id not in carried]
         return Begin(message, carried) if carried or message is not None else None
 
     if calls := [call for call in run.work if call.is_ready(now)]:

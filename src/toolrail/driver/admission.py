@@ -162,8 +162,8 @@ async def _is_unchanged(it: Candidate) -> None:
 async def _is_no_repeat(it: Candidate) -> Stop | None:
     if not it.is_new or (it.tool.effect == "read" and not _may_wait(it)):
         return None
-    if any(other.checked.digest == it.checked.digest for other in it.batch):
-        return NotYet()
+    if any(other.tool is it.tool for other in it.batch):
+        return NotYet()  # it may be a repeat, or have to have the last word, as in lock(on), lock(off)
     earlier = repeats.twin(it.driver.state, it.call, it.checked.digest)
     if earlier is None:
         return None

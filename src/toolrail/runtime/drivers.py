@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -43,6 +44,7 @@ class Visit:
 
     async def before_waiting(self) -> None:
         """Called when the conversation is in other hands."""
+        self.errand = replace(self.errand, resume=False)  # any pause from now on is news to this caller
 
     async def begin(self, driver: Driver) -> None:
         """Called each time the conversation has been taken."""

@@ -12,10 +12,12 @@ from toolrail.config.settings import OnEvent, Settings
 from toolrail.core.state import Call, Run
 from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.scene import Scene
+from toolrail.errors import ToolrailError
 from toolrail.journal import conversations, decisions
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import AgentsJournal, database_of
 from toolrail.journal.store import Store
+from toolrail.logs import log
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
 from toolrail.runtime import edits, intake
@@ -141,6 +143,15 @@ class Runtime:
                 return None
             run = driver.state.calls[call].run if call else driver.state.last_run
             return _conclude(driver, run) if run else None
+
+    async def advance_due(self) -> list[Result[Any]]:
+        found = []
+        for conversation in await self.due():
+            try:
+                found.append(await self.advance(conversation, wait=False))
+            except ToolrailError as error:
+                log.error("Conversation %r could not be resumed. %s", conversation, error)
+        return [result for result in found if result]
 
     async def due(self) -> list[str]:
         """The agent's conversations that `advance` has something to do for."""
