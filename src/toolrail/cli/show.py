@@ -14,7 +14,7 @@ from toolrail.errors import NotFoundError
 
 if TYPE_CHECKING:
     from toolrail import CallRecord, Usage
-    from toolrail.views.moments import Moment, ReplyMoment
+    from toolrail.views.moments import Moment, ReplyMoment, RequestMoment
     from toolrail.views.timeline import Timeline
 
 commands = typer.Typer()
@@ -72,21 +72,31 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
             yield from _reply(moment, width)
         case "request" if moment.error:
             ending = " It was tried again." if moment.retried else ""
-            yield "failed", f"{moment.error}{ending} ({moment.model}, {dollars(moment.cost)})", "red"
+            yield "failed", f"{moment.error}{ending} ({moment.model}, {_cost(moment)})", "red"
         case "request":
-            yield "routing", f"{moment.model}, {_tokens(moment.usage)}, {dollars(moment.cost)}", "dim"
+            label = "routing" if moment.purpose == "routing" else "summary"
+            yield label, f"{moment.model}, {_tokens(moment.usage)}, {_cost(moment)}", "dim"
         case "turn":
             for number, call in enumerate(moment.calls, 1):
                 together = f" {number}/{len(moment.calls)}" if len(moment.calls) > 1 else ""
                 yield from _call(f"call{together}", call, width)
+        case "judged":
+            for verdict in moment.verdicts:
+                text = f"{verdict.rule} on {moment.tool}: {verdict.result}"
+                colour = "dim" if verdict.result == "passed" else "yellow"
+                yield "rule", f"{text}. {verdict.detail}" if verdict.detail else text, colour
         case "asked":
             approval = moment.approval
-            yield approval.kind, f"{approval.id} ({approval.state}) {approval.summary}", "yellow"
+            label = "confirm" if approval.kind == "confirmation" else approval.kind
+            yield label, f"{approval.id} ({approval.state}) {approval.summary}", "yellow"
+            if approval.cause:
+                yield "", approval.cause, "yellow"
         case "decided":
             text = f"{moment.tool} {moment.decision}" + (f" by {moment.by}" if moment.by else "")
             text += f", with {compact(moment.arguments)}" if moment.arguments is not None else ""
             text += " (not carried out yet)" if moment.waiting else ""
             yield "decision", text + (f": {moment.reason}" if moment.reason else ""), "yellow"
+            yield "", line(moment.subject, width), "dim"
         case "finished":
             yield from _call("late" if moment.late else "call", moment.call, width)
         case "routed":
@@ -103,7 +113,7 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
 
 
 def _reply(reply: "ReplyMoment", width: int | None) -> Iterator[Row]:
-    facts = f"{reply.model}, {_tokens(reply.usage)}, {dollars(reply.cost)}, {reply.latency_ms:,.0f} ms"
+    facts = f"{reply.model}, {_tokens(reply.usage)}, {_cost(reply)}, {reply.latency_ms:,.0f} ms"
     yield "request", facts, "dim"
     if reply.thinking and width is None:
         yield "thinking", reply.thinking, "dim"
@@ -120,6 +130,10 @@ def _call(label: str, call: "CallRecord", width: int | None) -> Iterator[Row]:
     yield label, f"{call.name or '(no such tool)'} {arguments}", None
     detail = call.error if call.output is None else compact(call.output)
     yield "", outcome_of(call) + (f": {line(detail, width)}" if detail else ""), colour_of(call.outcome)
+
+
+def _cost(request: "ReplyMoment | RequestMoment") -> str:
+    return dollars(request.cost) + (" (estimated)" if request.estimated else "")
 
 
 def _tokens(usage: "Usage") -> str:

@@ -14,7 +14,7 @@ from toolrail.core.vocabulary import Outcome
 from toolrail.journal import codec, search
 from toolrail.journal.conversations import account_name
 from toolrail.journal.tables import accounts, calls, conversations, events, usage
-from toolrail.records import CallRecord, ConversationRecord, output_of, utc
+from toolrail.records import CallRecord, ConversationRecord, Verdict, output_of, utc
 
 # SQLite takes a partial index only if the query repeats its condition, with no parameter in it.
 _IS_NOT_OK = calls.c.outcome != sa.literal_column("'ok'")
@@ -132,6 +132,7 @@ def _call(row: sa.Row[Any]) -> CallRecord:
         resolved_by=row.resolved_by,
         response_id=row.response_id,
         request_id=row.request_id,
+        verdicts=tuple(Verdict(**it) for it in json.loads(row.verdicts or "[]")),
     )
 
 

@@ -24,7 +24,7 @@ class Words(sa.TypeDecorator[str]):
         return value and value.replace("'", "")
 
 
-# Who is signed in to the console. It holds only hashes: of the cookie, and of the token that began the session.
+# Who is signed in to the console. It holds only hashes: of the cookie, and of the token that was used.
 sessions = sa.Table(
     "toolrail_sessions",
     metadata,

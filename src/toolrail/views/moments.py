@@ -12,7 +12,7 @@ from typing import Any, Literal
 from toolrail.claude import Usage
 from toolrail.core.events import RoutedBy
 from toolrail.core.vocabulary import Decision, Reason, Status
-from toolrail.records import Approval, CallRecord
+from toolrail.records import Approval, CallRecord, Verdict
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,24 @@ class ReplyMoment:
     latency_ms: float
     response_id: str
     request_id: str | None
+    estimated: bool = False
+    """No usage came with it, so `cost` is the most that it could have cost."""
     kind: Literal["reply"] = field(default="reply", init=False)
 
 
 @dataclass(frozen=True)
 class RequestMoment:
-    """A request that brought no reply: it failed with `error`, or its purpose was routing."""
+    """A request that brought no reply: it failed with `error`, or it routed, or summarised earlier turns."""
 
     time: datetime
-    purpose: Literal["reply", "routing"]
+    purpose: Literal["reply", "routing", "compaction"]
     model: str
     error: str | None
     retried: bool
     usage: Usage
     cost: Decimal | None
     """A lost response is charged at the most that it could have cost."""
+    estimated: bool = False
     kind: Literal["request"] = field(default="request", init=False)
 
 
@@ -76,8 +79,19 @@ class TurnMoment:
 
 
 @dataclass(frozen=True)
+class JudgedMoment:
+    """What the rules said of a call."""
+
+    time: datetime
+    call_id: str
+    tool: str
+    verdicts: tuple[Verdict, ...]
+    kind: Literal["judged"] = field(default="judged", init=False)
+
+
+@dataclass(frozen=True)
 class AskedMoment:
-    """A person was asked for an approval or a review. `approval` is as it stands now."""
+    """A person was asked to confirm, to approve or to review. `approval` is as it stands now."""
 
     time: datetime
     approval: Approval
@@ -86,7 +100,7 @@ class AskedMoment:
 
 @dataclass(frozen=True)
 class DecidedMoment:
-    """A person, or the clock, decided an approval or a review."""
+    """A person, or the clock, decided a confirmation, an approval or a review."""
 
     time: datetime
     approval_id: str
@@ -99,6 +113,8 @@ class DecidedMoment:
     """The reviewer's own, or None."""
     waiting: bool
     """Stored, but not carried out yet."""
+    subject: str = ""
+    """The summary of what was decided, which tells one call of a tool from another."""
     kind: Literal["decided"] = field(default="decided", init=False)
 
 
@@ -151,6 +167,7 @@ Moment = (
     | ReplyMoment
     | RequestMoment
     | TurnMoment
+    | JudgedMoment
     | AskedMoment
     | DecidedMoment
     | FinishedMoment

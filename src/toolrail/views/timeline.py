@@ -1,5 +1,6 @@
 """A conversation as people read it. It needs no agent, and takes nothing from a run in progress."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -13,7 +14,7 @@ from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import SERVER_CALLS, Block
-from toolrail.records import Approval, CallRecord, ConversationRecord, output_of, utc
+from toolrail.records import Approval, CallRecord, ConversationRecord, Verdict, output_of, utc
 from toolrail.views import moments as m
 from toolrail.views.snapshot import Snapshot
 
@@ -77,7 +78,8 @@ class _Story:
             case e.Decided():
                 tool = self.calls[event.call].name
                 verdict = (event.decision, event.by, event.reason, event.arguments)
-                yield m.DecidedMoment(utc(at), event.approval, event.call, tool, *verdict, waiting)
+                subject = self._subject(event)
+                yield m.DecidedMoment(utc(at), event.approval, event.call, tool, *verdict, waiting, subject)
             case e.CallFinished() if event.call in self.state.calls:
                 if self.state.calls[event.call].answer is not None:
                     yield m.FinishedMoment(utc(at), self._as_of(event), event.late)
@@ -95,8 +97,9 @@ class _Story:
                 retried = isinstance(following, e.Requested) and event.error is not None
                 cost = event.cost if event.usage is not None else request.cost if event.lost else 0
                 usage = Usage(**event.usage or {})
+                estimated = event.lost and event.usage is None
                 yield m.RequestMoment(
-                    time, request.purpose, request.model, event.error, retried, usage, _usd(cost)
+                    time, request.purpose, request.model, event.error, retried, usage, _usd(cost), estimated
                 )
             case e.Routed():
                 yield m.RoutedMoment(time, event.by, event.model, tuple(event.tools), tuple(event.groups))
@@ -108,11 +111,16 @@ class _Story:
                 yield m.NoteMoment(
                     time, f"A limit is reached ({event.reason}); Claude must answer without tools."
                 )
-            case e.Postponed():
-                until = f"{utc(event.until):%Y-%m-%d %H:%M:%S} UTC"
+            case e.Postponed() if event.until:
+                wait = f"{self.calls[event.call].name} waits until {utc(event.until):%Y-%m-%d %H:%M:%S} UTC"
                 yield m.NoteMoment(
-                    time, f"{self.calls[event.call].name} waits for its rate limit until {until}."
+                    time, f"{wait}: {event.cause}" if event.cause else f"{wait} for its rate limit."
                 )
+            case e.Judged():
+                verdicts = tuple(Verdict(**verdict) for verdict in event.verdicts)
+                yield m.JudgedMoment(time, event.call, self.calls[event.call].name, verdicts)
+            case e.RunEnded(abandoned="withdrawn" | "halfway"):
+                yield m.NoteMoment(time, "The message's sender saw an error, so its run is not carried on.")
             case e.Paused():
                 yield m.NoteMoment(time, f"The run is paused: {event.error}")
 
@@ -129,6 +137,12 @@ class _Story:
                 yield m.EndedMoment(
                     utc(at), run.status, event.reason, error, Usage(**run.usage), _usd(run.cost)
                 )
+
+    def _subject(self, decided: e.Decided) -> str:
+        approval = self.approvals.get(decided.approval)
+        if approval is None or approval.kind == "review":  # a review's summary is only the error
+            return json.dumps(self.calls[decided.call].arguments, ensure_ascii=False)
+        return approval.summary
 
     def _message(self, at: float, content: list[Block]) -> m.MessageMoment:
         texts = [block["text"] for block in content if block["type"] == "text"]
