@@ -4,7 +4,7 @@ A `Letter` is what the outbox stores, with placeholders. A `Delivery` is a lette
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -14,9 +14,13 @@ from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
 from toolrail.privacy.vault import Vault
 from toolrail.records import utc
+from toolrail.views import lines
+from toolrail.views.lines import Line
 from toolrail.views.results import waiting_record
 
 Kind = Literal["reply", "confirmation", "approval", "review", "handover"]
+
+Reword = Callable[[Line], str | None]
 
 FOR_CUSTOMER: tuple[Kind, ...] = ("reply", "confirmation")
 FOR_STAFF: tuple[Kind, ...] = ("approval", "review", "handover")
@@ -25,6 +29,7 @@ _OUTCOMES = {
     "call_done": "Your request ({}) has been carried out.",
     "call_failed": "Your request ({}) could not be carried out.",
     "call_denied": "Your request ({}) was declined, and has not been carried out.",
+    "call_declined": "As you asked, your request ({}) has not been carried out.",
     "call_expired": "Your request ({}) has expired. Ask again if you still want it.",
     "call_in_doubt": "It is not certain whether your request ({}) went through. It is being checked.",
 }
@@ -86,7 +91,8 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
                 yield _letter(entry, "reply", state.run, text=text)
         case e.Paused():
             yield from _in_claudes_place(state, state.open_run, entry)
-        case e.RunEnded() if state.last_run and not text_of(state.last_run.reply).strip():
+        case e.RunEnded():
+            assert state.last_run is not None
             yield from _in_claudes_place(state, state.last_run, entry)
 
 
@@ -111,9 +117,15 @@ def _request(header: Header, state: State, entry: e.Entry, call: Call) -> Letter
 
 
 def _in_claudes_place(state: State, run: Run, entry: e.Entry) -> Iterator[Letter]:
-    """Plain lines for a run that stops without an answer: what became of its calls, and why it stopped."""
-    for call in filter(_is_news, [*run.calls, *state.unreported.values()]):
-        yield _line(entry, run, f"{call.id}/{call.outcome}/{call.reviews}", *_outcome(call))
+    """Plain lines for a run that stops short: what became of its calls, and why there is no answer."""
+    why = lines.stopped(run)
+    if why or not text_of(run.reply).strip():
+        for call in filter(_is_news, [*run.calls, *state.unreported.values()]):
+            if line := _outcome(call):
+                yield _line(entry, run, f"{call.id}/{call.outcome}/{call.reviews}", line)
+    has_moved_on = run.ended is not None and run.ended.reason in ("cancelled", "interrupted")
+    if why and run.message and not has_moved_on:
+        yield _line(entry, run, f"{run.id}/{why.kind}", why)
 
 
 def _is_news(call: Call) -> bool:
@@ -122,33 +134,34 @@ def _is_news(call: Call) -> bool:
     return has_outcome and (call.may_have_acted or call.finished is not call.answer)
 
 
-def _outcome(call: Call) -> tuple[str, str, dict[str, Any]]:
+def _outcome(call: Call) -> Line | None:
     if call.stage.is_done:
         kind = "call_done"
     elif call.stage.is_in_doubt:
         kind = "call_in_doubt"
     else:
         kind = f"call_{call.outcome}" if call.stage.gated else "call_failed"
+    if kind not in _OUTCOMES:
+        return None
     summary = call.approval.summary if call.approval else None
     facts = {"tool": call.tool, "arguments": call.arguments, "outcome": call.outcome, "summary": summary}
-    return kind, _OUTCOMES[kind].format(call.tool.replace("_", " ")), facts
+    return Line(kind, _OUTCOMES[kind].format(call.tool.replace("_", " ")), facts)
 
 
-def _line(entry: e.Entry, run: Run, key: str, kind: str, text: str, facts: dict[str, Any]) -> Letter:
-    letter = _letter(entry, "reply", run, text=text, line=[kind, facts])
+def _line(entry: e.Entry, run: Run | None, key: str, line: Line) -> Letter:
+    letter = _letter(entry, "reply", run, text=line.text, line=line.kind, facts=dict(line.facts))
     return letter._replace(key=key, once=True)
 
 
-def filled_in(header: Header, vault: Vault, id: str, kind: Kind, at: float, body: dict[str, Any]) -> Delivery:
-    """A stored letter as it is sent. Only the customer who must confirm values gets the real ones."""
+def filled_in(body: dict[str, Any], kind: Kind, vault: Vault, reword: Reword | None) -> dict[str, Any]:
+    """The fields of a `Delivery` that a letter's body gives. Only a confirmation gets the real values."""
     fields = dict(body)
-    fields.pop("line", None)
+    if "line" in fields:
+        fields["text"] = lines.worded(Line(fields.pop("line"), body["text"], fields.pop("facts")), reword)
     if kind == "confirmation":
         fields.update(text=vault.reveal(body["text"]), arguments=vault.reveal(body["arguments"]))
     else:
-        fields["text"] = vault.display(body["text"])
+        fields["text"] = vault.display(fields["text"])
     if body.get("expires_at"):
         fields["expires_at"] = utc(body["expires_at"])
-    return Delivery(
-        id=id, kind=kind, agent=header.agent, conversation=header.id, user=header.user, time=utc(at), **fields
-    )
+    return fields

@@ -1,0 +1,317 @@
+"""Sends what is in the outbox.
+
+The work is done on the background loop, so it never holds up a run, and outlives the caller's own loop.
+A lock that dies with its process keeps each lane to one sender. A row is removed only once it has arrived.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import inspect
+import random
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from functools import cache, partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from toolrail.config import destinations
+from toolrail.config.destinations import SEND_SECONDS, DeliveryError, Destination, Send
+from toolrail.config.kit import Kit
+from toolrail.core.state import Header
+from toolrail.display import clean_text, plain
+from toolrail.errors import AccessError, JournalError
+from toolrail.journal import approvals, conversations, outbox
+from toolrail.journal.database import Database
+from toolrail.journal.forks import after_fork
+from toolrail.journal.locks import Locks
+from toolrail.journal.outbox import Address, Lane, Row, Tray
+from toolrail.journal.state_cache import Loaded, StateCache
+from toolrail.logs import log
+from toolrail.privacy.vault import Vault
+from toolrail.records import utc
+from toolrail.runtime import background_loop
+from toolrail.tools.execution import Attempt
+from toolrail.views.deliveries import Delivery, filled_in
+
+ATTEMPTS = 20
+FIRST_BACKOFF = 1.0
+MAX_BACKOFF = 3600.0
+PARTING_SECONDS = 15.0
+"""How long an agent that is closed, or a process that exits, waits for what is being sent."""
+LANES_AT_ONCE = 16
+"""For each destination, when a backlog is sent."""
+MAX_ERROR = 500
+
+Loop = asyncio.AbstractEventLoop
+Job = concurrent.futures.Future[int]
+
+
+class Deliveries:
+    """One agent's outbox: it gives writers their trays, and sends what they have stored."""
+
+    def __init__(self, kit: Kit, database: Database) -> None:
+        self._kit, self._database = kit, database
+        self._destinations = destinations.by_name(kit.settings.deliver)
+        self._addresses = {
+            name: Address(name, it.kinds, it.remind) for name, it in self._destinations.items()
+        }
+        self._locks, self._vaults = Locks(database), StateCache()
+        self._start_afresh()
+        after_fork(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._closing = False
+        self._jobs: set[Job] = set()
+        self._sweeps: dict[str, Job] = {}
+        # These two belong to the background loop.
+        self._senders: dict[Lane, asyncio.Task[int]] = {}
+        self._retries: dict[Lane, asyncio.TimerHandle] = {}
+
+    def tray(self, home: Loop, header: Header) -> Tray | None:
+        """What a writer collects letters in, or None if nobody listens. `home` is its driver's loop."""
+        addresses = self._addresses
+        if header.channel:
+            addresses = addresses | {it.name: it for it in destinations.channel_addresses(header.channel)}
+        return Tray(header, list(addresses.values()), partial(self._start, home=home)) if addresses else None
+
+    def sweep(self) -> None:
+        """Starts sending what is due, and does not wait for it."""
+        home = asyncio.get_running_loop()
+        for name in self._destinations:
+            if name not in self._sweeps or self._sweeps[name].done():
+                self._sweeps[name] = self._submit(_logged(self._send_backlog(name, home, hurry=False)))
+
+    async def send_due(self, *, hurry: bool) -> int:
+        """Sends what is due, and says how many arrived. With `hurry`, no retry waits for its time."""
+        home = asyncio.get_running_loop()
+        jobs = [self._submit(self._send_backlog(name, home, hurry=hurry)) for name in self._destinations]
+        return sum(await asyncio.gather(*map(asyncio.wrap_future, jobs)))
+
+    async def aclose(self) -> None:
+        """Lets the lanes that are being sent finish, for a while. The rest stays in the outbox."""
+        if self._destinations:
+            await asyncio.wrap_future(background_loop.submit(self._close()))
+
+    async def _close(self) -> None:
+        self._closing = True
+        try:
+            if self._jobs:
+                await asyncio.wait(map(asyncio.wrap_future, self._jobs.copy()), timeout=PARTING_SECONDS)
+            while self._retries:
+                self._retries.popitem()[1].cancel()
+            for sender in self._senders.values():
+                sender.cancel()
+            if self._senders:
+                await asyncio.wait(self._senders.values())
+            await self._database.run(self._locks.close)
+        finally:
+            self._closing = False
+
+    def _submit(self, work: Coroutine[Any, Any, int]) -> Job:
+        job = background_loop.submit(work)
+        for jobs in (self._jobs, _jobs_at_exit()):
+            jobs.add(job)
+            job.add_done_callback(jobs.discard)
+        return job
+
+    def _start(self, lane: Lane, home: Loop) -> None:
+        """Starts sending a lane, from any thread."""
+        if lane.destination in self._destinations:
+            self._submit(_logged(self._in_turn(lane, home, hurry=False)))
+
+    async def _send_backlog(self, destination: str, home: Loop, *, hurry: bool) -> int:
+        due = partial(outbox.due_lanes, agent=self._kit.settings.name, destination=destination, hurry=hurry)
+        lanes = await self._database.run(self._database.read, due)
+
+        async def take_from(rest: Iterator[Lane]) -> int:
+            arrived = 0
+            while not self._closing and (lane := next(rest, None)):
+                arrived += await self._in_turn(lane, home, hurry=hurry)
+            return arrived
+
+        shared = iter(lanes)
+        return sum(await asyncio.gather(*(take_from(shared) for _ in lanes[:LANES_AT_ONCE])))
+
+    async def _in_turn(self, lane: Lane, home: Loop, *, hurry: bool) -> int:
+        """Sends a lane once this process's earlier sender of it has finished."""
+        while earlier := self._senders.get(lane):
+            await asyncio.wait([earlier])
+            if earlier.cancelled() and self._closing:
+                return 0
+        sender = self._senders[lane] = asyncio.create_task(self._send_lane(lane, home, hurry=hurry))
+        sender.add_done_callback(lambda _: self._senders.pop(lane))
+        return await sender
+
+    async def _send_lane(self, lane: Lane, home: Loop, *, hurry: bool) -> int:
+        async def next_row() -> Row | None:
+            return await self._database.run(self._database.read, outbox.next_in, lane, hurry)
+
+        arrived = 0
+        # Whoever adds a row while we hold the lock leaves it to us, so we look again after letting go.
+        while await next_row():
+            async with self._locks.ticket("\n".join(lane)) as ticket:
+                if not await ticket.try_acquire() and hurry:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(ticket.acquire(), SEND_SECONDS)
+                if not ticket.held:
+                    break
+                while row := await next_row():
+                    if await self._send_row(lane, row, home):
+                        arrived += 1
+                    else:
+                        hurry = False
+        return arrived
+
+    async def _send_row(self, lane: Lane, row: Row, home: Loop) -> bool:
+        """Makes one attempt, stores what came of it, and says whether the delivery arrived."""
+        opened = await self._database.run(self._database.read, self._open, lane, row)
+        if opened is None:
+            await self._store(outbox.note_arrival, row)
+            return False
+        header, loaded = opened
+        destination = self._destinations[lane.destination]
+        try:
+            delivery = await _call(partial(self._fill_in, header, loaded.vault, row), home)
+            await self._send_parts(destination, delivery, row, destination.loop or home)
+        except Exception as error:
+            await self._note_failure(lane, row, error, loaded.vault, home)
+            return False
+        self._vaults.keep(header, loaded)
+        await self._store(outbox.note_arrival, row)
+        return True
+
+    def _open(self, connection: Connection, lane: Lane, row: Row) -> tuple[Header, Loaded] | None:
+        """What it takes to fill a row in, or None if nobody needs to hear it any more."""
+        if row.body.get("reminder") and approvals.find(connection, row.body["request_id"]).state != "pending":
+            return None
+        try:
+            header = conversations.find(connection, lane.conversation)
+        except AccessError:  # it was erased just now
+            return None
+        loaded = self._vaults.take(header) or Loaded(self._kit.new_vault(header))
+        loaded.vault.load(conversations.load_secrets(connection, header.id, loaded.secrets))
+        loaded.secrets = header.secrets
+        return header, loaded
+
+    def _fill_in(self, header: Header, vault: Vault, row: Row) -> Delivery:
+        return Delivery(
+            id=row.id,
+            kind=row.kind,
+            agent=header.agent,
+            conversation=header.id,
+            user=header.user,
+            time=utc(row.created_at),
+            **filled_in(row.body, row.kind, vault, self._kit.settings.lines),
+        )
+
+    async def _send_parts(self, destination: Destination, delivery: Delivery, row: Row, home: Loop) -> None:
+        """A part that can never arrive does not keep the others back."""
+        parts = await _call(partial(destination.parts, delivery), home)
+        hopeless = None
+        for name, send in parts.items():
+            if name in row.sent:
+                continue
+            try:
+                await _call(send, home)
+            except DeliveryError as error:
+                if not error.final:
+                    raise
+                hopeless = error
+                continue
+            row.sent.append(name)
+            if len(row.sent) < len(parts):
+                await self._store(outbox.note_parts, row)
+        if hopeless:
+            raise hopeless
+
+    async def _note_failure(self, lane: Lane, row: Row, error: Exception, vault: Vault, home: Loop) -> None:
+        ours = isinstance(error, DeliveryError)
+        text = str(error) if ours else traceback.format_exception_only(error)[0].strip()
+        cause = plain(vault.mask(clean_text(text[: 10 * MAX_ERROR])))[:MAX_ERROR]
+        pause = _pause(row.attempts + 1, error)
+        await self._store(outbox.note_failure, row, cause, pause)
+        what = f"Delivery {row.id} to {lane.destination}"
+        if pause is None:
+            log.error("%s is given up; `toolrail deliveries` can send it again. %s", what, cause)
+            return
+        log.warning("%s failed, and is tried again in %.0f s. %s", what, pause, cause)
+        if earlier := self._retries.get(lane):
+            earlier.cancel()
+        self._retries[lane] = asyncio.get_running_loop().call_later(pause, self._retry, lane, home)
+
+    def _retry(self, lane: Lane, home: Loop) -> None:
+        del self._retries[lane]
+        if not self._closing:
+            self._start(lane, home)
+
+    async def _store(self, note: Callable[..., None], *arguments: object) -> None:
+        await self._database.run(self._database.write, lambda connection: note(connection, *arguments))
+
+
+def _pause(attempts: int, error: Exception) -> float | None:
+    """The seconds until the next attempt, or None if there is to be none."""
+    asked = error if isinstance(error, DeliveryError) else DeliveryError("")
+    if asked.final or attempts >= ATTEMPTS:
+        return None
+    backoff: float = min(FIRST_BACKOFF * 2 ** (attempts - 1), MAX_BACKOFF) * random.uniform(0.8, 1)
+    return max(backoff, min(asked.retry_after, 24 * MAX_BACKOFF))
+
+
+async def _logged(work: Awaitable[int]) -> int:
+    """For work that nobody waits for. What it could not send stays in the outbox."""
+    try:
+        return await work
+    except Exception as error:
+        log.error(
+            "The outbox cannot be sent just now. %s", error, exc_info=not isinstance(error, JournalError)
+        )
+        return 0
+
+
+async def _call(send: Send, home: Loop) -> Any:
+    """Runs the application's code in a thread, and then what is async of it on the application's loop."""
+
+    def begin() -> object:
+        result = send()
+        return _await_on(home, result, send) if inspect.isawaitable(result) else result
+
+    attempt = Attempt(begin, is_async=False)
+    try:
+        await attempt.wait(SEND_SECONDS)
+    finally:
+        attempt.abandon()
+    if attempt.result is None:
+        raise DeliveryError(f"It did not finish within {SEND_SECONDS:g} seconds.")
+    value, error = attempt.result
+    if error is None:
+        return value
+    raise error if isinstance(error, Exception) else DeliveryError(f"It ended with {type(error).__name__}.")
+
+
+async def _await_on(home: Loop, pending: Awaitable[object], again: Callable[[], Any]) -> object:
+    """Awaits something on `home`. If that loop ends first, as a script's does, it is done here."""
+
+    async def there() -> object:
+        return await pending
+
+    if not home.is_running():
+        return await pending
+    outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(there(), home))
+    try:
+        while not outcome.done() and not home.is_closed():
+            await asyncio.wait([outcome], timeout=0.1)
+    finally:
+        outcome.cancel()
+    return await again() if outcome.cancelled() else outcome.result()
+
+
+@cache
+def _jobs_at_exit() -> set[Job]:
+    """The jobs that this process waits for when it exits, so that a short script delivers too."""
+    jobs: set[Job] = set()
+    # Not `atexit`: by the time its functions run, thread pools take no more work, and the journal needs one.
+    threading._register_atexit(lambda: concurrent.futures.wait(jobs.copy(), PARTING_SECONDS))  # type: ignore[attr-defined]
+    return jobs

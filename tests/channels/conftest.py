@@ -1,0 +1,21 @@
+import pytest
+
+from tests.channels.receivers import Inbox
+from toolrail.runtime import deliveries
+
+
+@pytest.fixture
+def inbox():
+    return Inbox()
+
+
+@pytest.fixture
+def no_retries(monkeypatch):
+    """Nothing is tried again within a test, unless the test asks for it."""
+    monkeypatch.setattr(deliveries, "FIRST_BACKOFF", 1000)
+
+
+@pytest.fixture
+def quick_deliveries(monkeypatch):
+    monkeypatch.setattr(deliveries, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(deliveries, "MAX_BACKOFF", 0.01)
