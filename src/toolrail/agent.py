@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import typing_extensions
 
 from toolrail.claude import Price
+from toolrail.config.destinations import Deliver
 from toolrail.config.settings import Guard, OnEvent, Settings, ToolSource
 from toolrail.core.limits import Limits
 from toolrail.core.vocabulary import Block
@@ -67,6 +68,7 @@ class Agent:
         on_event: OnEvent | None = None,
         compact: bool | int = True,
         parallel_calls: bool = True,
+        deliver: Sequence[Deliver] = (),
         deps_factory: Callable[[Context], Any] | None = None,
         briefing: Callable[[Context], Any] | None = None,
         lines: Callable[[Line], str | None] | None = None,
@@ -94,6 +96,7 @@ class Agent:
             on_event=on_event,
             compact=compact,
             parallel_calls=parallel_calls,
+            deliver=deliver,
             deps_factory=deps_factory,
             briefing=briefing,
             lines=lines,
@@ -223,6 +226,10 @@ class Agent:
         """Gives the user's no to a call."""
         return await self._runtime.carry_out(id, self._runtime.answer(id, "declined", user=user), on_event)
 
+    async def deliver_due(self) -> int:
+        """Sends what is in the outbox, without waiting for the time of a retry. Returns how many arrived."""
+        return await self._runtime.deliveries.send_due(hurry=True)
+
     async def aclose(self) -> None:
         """Closes its connections. Using the agent again opens new ones."""
         await self._runtime.aclose()
@@ -233,6 +240,7 @@ class Agent:
     approve_sync = _blocking(approve)
     deny_sync = _blocking(deny)
     resolve_sync = _blocking(resolve)
+    deliver_due_sync = _blocking(deliver_due)
     confirm_sync = _blocking(confirm)
     decline_sync = _blocking(decline)
 

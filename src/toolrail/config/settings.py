@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Protocol, runtime_checkable
 
 from toolrail.claude import Price, Prices, check_settings
+from toolrail.config.destinations import DELIVER, Deliver
 from toolrail.core.limits import Limits
 from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
@@ -76,6 +77,7 @@ class Settings:
     on_event: OnEvent | None
     compact: bool | int
     parallel_calls: bool
+    deliver: Sequence[Deliver]
     deps_factory: Callable[[Context], Any] | None
     briefing: Callable[[Context], Any] | None
     lines: Callable[[Line], str | None] | None
@@ -143,6 +145,7 @@ _EXPECTED = {
         lambda value: FLAG.test(value) or COUNT.test(value), "True, False or a number of tokens"
     ),
     "parallel_calls": FLAG,
+    "deliver": DELIVER,
     "rules": list_of(instance(Rule, "a rule"), "a list of rules from toolrail.rules"),
     "deps_factory": function("ctx").or_none(),
     "briefing": function("ctx").or_none(),

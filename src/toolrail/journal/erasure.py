@@ -63,7 +63,7 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
         t.events.update().where(t.events.c.conversation_number == row.number).values(payload=None)
     )
     connection.execute(t.approvals.update().where(t.approvals.c.conversation == id).values(payload=None))
-    for table in (t.secrets, t.mailbox, t.checkpoints, t.old_messages):
+    for table in (t.secrets, t.outbox, t.mailbox, t.checkpoints, t.old_messages):
         connection.execute(table.delete().where(table.c.conversation == id))
     calls = t.calls.update().where(t.calls.c.conversation == id)
     connection.execute(calls.values(payload=None, obstacle=None, verdicts=None, completion=None))

@@ -10,10 +10,11 @@ import sqlalchemy as sa
 
 from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
-from toolrail.journal import approvals, audit, conversations, erasure
+from toolrail.journal import approvals, audit, conversations, erasure, outbox
 from toolrail.journal.audit import CallFilter
 from toolrail.journal.database import Database
 from toolrail.journal.erasure import Erasure
+from toolrail.journal.outbox import Undelivered
 from toolrail.records import Approval, CallRecord, ConversationRecord, Message
 
 if TYPE_CHECKING:  # loading the detectors is slow, and most commands need none
@@ -128,6 +129,27 @@ class Journal:
         """The conversations that `resume` has something to do for."""
         with self._database.reading() as connection:
             return conversations.due(connection, agent)
+
+    def deliveries(
+        self,
+        *,
+        agents: Sequence[str] | None = None,
+        conversation: str | None = None,
+        failed: bool = False,
+        limit: int | None = None,
+    ) -> list[Undelivered]:
+        """The deliveries that have not arrived, oldest first. With `failed`, only those given up."""
+        return self._database.read(outbox.undelivered, agents, conversation, failed, limit)
+
+    def resend(self, id: str | None = None, *, destination: str | None = None) -> int:
+        """Makes a delivery due again, or with no `id` all that have not arrived. Returns how many."""
+        with self._database.writing() as connection:
+            return outbox.send_again(connection, id, destination)
+
+    def discard_delivery(self, id: str, *, destination: str | None = None) -> int:
+        """Drops a delivery unsent. Returns for how many destinations it was still waiting."""
+        with self._database.writing() as connection:
+            return outbox.discard(connection, id, destination)
 
     def erase(
         self,

@@ -14,6 +14,7 @@ from toolrail.journal import approvals, checkpoints, codec, conversations, index
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
+from toolrail.journal.outbox import Tray
 from toolrail.journal.state_cache import Loaded
 
 Claim = Callable[[sa.Connection], e.Event | None]
@@ -40,9 +41,10 @@ class Writer:
     After any error it must be thrown away, since its state is then ahead of the journal.
     """
 
-    def __init__(self, database: Database, header: Header, loaded: Loaded) -> None:
+    def __init__(self, database: Database, header: Header, loaded: Loaded, tray: Tray | None) -> None:
         self.database, self.header, self.loaded, self.vault = database, header, loaded, loaded.vault
         self.uncommitted: list[e.Entry] = []
+        self._tray = tray
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
         self._ended: list[Run] = []
@@ -61,6 +63,7 @@ class Writer:
         agent: str,
         sender: Sender | None,
         known: Callable[[Header], Loaded],
+        tray: Callable[[Header], Tray | None],
         about: str | None,
     ) -> "Writer":
         """Takes a conversation. That raises its epoch, so that no earlier driver can commit again.
@@ -74,7 +77,7 @@ class Writer:
                 header = conversations.enter(connection, conversation, agent, sender)
             header = header._replace(epoch=header.epoch + 1)
             conversations.update(connection, conversation, epoch=header.epoch)
-            writer = cls(database, header, known(header))
+            writer = cls(database, header, known(header), tray(header))
             writer._catch_up(connection, about)
         return writer
 
@@ -133,6 +136,8 @@ class Writer:
                 self._new_calls.add(call.id)
         if isinstance(event, e.RunEnded) and self.state.last_run:
             self._ended.append(self.state.last_run)
+        if self._tray:
+            self._tray.collect(self.state, entry)
 
     @property
     def has_changes(self) -> bool:
@@ -156,6 +161,8 @@ class Writer:
             conversations.save_secrets(connection, self.header.id, secrets)
         self.uncommitted = []
         del self.vault.unsaved[: len(secrets)]
+        if self._tray:
+            self._tray.committed()
 
     def _write(self, connection: sa.Connection, start: int) -> int:
         entries, header, state, now = self.uncommitted[start:], self.header, self.state, time.time()
@@ -182,6 +189,8 @@ class Writer:
             insert = upsert(connection, t.definitions).on_conflict_do_nothing()
             connection.execute(insert, {"hash": digest, "body": body})
         indexes.write(connection, header, entries, list(self._changed.values()), self._new_calls, self._ended)
+        if self._tray:
+            self._tray.store(connection)
         for pending in (self._changed, self._new_calls, self._ended, self._read_mail, self._definitions):
             pending.clear()
         return len(self.uncommitted)

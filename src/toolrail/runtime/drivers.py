@@ -23,6 +23,7 @@ from toolrail.journal.locks import Locks, NoLocks
 from toolrail.journal.state_cache import Loaded, StateCache
 from toolrail.journal.store import Store
 from toolrail.journal.writer import Writer
+from toolrail.runtime.deliveries import Deliveries
 from toolrail.runtime.late_results import LateResults
 
 _STEP_ASIDE = 0.02  # seconds, for a caller in another process to get the lock
@@ -63,6 +64,7 @@ class Drivers:
         self._late = LateResults(self._database, kit.new_vault, self._late_result_posted)
         self._cache = StateCache()
         self.shutdown = Shutdown()
+        self.deliveries = Deliveries(kit, self._database)
 
     @contextlib.asynccontextmanager
     async def after(
@@ -100,6 +102,7 @@ class Drivers:
 
     async def aclose(self) -> None:
         await self._late.post_all()
+        await self.deliveries.aclose()
         await self._database.run(self._locks.close)
         self.shutdown.begun = False  # its owner may go on using the agent
 
@@ -129,10 +132,11 @@ class Drivers:
         id, kit = visit.conversation, self._kit
 
         about = visit.errand.message or visit.errand.call
+        tray = partial(self.deliveries.tray, asyncio.get_running_loop())
 
         def take() -> Writer:
             self._late.post(id)
-            return Writer.take(self._database, id, kit.settings.name, visit.sender, self._known, about)
+            return Writer.take(self._database, id, kit.settings.name, visit.sender, self._known, tray, about)
 
         writer = await self._database.run(take)
         try:

@@ -37,7 +37,7 @@ class Runtime:
         self.store = Store(AgentsJournal(settings.db, self._kit.new_vault))
         self._database = database_of(self.store.journal)
         self._drivers = Drivers(self._kit, self.store, scheduler)
-        self.shutdown = self._drivers.shutdown
+        self.shutdown, self.deliveries = self._drivers.shutdown, self._drivers.deliveries
 
     async def open(self) -> None:
         """Connects to the journal now, so that a wrong address is refused before any work."""
@@ -151,6 +151,7 @@ class Runtime:
                 found.append(await self.advance(conversation, wait=False))
             except ToolrailError as error:
                 log.error("Conversation %r could not be resumed. %s", conversation, error)
+        await self.deliveries.send_due(hurry=False)
         return [result for result in found if result]
 
     async def due(self) -> list[str]:

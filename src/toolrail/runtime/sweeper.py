@@ -1,4 +1,4 @@
-"""The one loop that finds due work: a run to finish, an expiry, or a decision made by another process."""
+"""The one loop that finds due work: a run to finish, an expiry, another process's decision, a delivery."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from toolrail.driver.shutdown import StoppedError
 from toolrail.errors import ToolrailError
 from toolrail.logs import log
+from toolrail.runtime.deliveries import Deliveries
 
 SWEEP_SECONDS = 2.0
 MAX_RESUMING = 32
@@ -20,12 +21,18 @@ class _Backoff(NamedTuple):
 
 
 class Sweeper:
-    """Hands each conversation that `find` names to `resume`. One that fails waits longer each time."""
+    """Hands each conversation that `find` names to `resume`. One that fails waits longer each time.
+
+    It also has `deliveries` send what is due.
+    """
 
     def __init__(
-        self, find: Callable[[], Awaitable[Iterable[str]]], resume: Callable[[str], Awaitable[object]]
+        self,
+        find: Callable[[], Awaitable[Iterable[str]]],
+        resume: Callable[[str], Awaitable[object]],
+        deliveries: Deliveries | None = None,
     ) -> None:
-        self._find, self._resume = find, resume
+        self._find, self._resume, self._deliveries = find, resume, deliveries
         self._resuming: dict[str, asyncio.Task[None]] = {}
         self._backoff: dict[str, _Backoff] = {}
         self._room = asyncio.Semaphore(MAX_RESUMING)
@@ -39,6 +46,8 @@ class Sweeper:
 
     async def _keep_sweeping(self) -> None:
         while True:
+            if self._deliveries:
+                self._deliveries.sweep()
             try:
                 self._start(await self._find())
             except Exception as error:
