@@ -6,13 +6,30 @@ Here a thread is used again if it is idle, and otherwise there is always one mor
 
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
+
+from toolrail.errors import SetupError
 
 IDLE_SECONDS = 10.0
 
 _Inbox = queue.SimpleQueue[Callable[[], None]]
 _idle: list[_Inbox] = []
+
+
+def check_host() -> None:
+    """Refuses a process in which an event loop would break Django's ORM, for tools and application alike.
+
+    With gevent or eventlet all threads are one, so Django sees a running event loop from each of them.
+    """
+    library = threading.get_ident.__module__.partition(".")[0]
+    django_checks = "django.db" in sys.modules and not os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE")
+    if library in ("gevent", "eventlet") and django_checks:
+        raise SetupError(
+            f"Under {library}, Django would take all code for async once an agent runs, and refuse its "
+            "queries. Use sync or gthread workers, or set DJANGO_ALLOW_ASYNC_UNSAFE=true."
+        )
 
 
 def start(work: Callable[[], None]) -> None:

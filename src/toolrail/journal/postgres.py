@@ -1,0 +1,71 @@
+"""Sessions with PostgreSQL: their settings, and the poolers that would take them away."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolrail.errors import SetupError, missing_extra
+
+# Both ends give a silent peer up after 30 seconds. That frees the locks of a host that has lost power.
+_KEEPALIVES = {"idle": 15, "interval": 5, "count": 3}
+
+
+def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
+    """`patience` is how many seconds an answer may take. Settings in the URL outrank ours for the client."""
+    client = {
+        "connect_timeout": "10",
+        "tcp_user_timeout": str(patience * 1000),
+        **{f"keepalives_{name}": str(value) for name, value in _KEEPALIVES.items()},
+    }
+    server = {
+        # A process that freezes in mid-transaction must not keep its rows locked against its successor.
+        "idle_in_transaction_session_timeout": f"{patience // 2}s",
+        "default_transaction_isolation": "read committed",
+        "tcp_user_timeout": f"{patience}s",
+        **{f"tcp_keepalives_{name}": value for name, value in _KEEPALIVES.items()},
+    }
+
+    def prepare(connection: Any, _: object) -> None:
+        connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in server.items()))
+        connection.commit()
+
+    try:
+        engine = sa.create_engine(
+            url.set(query={**client, **url.query}),
+            pool_size=pool_size,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise missing_extra("postgres", "A PostgreSQL journal") from None
+    # Before any setting is made, since such a pooler would hand that on to other applications.
+    try:
+        shares_sessions = _shares_sessions(engine)
+    finally:
+        engine.dispose()
+    if shares_sessions:
+        raise SetupError(
+            f"The journal at {url.render_as_string()} is behind a pooler in transaction mode, such as "
+            "PgBouncer with pool_mode = transaction. toolrail's locks need a session of their own. Connect "
+            "to PostgreSQL directly, or through a pooler in session mode."
+        )
+    sa.event.listen(engine, "connect", prepare)
+    return engine
+
+
+def _shares_sessions(engine: sa.Engine) -> bool:
+    """Whether a connection moves between server processes, or two connections are served by one."""
+    with engine.connect() as first:
+        process = _server_process(first)
+        driver: Any = first.connection.driver_connection
+        if process == driver.info.backend_pid:  # A pooler announces a made-up number.
+            return False
+        if _server_process(first) != process:
+            return True
+        with engine.connect() as second:
+            return _server_process(second) == process or _server_process(first) != process
+
+
+def _server_process(connection: sa.Connection) -> int:
+    with connection.begin():
+        return int(connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one())
