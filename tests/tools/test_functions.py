@@ -96,6 +96,15 @@ def test_what_the_application_has_fixed_is_hidden_under_any_wrapping(function):
         item.validate({"status": "open", "tenant": "other"})
 
 
+def test_a_decorator_may_have_its_own_name_for_self():
+    class Desk:
+        @wraps(Shop.orders)
+        def orders(this, tenant, status):
+            return orders(tenant, status)
+
+    assert call(read(Desk().orders), {"tenant": "acme", "status": "open"}) == "acme open"
+
+
 def test_the_docstring_of_a_partial_or_of_a_callable_object_is_the_description():
     class Search:
         """Finds products."""

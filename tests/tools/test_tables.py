@@ -104,6 +104,7 @@ def test_the_librarys_own_class_may_be_the_return_type(kind, returns):
 
 def test_a_return_type_can_ask_for_bare_rows_but_never_gets_bare_column_names():
     assert data(sqlalchemy_rows(), list[tuple[int, str]]) == [[1, "5550142"], [2, "5550199"]]
+    assert data({Contact(1, "5550142")}, set[Contact]) == [[1, "5550142"]]
     with pytest.raises(InvalidResult, match="must be a valid string"):
         data(pd.DataFrame(PEOPLE), list[str])
 

@@ -3,7 +3,7 @@
 import operator
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from functools import partial, reduce
 from typing import Annotated, Any, Generic, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -70,7 +70,9 @@ class _Rewriter:
             kind = self._twin(kind)
         if origin is None:
             return kind
-        arguments = tuple(self.rewrite(argument) for argument in get_args(hint))
+        # A twin is a dict, so it cannot be an item of a set, or a key.
+        hashed = get_args(hint)[:1] if origin in (set, frozenset, Set, dict, Mapping) else ()
+        arguments = (*hashed, *map(self.rewrite, get_args(hint)[len(hashed) :]))
         if origin is Literal or (kind is origin and arguments == get_args(hint)):
             return hint
         if origin in _UNIONS:

@@ -115,7 +115,8 @@ def _through_decorator(wrapper: Any) -> _Unwrapped:
     if not inspect.isfunction(wrapper):
         return inner
     own = inspect.signature(wrapper, follow_wrapped=False).parameters
-    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in own.values()):
+    passes_all_on = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in own.values())
+    if passes_all_on or not own.keys() <= inner.signature.parameters.keys():
         return inner
     return inner.without(inner.signature.parameters.keys() - own.keys())
 

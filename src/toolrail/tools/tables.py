@@ -1,10 +1,11 @@
 """Tables and database rows as lists and dicts with named fields.
 
 Iterating a table gives its columns, and iterating a row gives bare values, which redaction cannot tell
-apart. Classes are recognised by their shape, so that none of their libraries has to be installed.
+apart. Classes are recognised by name, so that none of their libraries has to be installed.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from toolrail.tools.schemas import unused
@@ -14,34 +15,43 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 def is_tabular(kind: type) -> bool:
     """Whether this is another library's class for a table, a column or a row."""
-    is_row = kind.__name__ == "RowMapping" or (_is_row(kind) and not issubclass(kind, tuple))
-    return is_row or _is_table(kind) or _is_pandas(kind, "Series")
+    is_row = _is_from("sqlalchemy", kind, "RowMapping") or (_is_row(kind) and not issubclass(kind, tuple))
+    return is_row or _is_table(kind) or _is_from("pandas", kind, "Series")
 
 
 def _is_table(kind: type) -> bool:
-    return _is_pandas(kind, "DataFrame") or hasattr(kind, "to_dicts") or _is_arrow_table(kind)
+    return (
+        _is_from("pandas", kind, "DataFrame")
+        or _is_from("polars", kind, "DataFrame")
+        or _is_from("pyarrow", kind, "Table", "RecordBatch")
+    )
 
 
 def named(value: Any) -> Any:
     """A table as a list of dicts, a row as a dict, and pandas' own scalars as plain ones. Else `value`."""
-    kind = type(value)
-    if _is_pandas(kind, "DataFrame"):
-        return _records(value)
-    if _is_pandas(kind, "Series"):
-        return _series(value)
-    if _is_pandas(kind, "NaTType", "NAType"):
-        return None
-    if _is_pandas(kind, "Period", "Interval"):
-        return str(value)
-    if hasattr(kind, "to_dicts"):  # Polars
-        return value.to_dicts()
-    if _is_arrow_table(kind):
-        return _rows(value.column_names, zip(*(column.to_pylist() for column in value.columns), strict=True))
+    convert = _converter(value.__class__)
+    return convert(value) if convert else value
+
+
+@lru_cache(maxsize=1024)
+def _converter(kind: type) -> Callable[[Any], Any] | None:
+    if _is_from("pandas", kind, "DataFrame"):
+        return _records
+    if _is_from("pandas", kind, "Series"):
+        return _series
+    if _is_from("pandas", kind, "NaTType", "NAType"):
+        return lambda missing: None
+    if _is_from("pandas", kind, "Period", "Interval"):
+        return str
+    if _is_from("polars", kind, "DataFrame"):
+        return lambda frame: frame.to_dicts()
+    if _is_from("pyarrow", kind, "Table", "RecordBatch"):
+        return _arrow_records
+    if _is_from("numpy", kind, "ndarray", "generic"):
+        return _array
     if _is_row(kind):
-        return _row(value._fields, value) if hasattr(kind, "_fields") else _row(value.keys(), value)
-    if kind.__module__.partition(".")[0] == "numpy" and hasattr(kind, "tolist"):
-        return _array(value)
-    return value
+        return lambda row: _row(row._fields if hasattr(kind, "_fields") else row.keys(), row)
+    return None
 
 
 def with_names(value: Any, room: int, *, only_tables: bool = False) -> Any:
@@ -59,12 +69,11 @@ def with_names(value: Any, room: int, *, only_tables: bool = False) -> Any:
     return dict(zip(value, after, strict=True)) if kind is dict else kind(after)
 
 
-def _is_pandas(kind: type, *names: str) -> bool:
-    return any(base.__name__ in names and base.__module__.startswith("pandas") for base in kind.__mro__)
-
-
-def _is_arrow_table(kind: type) -> bool:
-    return hasattr(kind, "to_pylist") and hasattr(kind, "column_names")
+def _is_from(library: str, kind: type, *names: str) -> bool:
+    """Whether a class is, or extends, one of these classes of a library."""
+    return any(
+        base.__name__ in names and base.__module__.partition(".")[0] == library for base in kind.__mro__
+    )
 
 
 def _is_row(kind: type) -> bool:
@@ -85,6 +94,10 @@ def _records(frame: Any) -> list[dict[str, Any]]:
         names = taken[len(names) :] + names
         columns = [frame.index.get_level_values(level).tolist() for level in levels] + columns
     return _rows(names, zip(*columns, strict=True))
+
+
+def _arrow_records(table: Any) -> list[dict[str, Any]]:
+    return _rows(table.column_names, zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
 def _series(series: Any) -> Any:
