@@ -1,0 +1,190 @@
+"""The bot: it stores each update, acknowledges it, and then has the agent act on it."""
+
+import asyncio
+import contextlib
+import traceback
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import get_args
+
+import telegram
+
+from toolrail.agent import Agent
+from toolrail.channels.telegram import markup, wording
+from toolrail.channels.telegram.api import Api, if_possible
+from toolrail.channels.telegram.media import UnusableError, content_of
+from toolrail.channels.telegram.polling import Poller
+from toolrail.channels.telegram.sending import USER_PREFIX, Customers, Reviewers
+from toolrail.channels.telegram.status import at_work
+from toolrail.config.destinations import channel_addresses
+from toolrail.driver.shutdown import StoppedError
+from toolrail.errors import AccessError, ConflictError, JournalError, NotFoundError, SetupError, ToolrailError
+from toolrail.internals import host, settings_of
+from toolrail.journal import chats
+from toolrail.journal.decisions import ReviewerDecision, UserDecision
+from toolrail.journal.journal import database_of
+from toolrail.logs import log
+from toolrail.records import Approval
+from toolrail.runtime.sweeper import Sweeper
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who may use the bot, by Telegram's numeric ids."""
+
+    users: Collection[int] = ()
+    public: bool = False
+    reviewers: Mapping[int, str] = field(default_factory=dict)
+    """Each reviewer's name in the audit log."""
+
+    def serves(self, user: int) -> bool:
+        return self.public or user in self.users
+
+
+class Bot:
+    """Serves one agent to private chats. Make it on the loop that will run it."""
+
+    def __init__(self, agent: Agent, api: Api, audience: Audience) -> None:
+        self._api, self._audience, self._channel = api, audience, f"telegram-{api.id}"
+        self._say = partial(wording.say, settings_of(agent))
+        customers, staff = channel_addresses(self._channel)
+        own = [
+            Customers(customers.name, api, self._say),
+            Reviewers(staff.name, api, agent.journal, audience.reviewers),
+        ]
+        self._agent = agent.replace(deliver=[*settings_of(agent).deliver, *own])
+        self._runtime = host(self._agent)
+        self._runs: dict[asyncio.Task[None], str] = {}
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        """Returns once `stop` is set and the running writes have finished. `api` must be connected."""
+        async with self._agent:
+            await self._runtime.open()
+            await self._runtime.catalogue()
+            advance = partial(self._runtime.advance, wait=False)
+            sweeper = Sweeper(self._due, advance, self._runtime.deliveries)
+            polling = asyncio.create_task(Poller(self._api, self._take).run())
+            stopped = asyncio.create_task(stop.wait())
+            try:
+                await asyncio.wait([polling, stopped], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                polling.cancel()
+                stopped.cancel()
+                await self._runtime.shutdown.drain()
+                for run in self._runs:
+                    run.cancel()
+                await asyncio.wait([polling, *self._runs])
+                await sweeper.aclose()
+        if not polling.cancelled():
+            polling.result()
+
+    async def _due(self) -> list[str]:
+        due, in_hand = await self._runtime.due(), set(self._runs.values())
+        return [conversation for conversation in due if conversation not in in_hand]
+
+    async def _take(self, sender: int, update: telegram.Update) -> None:
+        try:
+            if update.callback_query:
+                await self._take_press(sender, update.callback_query)
+            elif update.message and update.message.chat.type == "private":
+                await self._take_message(sender, update.update_id, update.message)
+        except JournalError:
+            raise
+        except UnusableError as error:
+            await self._tell(sender, error.kind, **error.facts)
+        except Exception as error:  # it would fail again each time, and keep everyone else's updates back
+            _log_failure(f"Update {update.update_id} was not taken in", error)
+            await self._tell(sender, "telegram_not_received")
+
+    async def _take_message(self, chat: int, update_id: int, message: telegram.Message) -> None:
+        command = _command(message)
+        if not self._audience.serves(chat):
+            if command == "/start":
+                is_reviewer = chat in self._audience.reviewers
+                await self._tell(chat, "telegram_reviewer" if is_reviewer else "telegram_private", id=chat)
+        elif command in ("/start", "/help"):
+            await self._tell(chat, "telegram_start")
+        elif command == "/new":
+            await self._conversation(chat, message, fresh=True)
+            await self._tell(chat, "telegram_new")
+        else:
+            content = await content_of(self._api, message)
+            incoming = await self._runtime.message(
+                content,
+                user=f"{USER_PREFIX}{chat}",
+                conversation=await self._conversation(chat, message, fresh=False),
+                message_id=str(update_id),
+            )
+            await self._runtime.post(incoming)
+            self._start_run(incoming.conversation, chat)
+
+    async def _conversation(self, chat: int, message: telegram.Message, *, fresh: bool) -> str:
+        find = partial(
+            chats.conversation_at,
+            agent=self._agent.name,
+            channel=self._channel,
+            user=f"{USER_PREFIX}{chat}",
+            position=message.message_id,
+            fresh=fresh,
+        )
+        database = database_of(self._agent.journal)
+        return await database.run(database.write, find)
+
+    async def _take_press(self, sender: int, press: telegram.CallbackQuery) -> None:
+        """A client can send any data as a press, so only its sender says what may be decided."""
+        word, _, id = (press.data or "").partition(":")
+        try:
+            decided = await self._decide(sender, word, id)
+        except (AccessError, NotFoundError, SetupError):
+            await if_possible(self._api.call(sender, partial(press.answer, self._say("telegram_not_yours"))))
+            return
+        except ConflictError:
+            answer = "telegram_closed"
+        else:
+            answer = "telegram_noted"
+            self._start_run(decided.conversation, sender if decided.kind == "confirmation" else None)
+        await if_possible(self._api.call(sender, partial(press.answer, self._say(answer))))
+        if press.message and press.message.is_accessible:
+            await if_possible(self._api.call(sender, press.edit_message_reply_markup))
+
+    async def _decide(self, sender: int, word: str, id: str) -> Approval:
+        for decision in get_args(ReviewerDecision):
+            if word == decision and sender in self._audience.reviewers:
+                return await self._runtime.decide(id, decision, by=self._audience.reviewers[sender])
+        for answer in get_args(UserDecision):
+            if word == answer and self._audience.serves(sender):
+                return await self._runtime.answer(id, answer, user=f"{USER_PREFIX}{sender}")
+        raise AccessError("The sender of this press may not decide that.")
+
+    def _start_run(self, conversation: str, chat: int | None) -> None:
+        run = asyncio.create_task(self._run(conversation, chat))
+        self._runs[run] = conversation
+        run.add_done_callback(self._runs.pop)
+
+    async def _run(self, conversation: str, chat: int | None) -> None:
+        """Whatever the customer must hear of this, also of its failure, comes through the outbox."""
+        try:
+            async with at_work(self._api, chat) if chat else contextlib.nullcontext() as on_event:
+                await self._runtime.advance(conversation, on_event)
+        except StoppedError:
+            pass
+        except Exception as error:
+            _log_failure(f"A run in conversation {conversation} failed", error)
+
+    async def _tell(self, chat: int, kind: str, **facts: object) -> None:
+        for piece in markup.from_plain(self._say(kind, **facts)):
+            await if_possible(self._api.send(chat, piece))
+
+
+def _command(message: telegram.Message) -> str:
+    """The first word, without the bot's name that a client may add to a command."""
+    return (message.text or "").partition(" ")[0].partition("@")[0].lower()
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    """The text of an error that is not ours may hold anything that a customer wrote."""
+    if isinstance(error, ToolrailError):
+        log.warning("%s. %s", what, error)
+    else:
+        log.error("%s: %s\n%s", what, type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))

@@ -1,0 +1,310 @@
+"""The bot, with python-telegram-bot, against a stand-in for the Bot API. It has not met Telegram itself."""
+
+import asyncio
+import base64
+import contextlib
+import logging
+import threading
+import time
+
+import pytest
+
+from tests.agents import eventually, last_texts, results
+from tests.channels.bot_api import TOKEN, BotApi, Refusal, buttons
+from tests.channels.shop import EMAIL, REFUND, refund, send_label
+from toolrail import JournalError, SetupError, tool
+from toolrail.channels.telegram import polling
+from toolrail.channels.telegram.api import Api
+from toolrail.channels.telegram.bot import Audience, Bot
+from toolrail.driver import calls
+from toolrail.journal.store import Store
+from toolrail.runtime import sweeper
+from toolrail.testing import Call, Fault
+
+MARIA, JONAS, DANA, STRANGER = 101, 102, 201, 666
+PEOPLE = Audience({MARIA, JONAS}, reviewers={DANA: "Dana"})
+JPEG = b"\xff\xd8\xff\xe0 a broken vase"
+PDF = b"%PDF-1.7 1 0 obj << /Type /Page >> endobj"
+NOT_YOURS = "This button is not for you."
+
+
+@pytest.fixture
+def telegram(monkeypatch, quick_deliveries):
+    monkeypatch.setattr(polling, "FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr(polling, "PATIENCE", 0.05)
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.2)
+    with BotApi().serve() as api:
+        yield api
+
+
+@contextlib.asynccontextmanager
+async def running(agent, telegram, audience=PEOPLE):
+    api, stop = Api(TOKEN, telegram.url), asyncio.Event()
+    async with api.connected():
+        serving = asyncio.create_task(Bot(agent, api, audience).serve(stop))
+        try:
+            yield
+        finally:
+            stop.set()
+            await serving
+
+
+def echo(request):
+    return f"{last_texts(request)[-1]} is message {(len(request['messages']) + 1) // 2}"
+
+
+async def pressed(telegram, user, message, label=None, **data):
+    press = telegram.press(user, message, label, **data)
+    await eventually(lambda: telegram.answer_to(press))
+    return telegram.answer_to(press)
+
+
+async def card(telegram, user):
+    await eventually(lambda: telegram.cards(user))
+    return telegram.cards(user)[-1]
+
+
+async def test_each_chat_has_one_conversation_until_new(scripted, db, telegram):
+    agent, _ = scripted(echo, db=db)
+    async with running(agent, telegram):
+        for user, text in [(MARIA, "a"), (JONAS, "b"), (MARIA, "c"), (MARIA, "/new@shop_bot"), (MARIA, "d")]:
+            heard = len(telegram.messages)
+            update = telegram.write(user, text)
+            await eventually(lambda heard=heard: len(telegram.messages) > heard)
+    new = "This is a new conversation."
+    assert telegram.texts(MARIA) == ["a is message 1", "c is message 2", new, "d is message 1"]
+    assert telegram.texts(JONAS) == ["b is message 1"]
+    newest, _ = agent.journal.conversations(user=f"telegram:{MARIA}")
+    assert agent.journal.messages(newest.id)[0].id == str(update["update_id"])
+
+
+async def test_only_listed_users_in_private_chats_are_served_unless_it_is_public(scripted, telegram):
+    agent, claude = scripted(echo)
+    async with running(agent, telegram):
+        telegram.write(STRANGER, "Write me a novel")
+        telegram.write(DANA, "Hello")
+        telegram.write(MARIA, "Hello", chat={"id": -5, "type": "group"})
+        telegram.push({"poll_answer": {"poll_id": "1", "option_ids": [], "option_persistent_ids": []}})
+        for user in (STRANGER, DANA, MARIA):
+            telegram.write(user, "/start")
+        await eventually(lambda: not telegram.updates)
+    assert (claude.requests, agent.journal.conversations(), len(telegram.messages)) == ([], [], 3)
+    assert f"Telegram id, {STRANGER}" in telegram.texts(STRANGER)[0] and "reviewer" in telegram.texts(DANA)[0]
+
+    async with running(agent, telegram, Audience(public=True)):
+        telegram.write(STRANGER, "Hello")
+        await eventually(lambda: "Hello is message 1" in telegram.texts(STRANGER))
+
+
+async def test_an_update_is_acknowledged_only_once_it_is_stored(scripted, telegram, monkeypatch):
+    agent, _ = scripted(echo)
+    post, refused = Store.post, []
+
+    def unless_down(*arguments):
+        if len(refused) < 3:
+            refused.append(len(telegram.updates))
+            raise JournalError("The journal is down.")
+        post(*arguments)
+
+    monkeypatch.setattr(Store, "post", unless_down)
+    telegram.write(MARIA, "a")
+    telegram.write(MARIA, "b")
+    async with running(agent, telegram):
+        await eventually(lambda: len(telegram.messages) == 2 and not telegram.updates)
+    assert (refused, telegram.texts(MARIA)) == ([2, 2, 2], ["a is message 1", "b is message 2"])
+
+
+async def test_updates_that_come_again_after_a_restart_do_nothing_twice(scripted, telegram):
+    agent, claude = scripted(echo)
+    updates = [telegram.write(MARIA, text) for text in ("a", "/new", "b")]
+    for again in ([], updates):
+        telegram.updates += again
+        async with running(agent, telegram):
+            await eventually(lambda: len(telegram.messages) >= 3 and not telegram.updates)
+    assert (len(claude.requests), len(agent.journal.conversations()), agent.journal.due()) == (2, 2, [])
+    assert sorted(text for text in telegram.texts(MARIA) if " is message" in text) == [
+        *("a is message 1", "b is message 1")
+    ]
+
+
+async def test_photos_and_pdfs_reach_claude(scripted, telegram):
+    agent, claude = scripted(["A vase.", "An invoice."])
+    sizes = [telegram.file(JPEG + b"!" * width, width=width, height=1) for width in (9, 90)]
+    too_big = {**sizes[0], "width": 9000, "file_size": 9_000_000}
+    async with running(agent, telegram):
+        telegram.write(MARIA, photo=[*sizes, too_big], caption="It broke")
+        telegram.write(MARIA, document=telegram.file(PDF, mime_type="application/pdf"))
+        await eventually(lambda: len(telegram.messages) == 2)
+    (image, caption), (pdf,) = (request["messages"][-1]["content"] for request in claude.requests)
+    assert (base64.b64decode(image["source"]["data"]), caption["text"]) == (JPEG + b"!" * 90, "It broke")
+    assert (pdf["type"], base64.b64decode(pdf["source"]["data"])) == ("document", PDF)
+
+
+async def test_what_cannot_be_taken_in_gets_a_line_and_blocks_nothing(scripted, telegram):
+    def refuse_one_file(method, fields):
+        if fields.get("file_id") == gone["file_id"]:
+            raise Refusal(400, "Bad Request: invalid file_id")
+
+    agent, _ = scripted(echo, lines=lambda line: line.kind)
+    gone, telegram.before = telegram.file(JPEG, mime_type="image/jpeg"), refuse_one_file
+    telegram.write(MARIA, voice=telegram.file(b"", duration=1))
+    telegram.write(MARIA, document=telegram.file(b"", mime_type="application/pdf", file_size=19_000_000))
+    telegram.write(MARIA, document=telegram.file(b"no PDF", mime_type="application/pdf"))
+    telegram.write(MARIA, document=gone)
+    telegram.write(MARIA, "a")
+    async with running(agent, telegram):
+        await eventually(lambda: len(telegram.messages) == 5)
+    kinds = ["unreadable", "too_large", "not_received", "not_received"]
+    assert telegram.texts(MARIA) == [*(f"telegram_{kind}" for kind in kinds), "a is message 1"]
+
+
+async def test_a_slow_download_keeps_only_its_sender_waiting(scripted, telegram):
+    free = threading.Event()
+    telegram.before = lambda method, fields: method == "getFile" and free.wait()
+    agent, _ = scripted(echo)
+    async with running(agent, telegram):
+        telegram.write(MARIA, photo=[telegram.file(JPEG, width=1, height=1)], caption="a")
+        await eventually(lambda: telegram.asked("getFile"))
+        telegram.write(MARIA, "b")
+        telegram.write(JONAS, "c")
+        await eventually(lambda: telegram.texts(JONAS))
+        assert len(telegram.updates) == 3
+        free.set()
+        await eventually(lambda: len(telegram.texts(MARIA)) == 2 and not telegram.updates)
+    assert telegram.texts(MARIA) == ["a is message 1", "b is message 2"]
+
+
+async def test_typing_and_a_slow_tools_status_show_until_the_answer(scripted, telegram, monkeypatch):
+    monkeypatch.setattr(calls, "SLOW_AFTER", 0.01)
+
+    @tool(effect="read", slow_message="Asking the warehouse…")
+    async def stock() -> str:
+        """Counts the stock."""
+        await eventually(lambda: "Asking the warehouse…" in telegram.texts(MARIA))
+        await eventually(lambda: telegram.asked("sendChatAction"))
+        return "3"
+
+    agent, claude = scripted([Call("stock"), "There are **3**."], stock)
+    async with running(agent, telegram):
+        telegram.write(MARIA, "How many?")
+        await eventually(lambda: telegram.texts(MARIA) == ["There are 3."])
+    [answer] = telegram.messages
+    assert answer["entities"] == [{"type": "bold", "offset": 10, "length": 1}] and "parse_mode" not in answer
+    assert answer["link_preview_options"] == {"is_disabled": True}
+    assert results(claude.requests[-1])[0]["content"] == "3"
+
+
+async def test_retry_after_is_obeyed_and_repeats_no_part_of_a_long_answer(scripted, telegram):
+    refused_at, early = [], []
+
+    def flood_control(method, fields):
+        if refused_at and fields.get("chat_id") == MARIA and time.monotonic() < refused_at[0] + 1:
+            early.append(method)
+        if method == "sendMessage" and len(telegram.messages) == 1 and not refused_at:
+            refused_at.append(time.monotonic())
+            raise Refusal(429, "Too Many Requests: retry after 1", retry_after=1)
+
+    telegram.before = flood_control
+    paragraphs = [letter * 4000 for letter in "abc"]
+    agent, _ = scripted(["\n\n".join(paragraphs)])
+    async with running(agent, telegram):
+        telegram.write(MARIA, "Tell me all")
+        await eventually(lambda: len(telegram.messages) == 3)
+    assert telegram.texts(MARIA) == paragraphs and refused_at and "sendMessage" not in early
+
+
+async def test_a_blocked_bot_gives_up_at_once_and_other_reviewers_are_still_asked(scripted, telegram):
+    telegram.blocked = {MARIA, 200}
+    agent, _ = scripted([REFUND, "It waits."], refund)
+    async with running(agent, telegram, Audience({MARIA}, reviewers={200: "Away", DANA: "Dana"})):
+        telegram.write(MARIA, "Refund A1")
+        await eventually(lambda: len(agent.journal.deliveries(failed=True)) == 2)
+        assert {(it.attempts, "blocked" in it.error) for it in agent.journal.deliveries()} == {(1, True)}
+
+        telegram.blocked = set()
+        agent.journal.resend()
+        await eventually(lambda: not agent.journal.deliveries())
+    assert [len(telegram.chat(user)) for user in (MARIA, 200, DANA)] == [1, 1, 1]
+
+
+async def test_a_button_works_only_for_whom_it_is_meant(scripted, telegram):
+    script = [Call("refund", {"order": EMAIL}), "Please confirm.", "It waits.", "Sorry."]
+    agent, _ = scripted(script, refund.replace(confirm=True))
+    async with running(agent, telegram):
+        telegram.write(MARIA, "Refund it")
+        confirmation = dict(await card(telegram, MARIA))
+        forged = buttons(confirmation)[0]["callback_data"].replace("confirmed", "approved")
+        for user in (STRANGER, JONAS, DANA):
+            assert await pressed(telegram, user, confirmation, "Confirm") == NOT_YOURS
+        for user, data in [
+            (DANA, forged),
+            (MARIA, "confirmed:"),
+            (MARIA, "confirmed:\0"),
+            (DANA, "nonsense"),
+        ]:
+            assert await pressed(telegram, user, confirmation, data=data) == NOT_YOURS
+        assert agent.journal.calls()[0].outcome == "pending_confirmation"
+        assert await pressed(telegram, MARIA, confirmation, "Confirm") == "Noted."
+
+        approval = dict(await card(telegram, DANA))
+        assert f'order: "{EMAIL}"' in confirmation["text"] and f'order: "{EMAIL}"' in approval["text"]
+        for user in (STRANGER, MARIA):
+            assert await pressed(telegram, user, approval, "Approve") == NOT_YOURS
+        assert await pressed(telegram, DANA, approval, "Deny") == "Noted."
+        assert await pressed(telegram, DANA, approval, "Approve") == "This request is no longer open."
+        await eventually(lambda: "Sorry." in telegram.texts(MARIA) and not telegram.cards(DANA))
+    [call] = agent.journal.calls()
+    assert (call.outcome, call.decided_by, telegram.cards(MARIA)) == ("denied", "Dana", [])
+
+
+async def test_a_reviewer_resolves_an_unknown_outcome_by_button(scripted, telegram):
+    agent, _ = scripted([Call("send_label", {"order": "lost"}), "Not sure.", "It went out."], send_label)
+    async with running(agent, telegram):
+        telegram.write(MARIA, "A label, please")
+        await pressed(telegram, DANA, await card(telegram, DANA), "It happened")
+        await eventually(lambda: "It went out." in telegram.texts(MARIA))
+    assert [(call.outcome, call.resolved_by) for call in agent.journal.calls()] == [("happened", "Dana")]
+
+
+async def test_an_approval_in_a_process_that_knows_no_telegram_reaches_the_chat(scripted, db, telegram):
+    agent, _ = scripted([REFUND, "It waits.", "Good news.", "Hello."], refund, db=db)
+    async with running(agent, telegram):
+        telegram.write(MARIA, "Refund A1")
+        await eventually(lambda: telegram.texts(MARIA))
+    await agent.approve(agent.journal.approvals()[0].id, by="console")
+    await agent.run("Not by Telegram", user=f"telegram:{MARIA}")
+    async with running(agent, telegram):
+        await eventually(lambda: not agent.journal.deliveries())
+    assert telegram.texts(MARIA) == ["It waits.", "Good news."]
+
+
+async def test_with_claude_down_the_customer_hears_so_and_the_chat_goes_on(scripted, telegram):
+    agent, _ = scripted(lambda request: "Back." if last_texts(request)[-1] == "b" else Fault.status(529))
+    async with running(agent, telegram):
+        telegram.write(MARIA, "a")
+        await eventually(lambda: telegram.texts(MARIA))
+        telegram.write(MARIA, "b")
+        await eventually(lambda: len(telegram.texts(MARIA)) == 2)
+    assert telegram.texts(MARIA) == ["The assistant cannot answer just now. Please try again later.", "Back."]
+
+
+async def test_the_token_reaches_no_log_and_no_stored_error(scripted, telegram, caplog):
+    caplog.set_level(logging.DEBUG)
+    failures = iter(["getUpdates", "sendMessage"])
+    failing = [next(failures)]
+
+    def repeat_the_url(method, fields):
+        if method == failing[0]:
+            failing[0] = next(failures, "sendMessage")
+            raise Refusal(502, f"Bad Gateway for /bot{TOKEN}/{method}")
+
+    telegram.before = repeat_the_url
+    agent, _ = scripted(["A vase."])
+    async with running(agent, telegram):
+        telegram.write(MARIA, photo=[telegram.file(JPEG, width=1, height=1)])
+        await eventually(lambda: agent.journal.deliveries(failed=True))
+    with pytest.raises(SetupError, match="refuses the token") as raised:
+        async with Api(f"{TOKEN}x", telegram.url).connected():
+            pass
+    seen = f"{caplog.text} {agent.journal.deliveries()} {raised.value}"
+    assert seen.count("[token]") > 3 and TOKEN.partition(":")[2] not in seen
