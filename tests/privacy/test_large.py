@@ -66,7 +66,7 @@ def test_a_text_that_is_read_in_pieces_gives_what_the_whole_would(monkeypatch):
         "order 0301234567",
     ]
     text = ", ".join(random.Random(1).choices([*parts, "Erika Muster", "[EMAIL_k3f9x2ab]"], k=400))
-    vault = new_vault()
+    vault = new_vault(patterns={"order": r"order \d+, \w+"})
     vault.learn({"name": ["Erika Muster"]})
     monkeypatch.setattr(scanner, "_PIECE", len(text))
     whole = vault.mask(text)

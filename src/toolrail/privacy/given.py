@@ -7,7 +7,7 @@ from typing import Any
 from toolrail.display import clean_text
 from toolrail.errors import SetupError
 from toolrail.privacy.escapes import Unescaped
-from toolrail.privacy.known import MAX_TOKENS, words_of
+from toolrail.privacy.known import MAX_LENGTH, MAX_TOKENS, words_of
 from toolrail.privacy.spans import check_kind
 
 PersonalValues = Mapping[str, str | Sequence[str | None] | None]
@@ -40,7 +40,7 @@ def _parts(kind: str, value: str) -> list[str]:
     if not words_of(Unescaped(value).text):
         raise SetupError(
             f"A value for {kind!r} in `personal` is too long: at most {MAX_TOKENS} words and punctuation "
-            "marks, of 64 characters each. Give its parts as a list."
+            f"marks, 64 characters in a word and {MAX_LENGTH} in all. Give its parts as a list."
         )
     lines = (line.strip() for line in re.split(r"[,\n]", value))
     return list(dict.fromkeys([value, *(line for line in lines if len(line.split()) > 1)]))

@@ -16,7 +16,7 @@ _NEXT_TOKEN = re.compile(rf"\s{{0,8}}+({_WHOLE_TOKEN})")
 _OPEN_END = re.compile(rf"\s{{0,8}}+[{WORD}]{{0,64}}+\Z")
 _GROUP = re.compile(rf"[0-9]++(?![{WORD}])")
 MAX_TOKENS = 32  # bounds the work at each place in a text; a longer value is only masked in its field
-_MAX_LENGTH = MAX_TOKENS * 72
+MAX_LENGTH = 500
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ def tokens_in(text: str) -> list[str]:
 
 def words_of(value: str) -> list[str]:
     """The tokens by which a value is found in a text. There are none if it, or a word of it, is too long."""
-    tokens = _TOKEN.findall(value[:_MAX_LENGTH])
+    tokens = _TOKEN.findall(value[:MAX_LENGTH])
     is_whole = len(tokens) <= MAX_TOKENS and "".join(tokens) == "".join(value.split())
     return [_folded(token) for token in tokens] if is_whole else []
 

@@ -1,7 +1,8 @@
 """One pass over a conversation's text with every rule: built in, the application's, and known values."""
 
-from bisect import bisect_right
-from typing import Any, NamedTuple
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import Any
 
 from toolrail.privacy import codes, detect, placeholders
 from toolrail.privacy.context import Label
@@ -14,17 +15,10 @@ from toolrail.privacy.stream import OWN_REACH
 
 WRITTEN = "["
 """The kind of a span that is a placeholder already."""
-_PIECE = 8_000
-"""A longer text is read in pieces, since other threads cannot run during one regular expression."""
-_OVERLAP = 2_500  # more than any built-in rule reads around a value's start
-
-
-class _Piece(NamedTuple):
-    """What one piece of a text holds: known values, other matches, and how far both are final."""
-
-    known: list[Span]
-    found: list[Span]
-    final: int
+_PIECE = 3_000
+"""A longer text is read in pieces. No other thread can run during one regular expression, nor during the
+garbage collection that the spans of a whole text would set off."""
+_OVERLAP = 800  # more than any built-in rule reads around a value's start
 
 
 class Scanner:
@@ -64,22 +58,28 @@ class Scanner:
         self, text: str, start: int = 0, growing: bool = False, label: Label = None
     ) -> tuple[list[Span], int]:
         """Matches from `start` on, which may overlap, and how far they are final in a `growing` text."""
-        own = self._redactor._own_spans(text, start) if self._has_own_rules else []
-        known: list[Span] = []
-        found: list[Span] = []
-        final = len(text)
-        for begin in range(start, len(text), _PIECE):
-            end = begin + _PIECE
-            left, right = max(begin - _OVERLAP, 0), end + _OVERLAP
-            is_last = right >= len(text)
-            piece = self._scan_piece(text[left:right], max(start - left, 0), growing and is_last, label)
-            known += _moved(piece.known, left, begin, end)
-            found += _moved(piece.found, left, begin, end)
-            if is_last:
-                final = left + piece.final
-        return known + own + found, final
+        return self._scan(text, start, growing, label, self._own_spans(text, start))
 
-    def _scan_piece(self, text: str, start: int, growing: bool, label: Label) -> _Piece:
+    def replacements(self, text: str, label: Label) -> Iterator[Span]:
+        """The spans of a finished text that win, in order."""
+        own, done = sorted(self._own_spans(text, 0), key=_start), 0
+        for begin in range(0, len(text), _PIECE):
+            end = begin + _PIECE
+            left = max(begin - _OVERLAP, 0)
+            starting_here = own[bisect_left(own, begin, key=_start) : bisect_left(own, end, key=_start)]
+            piece, first = text[left : end + _OVERLAP], max(begin - left - OWN_REACH, 0)
+            spans, _ = self._scan(piece, first, False, label, _moved(starting_here, -left))
+            for span in to_replace([it for it in _moved(spans, left) if it.start >= max(begin, done)]):
+                if span.start < end:
+                    done = span.end
+                    yield span
+
+    def _own_spans(self, text: str, start: int) -> list[Span]:
+        return self._redactor._own_spans(text, start) if self._has_own_rules else []
+
+    def _scan(
+        self, text: str, start: int, growing: bool, label: Label, own: list[Span]
+    ) -> tuple[list[Span], int]:
         view = Unescaped(text, growing=growing)
         begin, final = view.from_raw(start), len(view.text)
         known = []
@@ -87,8 +87,11 @@ class Scanner:
             spans, undecided = index.find(view.text, begin)
             known += spans
             final = min(final, undecided)
-        found = detect.find(view.text, begin, label, self._redactor._regions)
-        found = view.raw_spans([*found, *codes.find(view.text, begin, label)])
+        found = [
+            *detect.find(view.text, begin, label, self._redactor._regions),
+            *codes.find(view.text, begin, label),
+        ]
+        spans = view.raw_spans(known) + own + view.raw_spans(found)
         if growing:
             final = min(
                 final, detect.undecided_from(view.text, begin), codes.undecided_from(view.text, begin)
@@ -96,13 +99,16 @@ class Scanner:
             if self._has_own_rules:
                 final = min(final, max(len(view.text) - OWN_REACH, begin))
         if "[" in text:
-            found += [Span(WRITTEN, *match.span()) for match in placeholders.EXACT.finditer(text, start)]
-        return _Piece(view.raw_spans(known), found, view.to_raw(final))
+            spans += [Span(WRITTEN, *match.span()) for match in placeholders.EXACT.finditer(text, start)]
+        return spans, view.to_raw(final)
 
 
-def _moved(spans: list[Span], offset: int, begin: int, end: int) -> list[Span]:
-    """A piece's spans as spans of the whole text, if they start between `begin` and `end` there."""
-    return [Span(kind, offset + at, offset + to) for kind, at, to in spans if begin <= offset + at < end]
+def _start(span: Span) -> int:
+    return span.start
+
+
+def _moved(spans: list[Span], offset: int) -> list[Span]:
+    return [Span(kind, start + offset, end + offset) for kind, start, end in spans] if offset else spans
 
 
 def to_replace(spans: list[Span]) -> list[Span]:

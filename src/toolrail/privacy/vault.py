@@ -3,8 +3,7 @@
 import copy
 import re
 import threading
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from toolrail.core.vocabulary import Secret
 from toolrail.errors import ToolError
 from toolrail.privacy import codes, detect, placeholders
 from toolrail.privacy.context import Label
+from toolrail.privacy.entries import Entries, Unsaved
 from toolrail.privacy.escapes import Unescaped
 from toolrail.privacy.known import is_distinctive
 from toolrail.privacy.leaves import rewrite
@@ -67,12 +67,11 @@ class Vault:
     """
 
     def __init__(self, redactor: Redactor, salt: str, public: frozenset[str] = frozenset()) -> None:
-        self.unsaved: list[Secret] = []
+        self.unsaved = Unsaved()
         self._redactor, self._salt = redactor, salt
         self._exempt = public | redactor._allowed
         self._scanner = Scanner(redactor)
-        self._entries: MutableMapping[str, Secret] = {}
-        self._by_value: MutableMapping[str, Secret] = {}
+        self._entries = Entries()
         self._ambiguous: set[str] = set()
         self._kinds = frozenset({*placeholders.KINDS, *redactor._patterns})
         self._tags: set[str] = set()
@@ -83,7 +82,16 @@ class Vault:
 
     @property
     def secrets(self) -> list[Secret]:
-        return list(self._entries.values())
+        return list(self._entries)
+
+    @property
+    def given(self) -> dict[str, list[str]]:
+        """What `learn` was told, in this process or another."""
+        given: dict[str, list[str]] = {}
+        for _, kind, value in self._entries:
+            if kind.startswith(_GIVEN):
+                given.setdefault(kind.removeprefix(_GIVEN), []).append(value)
+        return given
 
     def load(self, entries: Iterable[Secret]) -> None:
         """Adds stored entries. A placeholder that arrives with two different values restores neither."""
@@ -99,7 +107,7 @@ class Vault:
         if marked := list(marked):
             value = self._redact_marked(value, marked)
         # What is learnt late in a value may also stand earlier in it, with nothing there to give it away.
-        for _ in range(_MAX_PASSES):
+        for _ in range(1 if isinstance(value, str) else _MAX_PASSES):
             before = self.size
             value = self._replace(value, self._keep, passes=_MAX_PASSES)
             if self.size == before:
@@ -126,8 +134,7 @@ class Vault:
     def draft(self) -> "Vault":
         """A vault that knows all that this one does. What it meets is forgotten, unless it is `adopt`ed."""
         draft = copy.copy(self)
-        draft.unsaved, draft._tags = [], set()
-        draft._entries, draft._by_value = ChainMap({}, self._entries), ChainMap({}, self._by_value)
+        draft.unsaved, draft._entries, draft._tags = Unsaved(), Entries(self._entries), set()
         draft._scanner = Scanner(self._redactor, self._scanner)
         return draft
 
@@ -145,11 +152,13 @@ class Vault:
 
     def display(self, text: str) -> str:
         """Claude's text as the customer sees it."""
-        return self._for_customer(text, self._scanner.scan(text)[0], 0, len(text))
+        return self._for_customer(text, self._scanner.replacements(text, None), 0, len(text))
 
     def stream(self, show: Literal["display", "mask"]) -> StreamFilter:
         render = self._for_customer if show == "display" else partial(self._render, self._masked)
-        return StreamFilter(self._scanner.scan, render)
+        return StreamFilter(
+            self._scanner.scan, lambda text, spans, *ends: render(text, to_replace(spans), *ends)
+        )
 
     def restore(self, value: Any, *, compact: bool = False) -> Any:
         """A copy with real values, as they were written or `compact`. Raises `UnknownPlaceholder`."""
@@ -179,7 +188,7 @@ class Vault:
     def _replace(self, value: Any, show: Show, passes: int = 1) -> Any:
         def change(text: str, key: str | None, label: Label) -> str:
             for _ in range(passes):  # a match may have hidden one that touches it
-                spans, _ = self._scanner.scan(text, 0, False, label)
+                spans = self._scanner.replacements(text, label)
                 before, text = text, self._render(show, text, spans, 0, len(text))
                 if text == before or not self._scanner.suspects(text):
                     break
@@ -190,11 +199,11 @@ class Vault:
 
     def _masked(self, entry: Secret) -> str:
         """Escapes are read first, so that streamed JSON shows the placeholder that the parsed JSON gets."""
-        if entry.placeholder not in self._entries:
+        if self._entries.get(entry.placeholder) is None:
             entry = self._entry_for(entry.kind, Unescaped(entry.value).text) or entry
         return entry.placeholder
 
-    def _for_customer(self, text: str, spans: list[Span], start: int, end: int) -> str:
+    def _for_customer(self, text: str, spans: Iterable[Span], start: int, end: int) -> str:
         def show(entry: Secret) -> str:
             if self._redactor.reveal or entry.value in self._from_staff:
                 return entry.value
@@ -206,14 +215,14 @@ class Vault:
         self,
         show: Show,
         text: str,
-        spans: list[Span],
+        spans: Iterable[Span],
         start: int,
         end: int,
         *,
         placeholders_too: bool = False,
     ) -> str:
         parts = []
-        for span in to_replace(spans) if spans else ():
+        for span in spans:
             found = text[span.start : span.end]
             if span.kind == codes.KIND or found == codes.REMOVED:
                 entry, found = None, "***" if placeholders_too else codes.REMOVED
@@ -262,7 +271,7 @@ class Vault:
         """The entry that a spelling has or would get. None for a value that is never masked."""
         if self._exempt and self._redactor._canonical(kind, value) in self._exempt:
             return None
-        if (entry := self._by_value.get(value)) and entry.placeholder not in self._ambiguous:
+        if (entry := self._entries.with_value(value)) and entry.placeholder not in self._ambiguous:
             return entry
         attempt = 0
         while True:
@@ -274,7 +283,7 @@ class Vault:
 
     def _keep(self, entry: Secret) -> str:
         with self._adding:
-            if entry.placeholder not in self._entries:
+            if self._entries.get(entry.placeholder) is None:
                 # In this order, no other thread can commit the placeholder without its value.
                 self.unsaved.append(entry)
             self.load([entry])
@@ -285,14 +294,13 @@ class Vault:
 
     def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
-        self._entries[placeholder] = entry
+        self._entries.add(entry, by_value=not kind.startswith((_GIVEN, _FROM_STAFF)))
         self.size += 1
         if kind == _FROM_STAFF:
             self._from_staff.add(value)
         elif kind.startswith(_GIVEN):
             self._scanner.learn(kind.removeprefix(_GIVEN), value, always=True)
         else:
-            self._by_value[value] = entry
             self._tags.add(placeholders.tag_of(placeholder))
             if kind not in self._kinds:
                 self._kinds |= {kind}
