@@ -12,6 +12,7 @@ from toolrail.cli import (
     approvals,
     audit,
     checks,
+    deliveries,
     demo,
     keys,
     mcp,
@@ -47,7 +48,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-_EVERYDAY = (demo, starter, running, approvals, audit, show, upkeep, keys)
+_EVERYDAY = (demo, starter, running, approvals, deliveries, audit, show, upkeep, keys)
 for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker):
     app.add_typer(module.commands)
 

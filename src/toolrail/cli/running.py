@@ -12,6 +12,7 @@ from toolrail.cli import progress
 from toolrail.cli.progress import Json, Quiet, Verbose, working_agent
 from toolrail.cli.targets import App, Db
 from toolrail.cli.terminal import as_json, labelled, remark, say
+from toolrail.display import count
 from toolrail.errors import ModelError, SetupError, ToolrailError
 from toolrail.loading import describe
 
@@ -160,15 +161,13 @@ def resume(
     quiet: Quiet = False,
     verbose: Verbose = False,
 ) -> None:
-    """Do what is due, such as interrupted runs and approved calls.
+    """Do what is due, such as interrupted runs, approved calls and deliveries.
 
     Exits with 2 if any conversation failed, after trying the others.
     """
     failed = False
     with working_agent(app, db, verbose=verbose, create=False) as agent:
         due = agent.journal.due(agent=agent.name) if conversation is None else [conversation]
-        if not due and not quiet:
-            remark("Nothing is due.")
         for id in due:
             try:
                 result = _advance(agent, id, quiet=quiet, named=conversation is not None)
@@ -184,7 +183,18 @@ def resume(
                 say(as_json(result))
             else:
                 say(f"{id} {result.status}" + (f"\n{labelled('  ', result.text)}" if result.text else ""))
+        delivered = _deliver(agent)
+        if not quiet and (delivered or not due):
+            remark(f"Sent {count(delivered, 'delivery', 'deliveries')}." if delivered else "Nothing is due.")
     raise typer.Exit(2 if failed else 0)
+
+
+def _deliver(agent: "Agent") -> int:
+    from toolrail.internals import host
+    from toolrail.runtime import background_loop
+
+    with contextlib.redirect_stdout(sys.stderr):
+        return background_loop.wait_for(host(agent).deliveries.send_due(hurry=False))
 
 
 def _advance(agent: "Agent", conversation: str, *, quiet: bool, named: bool) -> "Result[Any] | None":

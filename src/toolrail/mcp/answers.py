@@ -57,7 +57,7 @@ def listing(catalogue: Catalogue) -> list[types.Tool]:
         types.Tool(
             name=name,
             description=tool.description or None,
-            input_schema=catalogue.definitions[name]["input_schema"],
+            input_schema=catalogue.definitions[name].get("input_schema", tool.input_schema),
             # "idempotent" holds for one idempotency key, and a client's repeat gets a new one.
             annotations=types.ToolAnnotations(read_only_hint=tool.effect == "read", idempotent_hint=False),
         )

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from toolrail.agent import Agent
 from toolrail.config.settings import OnEvent
 from toolrail.core.state import Call
-from toolrail.core.steps import original
 from toolrail.errors import NotFoundError, ToolrailError
 from toolrail.internals import host, settings_of
 from toolrail.options import check_name
@@ -60,8 +59,7 @@ class Gateway:
         conversation, call = found
         if await asyncio.to_thread(self._store.is_due, conversation):
             await self._in_turn(partial(self.runtime.advance, conversation, on_event))
-        state = (await self.runtime.snapshot(conversation)).state
-        return original(state, state.calls[call])
+        return await self._stored(conversation, call)
 
     async def latest(self) -> list[CallRecord]:
         conversation = await self._conversation()
@@ -83,6 +81,13 @@ class Gateway:
                 task.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
         await self.runtime.aclose()
+
+    async def _stored(self, conversation: str, id: str) -> Call:
+        """Reads a call, or the one that it repeats, without folding all of a long conversation."""
+        call = (await self.runtime.snapshot(conversation, about=id)).state.calls[id]
+        if call.finished and call.finished.same_as:
+            return await self._stored(conversation, call.finished.same_as)
+        return call
 
     async def _in_turn(self, work: Callable[[], Awaitable[T]], *, interruptible: bool = False) -> T:
         """A cancel drops work that still waits here, where nothing is stored yet. A side effect that has

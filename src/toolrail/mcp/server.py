@@ -54,7 +54,8 @@ class ToolServer:
         async with contextlib.aclosing(self._gateway):
             await self._runtime.open()
             self._announced = await self._listing()
-            async with contextlib.aclosing(Sweeper(self._look_around, self._gateway.resume)):
+            sweeper = Sweeper(self._look_around, self._gateway.resume, self._runtime.deliveries)
+            async with contextlib.aclosing(sweeper):
                 yield
 
     async def _listing(self) -> list[types.Tool]:

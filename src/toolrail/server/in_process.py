@@ -30,7 +30,10 @@ class InProcess:
             found, taken = await host(agent).due(), in_hand(agent)
             return [conversation for conversation in found if conversation not in taken]
 
-        self._sweepers = [Sweeper(partial(due, it), partial(host(it).advance, wait=False)) for it in agents]
+        self._sweepers = [
+            Sweeper(partial(due, it), partial(host(it).advance, wait=False), host(it).deliveries)
+            for it in agents
+        ]
 
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]:
         return await host(agent).send(message, on_event)
