@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from toolrail.journal import Journal
     from toolrail.records import Approval, CallRecord, Message, Result
     from toolrail.tools import Context, Document, Image, Tool, tool
+    from toolrail.tools.deferred import Deferred
 
 __all__ = [
     "AccessError",
@@ -32,6 +33,7 @@ __all__ = [
     "CallRecord",
     "ConflictError",
     "Context",
+    "Deferred",
     "Document",
     "Image",
     "Journal",
@@ -61,6 +63,7 @@ _HOMES = {
     "journal": ("Journal",),
     "records": ("Approval", "CallRecord", "Message", "Result"),
     "config.settings": ("ProposedCall",),
+    "tools.deferred": ("Deferred",),
     "tools": ("Context", "Document", "Image", "Tool", "tool"),
 }
 

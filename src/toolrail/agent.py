@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import typing_extensions
 
 from toolrail.claude import Price
+from toolrail.config import delegates
 from toolrail.config.destinations import Deliver
 from toolrail.config.settings import Guard, OnEvent, Settings, ToolSource
 from toolrail.core.limits import Limits
@@ -18,10 +20,11 @@ from toolrail.errors import NotFoundError, SetupError
 from toolrail.events import Event
 from toolrail.journal import Journal
 from toolrail.privacy import Redactor
+from toolrail.privacy.given import PersonalValues
 from toolrail.records import Result
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.rules import Rule
-from toolrail.runtime import background_loop
+from toolrail.runtime import background_loop, intake
 from toolrail.runtime.intake import Content, ToolChoice
 from toolrail.runtime.runtime import Runtime
 from toolrail.tools import Context, Tool
@@ -127,6 +130,7 @@ class Agent:
         output: type[T] | None = None,
         consent: bool | None = None,
         data: Any = None,
+        personal: PersonalValues | None = None,
         on_event: OnEvent | None = None,
     ) -> Result[T]:
         """Answers one message, in a new conversation or in the one that is named."""
@@ -140,6 +144,7 @@ class Agent:
             output=output,
             consent=consent,
             data=data,
+            personal=personal,
         )
         return await self._runtime.send(checked, on_event)
 
@@ -226,6 +231,29 @@ class Agent:
         """Gives the user's no to a call."""
         return await self._runtime.carry_out(id, self._runtime.answer(id, "declined", user=user), on_event)
 
+    async def complete(
+        self, call_id: str, *, result: Any = None, error: str | None = None, on_event: OnEvent | None = None
+    ) -> Result[Any] | None:
+        """Brings the result of a call that returned `Deferred`, or an `error` that says nothing happened.
+
+        Returns the run in which Claude reports it. None if the tool has not returned yet: the run that is
+        waiting for the tool then takes the result.
+        """
+        conversation = await self._runtime.complete(call_id, result, error)
+        return await self._runtime.advance(conversation, on_event, call=call_id) if conversation else None
+
+    async def notify(
+        self, conversation: str, data: Any, *, message_id: str | None = None, on_event: OnEvent | None = None
+    ) -> Result[Any]:
+        """Tells Claude of an outside event, as JSON data. A repeated `message_id` gets the first result."""
+        await self._runtime.catalogue()
+        return await self._runtime.send(intake.outside_event(conversation, data, message_id), on_event)
+
+    def as_tool(self, description: str, **options: Any) -> Tool:
+        """This agent as a tool that takes `message`. It has the agent's name, unless it is given one."""
+        name = re.sub(r"[^a-zA-Z0-9_-]+", "_", self.name)[:64]
+        return delegates.as_tool(self._runtime.settings, description, {"name": name, **options})
+
     async def deliver_due(self) -> int:
         """Sends what is in the outbox, without waiting for the time of a retry. Returns how many arrived."""
         return await self._runtime.deliveries.send_due(hurry=True)
@@ -241,6 +269,8 @@ class Agent:
     deny_sync = _blocking(deny)
     resolve_sync = _blocking(resolve)
     deliver_due_sync = _blocking(deliver_due)
+    complete_sync = _blocking(complete)
+    notify_sync = _blocking(notify)
     confirm_sync = _blocking(confirm)
     decline_sync = _blocking(decline)
 

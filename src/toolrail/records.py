@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from toolrail.claude import Usage
 from toolrail.core.events import CallFinished
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.vocabulary import Decision, Outcome, Reason, RunEnding, Status
 
 T = TypeVar("T")
@@ -125,6 +126,6 @@ def utc(seconds: float) -> datetime:
 
 
 def output_of(finished: CallFinished | None) -> Any:
-    if finished is None or finished.outcome != "ok":
+    if finished is None or not STAGES[finished.outcome].succeeded:
         return None
     return json.loads(finished.text) if finished.is_json else finished.text

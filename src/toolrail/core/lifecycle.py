@@ -15,7 +15,7 @@ from toolrail.core.vocabulary import Outcome
 class Stage(NamedTuple):
     """What an outcome says about its call."""
 
-    waits_for: Literal["driver", "tool", "turn", "confirmation", "approval", "review"] | None = None
+    waits_for: Literal["driver", "tool", "turn", "confirmation", "approval", "result", "review"] | None = None
     acted: Literal["no", "maybe", "yes"] = "no"
     """Whether its side effect has happened, if it has one."""
     stands: bool = False
@@ -23,7 +23,7 @@ class Stage(NamedTuple):
     fault: Literal["claude", "upstream", "tool"] | None = None
     """Who is to blame, if it failed."""
     tried: bool = False
-    """The tool was asked, and is no longer waited for."""
+    """The tool was asked, and its run no longer waits for it."""
     gated: bool = False
     """It stands at a confirmation or an approval, or ended there."""
     moves: tuple[Outcome, ...] = ()
@@ -71,7 +71,7 @@ class Stage(NamedTuple):
     @property
     def failed(self) -> bool:
         """The tool was asked, and gave no usable result."""
-        return self.tried and not self.succeeded
+        return self.tried and not self.succeeded and self.waits_for != "result"
 
 
 _AT_A_START: Final = (
@@ -97,8 +97,9 @@ STAGES: dict[Outcome, Stage] = {
     "running": Stage(
         "tool",
         "maybe",
-        moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled", "confirmed", "approved"),
+        moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled", "confirmed", "approved", "deferred"),
     ),
+    "deferred": Stage("result", "maybe", stands=True, tried=True, moves=(*_FROM_THE_TOOL, "timeout")),
     "unknown": Stage("review", "maybe", tried=True, moves=(*_FROM_THE_TOOL, "happened", "not_happened")),
     # The tool was started.
     "ok": Stage(acted="yes", stands=True, tried=True, moves=("unknown",)),
@@ -106,7 +107,7 @@ STAGES: dict[Outcome, Stage] = {
     "error": Stage(fault="claude", tried=True, moves=("unknown",)),
     "unavailable": Stage(fault="upstream", tried=True, moves=("unknown",)),
     "timeout": Stage(fault="upstream", tried=True),
-    # A person found out what it did.
+    # A person, or `verify`, found out what it did.
     "happened": Stage(acted="yes", stands=True, moves=("unknown",)),
     "not_happened": Stage(moves=("unknown",)),
     # It was not started, or it was a read that nobody waited for.

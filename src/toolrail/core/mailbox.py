@@ -25,11 +25,13 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             if posted.call not in state.calls:
                 return None
             call = state.calls[posted.call]
-            if call.outcome == "running":
+            if call.stage.waits_for in ("tool", "result"):
                 return posted
             if posted.outcome == "unknown" or not call.reviews:
                 return None
             return _second_opinion(call, posted, happened=STAGES[posted.outcome].is_done)
+        case e.ChildReported():
+            return None if state.children.get(posted.child) == posted else posted
         case _:
             return posted
 

@@ -146,6 +146,34 @@ def to_confirm(confirmation: str, summary: str, replaced: list[str]) -> str:
     )
 
 
+def deferred(note: str) -> str:
+    return _state(
+        "deferred",
+        "This has started, and is NOT done yet. Tell the user so, and do not call it again. The outcome will "
+        "come in a later system notice.",
+        note=note,
+    )
+
+
+def no_result(tool: str) -> str:
+    return f"{tool} gave no result in the time that it had; tell the user, and try again only if they ask."
+
+
+def verified_not_happened(said: str) -> str:
+    return _state("not_happened", "The other system was asked: the call was not carried out.", note=said)
+
+
+VERIFIED = _state("happened", "The other system was asked: the call was carried out. Do not repeat it.")
+
+
+def outside_event(data: Any) -> str:
+    return system_notice("The application reports an event. Tell the user if it concerns them.", data)
+
+
+def child_stopped(answer: str, why: str, outcomes: list[Any]) -> str:
+    return f"{answer}\n(The agent stopped early: {why}. Its side effects: {_data(outcomes)})".lstrip()
+
+
 def broke_rule(advice: str) -> str:
     return f"Not run, because of a rule: {advice}"
 

@@ -69,6 +69,8 @@ def outcome_text(call: Call) -> str:
         return prompts.expired()
     if call.finished:
         return call.finished.text
+    if call.deferred:
+        return call.deferred.text
     assert call.approval is not None
     return call.approval.text
 

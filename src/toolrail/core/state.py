@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from toolrail.core.events import (
     ApprovalRequested,
+    CallDeferred,
     CallFinished,
     CallStarted,
+    ChildReported,
     Decided,
     Paused,
     Received,
@@ -39,6 +41,8 @@ class Header(NamedTuple):
     channel: str | None = None
     parent: str | None = None
     """The conversation whose agent uses this one's as a tool."""
+    top: str | None = None
+    """The first of its parents, which is the one that the user has."""
     delegate: str | None = None
     """The names of the tools that lead from the top agent to this one, with a slash between them."""
 
@@ -88,7 +92,10 @@ class Call:
     starts: int = 0
     finished: CallFinished | None = None
     finished_seq: int | None = None
+    deferred: CallDeferred | None = None
     reviews: int = 0
+    verify_at: float | None = None
+    verifications: int = 0
     resolution: Decided | None = None
     answer: CallFinished | None = None
     """Its one `tool_result`. Whatever happens after that is reported in a notice."""
@@ -105,9 +112,8 @@ class Call:
     @property
     def attempts(self) -> int:
         """How often the tool was tried. Each start that a crash cut short counts as one."""
-        if self.finished is None:
-            return self.starts
-        return max(self.starts - 1, 0) + self.finished.attempts
+        ending = self.deferred or self.finished
+        return max(self.starts - 1, 0) + ending.attempts if ending else self.starts
 
     @property
     def key(self) -> str:
@@ -117,6 +123,11 @@ class Call:
     @property
     def cause(self) -> str | None:
         return self.finished.cause if self.finished else self.obstacle
+
+    @property
+    def resolved_by(self) -> str | None:
+        settled = self.resolution or self.finished
+        return settled.by if settled else None
 
     @property
     def media(self) -> list[Block]:
@@ -156,11 +167,25 @@ class Call:
             return self.not_before
         if self.stage.is_at_gate and self.approval:
             return self.approval.expires_at
-        return None
+        if self.stage.waits_for == "result" and self.deferred:
+            return self.deferred.expires_at
+        return self.verify_at if self.stage.is_in_doubt else None
 
     def is_ready(self, now: float) -> bool:
         """Whether a driver should work on it now."""
-        return self.stage.is_in_hand or (self.stage.waits_for == "turn" and self.not_before <= now)
+        if self.stage.is_at_gate:  # an expiry is a decision, which comes by mail
+            return False
+        return self.stage.is_in_hand or (self.wakes_at is not None and self.wakes_at <= now)
+
+
+@dataclass(slots=True)
+class Bill:
+    """What agents that were used as tools have used."""
+
+    usage: Counter[str] = field(default_factory=Counter)
+    tokens: int = 0
+    spent: int = 0
+    unpriced: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -200,6 +225,14 @@ class Run:
     tokens: int = 0
     spent: int = 0
     unpriced: bool = False
+    children: Bill = field(default_factory=Bill)
+    """The part of all that which agents that it used as tools have used."""
+    answers: list[str] = field(default_factory=list)
+    """The calls of a parent conversation that it has the last word on."""
+
+    @property
+    def has_sender(self) -> bool:
+        return self.message is not None and self.message.is_from_user
 
     @property
     def cost(self) -> int | None:
@@ -241,6 +274,12 @@ class State:
     """The tools whose results have entered the conversation."""
     tainted_by: set[str] = field(default_factory=set)
     """Those of them that were untrusted."""
+    children: dict[str, ChildReported] = field(default_factory=dict)
+    """The last report of each."""
+    unbilled: Bill = field(default_factory=Bill)
+    """What they used between two runs. The next one is charged with it."""
+    owed: dict[str, list[Call]] = field(default_factory=dict)
+    """For each call of a parent that still needs its answer, the calls here that it has led to."""
     briefing: str | None = None
     """The last one that Claude was given."""
     checkpoint_seq: int = 0
@@ -257,8 +296,13 @@ class State:
         run = self.runs_by_message.get(message)
         return run.message if run else self.waiting.get(message)
 
-    def approved(self, now: float) -> list[Call]:
-        """The calls whose turn has come."""
+    def original(self, call: Call) -> Call:
+        """The call that a duplicate repeats, or else the call itself."""
+        same_as = call.finished and call.finished.same_as
+        return self.calls.get(same_as, call) if same_as else call
+
+    def ready(self, now: float) -> list[Call]:
+        """The held calls whose time has come: to run, to time out, or to be verified."""
         return [call for call in self.held.values() if call.is_ready(now)]
 
     def due_at(self, now: float) -> float | None:
@@ -267,7 +311,7 @@ class State:
             urgent = bool(self.unreported)
         else:
             # Whoever sent the message saw the error, and may have started again elsewhere.
-            urgent = self.run.paused is None or self.run.message is None or bool(self.unreported)
+            urgent = self.run.paused is None or not self.run.has_sender or bool(self.unreported)
         if urgent or self.waiting:
             return now
         return min((at for call in self.held.values() if (at := call.wakes_at) is not None), default=None)

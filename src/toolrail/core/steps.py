@@ -1,5 +1,6 @@
 """What a conversation does next."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from toolrail.core import events as e
@@ -7,6 +8,8 @@ from toolrail.core import prompts
 from toolrail.core.limits import Limits
 from toolrail.core.state import Call, Run, State
 from toolrail.core.vocabulary import Reason
+
+WAITS: tuple[Reason, ...] = ("unknown_outcome", "confirmation", "approval", "obstacle", "rate_limit")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     """
     run = state.run
     if run is None:
-        carried = list(dict.fromkeys([*(call.id for call in state.approved(now)), *state.unreported]))
+        carried = list(dict.fromkeys([*(call.id for call in state.ready(now)), *state.unreported]))
         message = next(iter(state.waiting), None)
         if message is not None and state.last_run and not state.last_run.iterations:
             # Claude has not answered the last run's notices, so it reads them with this message.
@@ -105,7 +108,7 @@ def _skip(run: Run, calls: list[Call], limits: Limits, *, overtaken: bool) -> Re
 def _give_way(state: State, run: Run) -> list[e.Event]:
     """Ends an overtaken run. If its sender saw an error, Claude must not act on its message later."""
     ended = end(state, "interrupted")
-    if not (run.paused and run.message):
+    if not (run.paused and run.has_sender):
         return [ended]
     if run.iterations or run.retries:
         return [replace(ended, abandoned="halfway")]
@@ -113,22 +116,33 @@ def _give_way(state: State, run: Run) -> list[e.Event]:
 
 
 def end(state: State, reason: Reason | None) -> e.RunEnded:
-    """Ends the open run. An unknown outcome outranks `reason`, and `reason` outranks an approval."""
-    run = state.run
-    assert run is not None
-    if any(call.stage.is_in_doubt or call.outcome == "blocked" for call in run.calls):
-        return e.RunEnded(run.id, "unknown_outcome")
-    awaited = {original(state, call).stage.waits_for for call in run.calls}
-    if reason is None and "confirmation" in awaited:
-        reason = "confirmation"
-    if reason is None and "approval" in awaited:
-        reason = "approval"
-    if reason is None and "turn" in awaited:
-        reason = "obstacle" if any(original(state, call).obstacle for call in run.calls) else "rate_limit"
-    return e.RunEnded(run.id, reason)
+    """Ends the open run. An unknown outcome outranks `reason`, and `reason` outranks whatever waits."""
+    run = state.open_run
+    wait = awaited(state, run.calls)
+    return e.RunEnded(run.id, wait if wait == "unknown_outcome" else reason or wait)
+
+
+def awaited(state: State, calls: Iterable[Call]) -> Reason | None:
+    """The most pressing thing that these calls wait for."""
+    found = {_awaited(state, call) for call in calls}
+    return next((reason for reason in WAITS if reason in found), None)
+
+
+def _awaited(state: State, call: Call) -> Reason | None:
+    """What a call makes the end of its run wait for."""
+    if call.stage.is_in_doubt or call.outcome == "blocked":
+        return "unknown_outcome"
+    call = state.original(call)
+    match call.stage.waits_for:
+        case "confirmation" | "approval" as gate:
+            return gate
+        case "turn":
+            return "obstacle" if call.obstacle else "rate_limit"
+        case "result" if call.deferred and call.deferred.child in state.children:
+            return state.children[call.deferred.child].awaits
+    return None
 
 
 def original(state: State, call: Call) -> Call:
     """The call that a duplicate repeats, or else the call itself."""
-    same_as = call.finished and call.finished.same_as
-    return state.calls[same_as] if same_as else call
+    return state.original(call)

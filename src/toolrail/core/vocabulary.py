@@ -17,6 +17,7 @@ Outcome = Literal[
     "pending_approval",
     "approved",
     "running",
+    "deferred",
     "unknown",
     "ok",
     "error",

@@ -11,15 +11,18 @@ from functools import partial
 import sqlalchemy as sa
 
 from toolrail import events
+from toolrail.config import delegates
 from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.state import Call
 from toolrail.display import clean_text
-from toolrail.driver import admission, results, routing, telemetry, waiting
+from toolrail.driver import admission, later, results, routing, telemetry, waiting
 from toolrail.driver.arguments import Permit
 from toolrail.driver.driver import Driver
 from toolrail.journal import accounts
+from toolrail.journal.children import child_id
 from toolrail.tools import Tool
+from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import Execution, ToolEnding
 
 SLOW_AFTER = 2.0
@@ -35,10 +38,15 @@ async def work(driver: Driver, calls: list[Call]) -> None:
     """Runs the next write alone, or all the calls before it together."""
     batch: list[Permit] = []
     for call in calls:
+        if not call.is_ready(time.time()):  # mail that was read meanwhile has ended it
+            continue
         tool = driver.catalogue.tools.get(call.tool)
-        alone = not driver.settings.parallel_calls or (tool is not None and tool.effect == "write")
+        alone = _runs_alone(driver, tool)
         if alone and batch:
             break
+        if call.stage.is_held and not call.stage.is_yet_to_start:
+            await later.wake(driver, call)
+            continue
         if call.outcome == "running" and not _may_run_again(call, tool):
             await _give_up(driver, call)
             continue
@@ -54,6 +62,16 @@ async def work(driver: Driver, calls: list[Call]) -> None:
     acts = any(permit.tool.effect != "read" for permit in batch)
     with driver.shutdown.acting() if acts else contextlib.nullcontext():
         await _run_together(driver, batch, acts=acts)
+    if any(permit.call.stage.waits_for == "result" for permit in batch):
+        await driver.commit()
+        await driver.read_mail()  # a result may have come before its tool returned
+
+
+def _runs_alone(driver: Driver, tool: Tool | None) -> bool:
+    """An agent does too, since it is given all that is left of the run's caps."""
+    if tool is None:
+        return not driver.settings.parallel_calls
+    return not driver.settings.parallel_calls or tool.effect == "write" or bool(delegates.delegate_of(tool))
 
 
 def _may_run_again(call: Call, tool: Tool | None) -> bool:
@@ -146,8 +164,9 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
 def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: bool) -> None:
     """If the run is to be resumed, what may safely run again is left as it is."""
     ending = execution.stop("cancelled")
+    _remember(permit.call, execution)
     if ending.kind != "cancelled" or permit.tool.effect == "write" or for_good:
-        driver.add(*_events(driver, permit, ending))
+        driver.add(*_events(driver, permit, ending, None))
 
 
 async def _start(driver: Driver, permit: Permit) -> None:
@@ -200,7 +219,8 @@ def _execution(driver: Driver, permit: Permit) -> Execution:
                 loop.call_soon_threadsafe(show, clean_text(str(text)))
 
     def late(ending: ToolEnding) -> None:
-        driver.deliver(partial(results.finished, call.id, tool, ending, late=True))
+        if not isinstance(ending.value, Deferred):  # which leaves it in doubt until the result comes
+            driver.deliver(partial(results.finished, call.id, tool, ending, late=True))
 
     ctx = driver.scene.context(call, progress=progress)
     bound = tool.bind(replace(ctx, idempotency_key=permit.key or call.key), checked.arguments)
@@ -213,7 +233,13 @@ async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list
     timer = asyncio.get_running_loop().call_later(SLOW_AFTER, driver.listeners.emit, slow)
     with telemetry.call_span(call) as span:
         try:
-            new = _events(driver, permit, await execution.run())
+            if delegates.delegate_of(tool):
+                delegates.ask_child.set(partial(_ask_child, driver, call))
+            ending = await execution.run()
+            _remember(call, execution)
+            is_deferred = isinstance(ending.value, Deferred)
+            finished = None if is_deferred else await results.finish(call.id, tool, ending, driver.vault)
+            new = _events(driver, permit, ending, finished)
         finally:
             timer.cancel()
         if isinstance(new[-1], e.CallFinished):
@@ -221,8 +247,26 @@ async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list
     return new
 
 
-def _events(driver: Driver, permit: Permit, ending: ToolEnding) -> list[e.Event]:
-    finished = results.finished(permit.call.id, permit.tool, ending, driver.vault)
+async def _ask_child(driver: Driver, call: Call) -> Deferred:
+    """The child's answer always comes by mail, also when it is there at once."""
+    return Deferred(await driver.ask_child(driver, call))
+
+
+def _remember(call: Call, execution: Execution) -> None:
+    if execution.attempt:
+        later.abandoned[call.id] = execution.attempt
+
+
+def _events(
+    driver: Driver, permit: Permit, ending: ToolEnding, finished: e.CallFinished | None
+) -> list[e.Event]:
+    """What to record of an ending. `finished` is its result, if that has been worked out already."""
+    if isinstance(ending.value, Deferred):
+        deferred = later.deferred(driver, permit.call, ending)
+        if delegates.delegate_of(permit.tool):  # it ends when the child's own calls do
+            return [replace(deferred, expires_at=None, child=child_id(driver.conversation, permit.tool.name))]
+        return [deferred]
+    finished = finished or results.finished(permit.call.id, permit.tool, ending, driver.vault)
     if permit.tool is driver.catalogue.search and finished.outcome == "ok":
         return routing.found(driver, finished, ending.value)
     if permit.call.agreed and finished.outcome in ("unavailable", "cancelled"):

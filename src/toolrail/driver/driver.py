@@ -1,6 +1,6 @@
 """A conversation in this process's hands, with all that a step needs."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ from toolrail.claude import Claude, Prices
 from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import Settings
 from toolrail.core import events as e
-from toolrail.core.state import Run, State
+from toolrail.core.state import Call, Run, State
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.scene import Scene
 from toolrail.driver.shutdown import Shutdown
@@ -51,6 +51,8 @@ class Driver:
     deliver: Callable[[LateResult], None]
     """Takes a result that this driver cannot record, from any thread."""
     errand: Errand
+    ask_child: Callable[["Driver", Call], Awaitable[str]]
+    """Has the agent behind a call answer it, and gives what that agent has said so far."""
 
     @property
     def vault(self) -> Vault:
@@ -84,11 +86,22 @@ class Driver:
 
     @property
     def streams_text(self) -> bool:
-        return bool(self.listeners) and (self.errand.message is None or self.is_callers_run)
+        is_wanted = self.errand.message is None or self.is_callers_run
+        return bool(self.listeners) and is_wanted and self.writer.header.parent is None
 
     def add(self, *new: e.Event) -> None:
         for event in new:
-            self.writer.add(self._with_arguments(event) if isinstance(event, e.CallFinished) else event)
+            if isinstance(event, e.CallFinished):
+                self.writer.add(self._with_arguments(event))
+                self._plan_verify(self.state.calls[event.call])
+            else:
+                self.writer.add(event)
+
+    def _plan_verify(self, call: Call) -> None:
+        """A request that was sent just before the timeout gets as long again to arrive, or to be dropped."""
+        tool = self.catalogue.tools.get(call.tool)
+        if call.stage.is_in_doubt and tool and tool.verify and call.started and not call.verifications:
+            self.writer.add(e.VerifyPlanned(call.id, call.started.deadline + tool.timeout))
 
     def _with_arguments(self, event: e.CallFinished) -> e.CallFinished:
         """A call that ends before it is validated goes on record with what was asked for."""

@@ -5,15 +5,18 @@ commit. Every step that reaches outside, to Claude or to a tool, commits first.
 """
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
 from toolrail.claude import can_force
+from toolrail.config import delegates
 from toolrail.core import events as e
 from toolrail.core import prompts, repeats
+from toolrail.core.limits import Limits, to_usd
 from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
 from toolrail.driver import calls, precedence, replies, results, routing, telemetry
@@ -76,7 +79,7 @@ async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], St
             await _take(driver, step)
             step = upcoming()
         try:
-            async with driver.scene.with_deps():
+            async with driver.scene.with_deps(), _within_parents_caps(driver):
                 while step:
                     driver.shutdown.check()
                     await _take(driver, step)
@@ -86,6 +89,20 @@ async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], St
             raise
         assert state.last_run is not None
         span.set_attribute("toolrail.status", state.last_run.status or "failed")
+
+
+@contextlib.asynccontextmanager
+async def _within_parents_caps(driver: Driver) -> AsyncIterator[None]:
+    settings, message = driver.settings, driver.run.message
+    if message and (left := message.delegated):
+        caps = Limits(
+            tokens=max(left["tokens"], 1), usd=None if left["cost"] is None else to_usd(left["cost"])
+        )
+        driver.settings = replace(settings, limits=delegates.within(settings.limits, caps))
+    try:
+        yield
+    finally:
+        driver.settings = settings
 
 
 async def _take(driver: Driver, step: Step) -> None:
@@ -122,7 +139,7 @@ async def _open(driver: Driver) -> None:
     opened = e.Opened(
         {call.id: repeats.notice(call) for call in reported},
         instructions,
-        tools_off=state.abandoned and not run.message,
+        tools_off=state.abandoned and not run.has_sender,
         briefing=None if briefing == state.briefing else briefing,
         attached=[call.id for call in reported if call.media],
     )

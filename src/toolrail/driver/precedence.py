@@ -42,12 +42,12 @@ def is_overtaken(driver: Driver, inherited: Run | None, now: float) -> bool:
 
 def has_newer_work(state: State, now: float) -> bool:
     """Whether something waits behind the open run."""
-    return bool(state.waiting or state.approved(now) or (state.unreported and state.open_run.message))
+    return bool(state.waiting or state.ready(now) or (state.unreported and state.open_run.has_sender))
 
 
 def stays_paused(driver: Driver) -> bool:
     """A message whose sender saw an error goes on only if that sender asks, since they may have moved on."""
     run = driver.state.run
-    if run is None or run.paused is None or run.message is None:
+    if run is None or run.paused is None or not run.has_sender:
         return False
     return not (driver.is_callers_run or driver.errand.resume)

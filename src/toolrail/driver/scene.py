@@ -47,7 +47,7 @@ class Scene:
     def context(self, call: Call | None = None, **more: Any) -> Context:
         return Context(
             user=self.header.user,
-            conversation=self.header.id,
+            conversation=self.top,
             idempotency_key=call.key if call else "",
             deps=self.deps,
             data=json.loads(self.header.data) if self.header.data else None,
@@ -58,15 +58,15 @@ class Scene:
     @property
     def top(self) -> str:
         """The conversation that the user has. It is another one if this agent is used as a tool."""
-        return self.header.id
+        return self.header.top or self.header.id
 
     def said_by_user(self) -> Iterator[str]:
         """The user's own texts, newest first, with real values."""
         for run in reversed(self.state.runs_by_message.copy().values()):
-            if run.message:
+            if run.message and run.message.is_from_user:
                 earlier = (it["content"] for it in run.message.history if it["role"] == "user")
                 yield from (self.vault.reveal(text_of(it)) for it in (run.message.content, *earlier))
-        if self.state.whole_since:
+        if self.state.whole_since or self.header.top:
             yield from (it.text for it in self.journal.messages(self.top, reveal=True) if it.role == "user")
 
     def untrusted(self) -> set[str]:

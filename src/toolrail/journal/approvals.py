@@ -41,7 +41,7 @@ def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], 
                 earlier = earlier.where(_table.c.id != call.review)
                 row = {"id": call.review, "kind": "review"}
                 _open(connection, conversation, call, at, {"summary": event.error or ""}, row)
-            connection.execute(earlier.values(state="settled", decided_at=at))
+            connection.execute(earlier.values(state="settled", decided_at=at, decided_by=event.by))
 
 
 def _open(
@@ -88,7 +88,7 @@ def search(
     if agents is not None:
         query = query.where(t.conversations.c.agent.in_(agents))
     if conversation is not None:
-        query = query.where(_table.c.conversation == conversation)
+        query = query.where(_table.c.conversation.in_(conversations.family(conversation)))
     if user is not None:
         query = query.where(t.conversations.c.user_id == user)
     return [_record(row) for row in connection.execute(query)]
@@ -122,7 +122,8 @@ def _conflict(row: sa.Row[Any], decided: e.Decided) -> str:
     if row.kind == "confirmation":
         return f"Confirmation {row.id} was already {row.state}."
     if row.state == "settled":
-        return f"The outcome of {row.call} is known by now: the tool's own result came in."
+        source = f"{row.decided_by} has found it out" if row.decided_by else "the tool's own result came in"
+        return f"The outcome of {row.call} is known by now: {source}."
     if row.kind == "review":
         return f"{row.decided_by} has already resolved {row.call} as {row.state.replace('_', ' ')}."
     detail = ", with other arguments" if row.state == decided.decision else ""

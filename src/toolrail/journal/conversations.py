@@ -15,7 +15,7 @@ from toolrail.errors import AccessError, ConflictError, NotFoundError
 from toolrail.journal import codec
 from toolrail.journal.database import upsert
 from toolrail.journal.encryption import keyring_of
-from toolrail.journal.tables import accounts, approvals, conversations, events, mailbox, secrets
+from toolrail.journal.tables import accounts, approvals, calls, conversations, events, mailbox, secrets
 
 
 class Sender(NamedTuple):
@@ -24,6 +24,9 @@ class Sender(NamedTuple):
     user: str | None
     consent: bool | None = None
     data: str | None = None
+    parent: Header | None = None
+    """The conversation whose agent sends it, by the tool that `delegate` ends in."""
+    delegate: str | None = None
 
 
 _ID = sa.bindparam("conversation_id", type_=sa.Text)
@@ -79,12 +82,18 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
             "created_at": now,
             "updated_at": now,
         }
+        if parent := sender.parent:
+            # With one salt, a personal value has the same placeholder in both conversations.
+            values |= {"salt": seal(parent.salt, "salt", conversation), "channel": parent.channel}
+            values |= {"parent": parent.id, "top": parent.top or parent.id, "delegate": sender.delegate}
         connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
         row = _row(connection, conversation, lock=True)
         assert row is not None
     header = _header(connection, row, agent)
     if header.user != sender.user:
         raise AccessError(f"Conversation {conversation!r} belongs to another user.")
+    if header.parent != (sender.parent and sender.parent.id):
+        raise AccessError(f"Conversation {conversation!r} is between two agents. Write to {header.top!r}.")
     if sender.consent not in (None, row.consent):
         update(connection, conversation, consent=sender.consent)
     if sender.data not in (None, header.data):
@@ -102,7 +111,15 @@ def has_open_work(connection: sa.Connection, row: sa.Row[Any]) -> bool:
     """Whether a run, a message, an approval or an unknown outcome is still open in a conversation."""
     waits = sa.exists().where(approvals.c.conversation == row.id, approvals.c.state == "pending")
     has_mail = sa.exists().where(mailbox.c.conversation == row.id)
-    return row.due_at is not None or bool(connection.scalar(sa.select(waits | has_mail)))
+    is_owed = sa.exists().where(calls.c.conversation == row.id, calls.c.outcome.concat("") == "deferred")
+    return row.due_at is not None or bool(connection.scalar(sa.select(waits | has_mail | is_owed)))
+
+
+def family(conversation: str) -> sa.CompoundSelect[Any]:
+    """The id of a conversation, and those of the agents that it uses as tools."""
+    member = conversations.alias()
+    own, below = member.c.id == conversation, member.c.top == conversation
+    return sa.union_all(sa.select(member.c.id).where(own), sa.select(member.c.id).where(below))
 
 
 def update(connection: sa.Connection, conversation: str, **values: object) -> None:
@@ -130,6 +147,7 @@ def _header(connection: sa.Connection, row: sa.Row[Any], agent: str | None) -> H
         data=row.data and unseal(row.data, "data", row.id),
         channel=row.channel,
         parent=row.parent,
+        top=row.top,
         delegate=row.delegate,
     )
 
@@ -196,5 +214,8 @@ def due(connection: sa.Connection, agent: str | None) -> list[str]:
         sa.select(mailbox.c.conversation),
     )
     query = sa.select(conversations.c.id, conversations.c.agent).where(conversations.c.id.in_(ids))
+    # While a parent's call runs, that parent's driver also drives the child.
+    at_work = sa.exists().where(calls.c.conversation == conversations.c.parent, calls.c.outcome == "running")
+    query = query.where(sa.or_(conversations.c.parent.is_(None), ~at_work))
     rows = connection.execute(query.order_by(conversations.c.updated_at))
     return [id for id, owner in rows if agent in (None, owner)]

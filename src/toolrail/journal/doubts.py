@@ -24,7 +24,7 @@ class Doubt(NamedTuple):
     """With real values."""
 
 
-_MAYBE = lifecycle.outcomes(lambda stage: stage.acted == "maybe")
+_MAYBE = lifecycle.outcomes(lambda stage: stage.is_in_doubt or stage.waits_for == "tool")
 _ELSEWHERE = sa.select(calls.c.conversation, calls.c.outcome, calls.c.started_at, calls.c.payload).where(
     calls.c.tool == sa.bindparam("tool"),
     calls.c.outcome.in_([sa.literal_column(f"'{outcome}'") for outcome in _MAYBE]),

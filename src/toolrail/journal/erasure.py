@@ -3,13 +3,14 @@
 import time
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
 from toolrail.core import lifecycle
 from toolrail.errors import JournalError
 from toolrail.journal import tables as t
-from toolrail.journal.conversations import account_name, has_open_work
+from toolrail.journal.conversations import account_name, family, has_open_work
 from toolrail.journal.database import Database
 from toolrail.journal.forks import held_back
 
@@ -26,12 +27,16 @@ class Erasure:
 def erase(
     database: Database, *, user: str | None, conversation: str | None, before: datetime | None, force: bool
 ) -> Erasure:
+    """Erases the users' own conversations that match, each with those of the agents that it used as tools."""
     query = sa.select(t.conversations.c.id).where(t.conversations.c.erased_at.is_(None))
+    query = query.where(t.conversations.c.top.is_(None))
     if user is not None:
         account = sa.select(t.accounts.c.id).where(t.accounts.c.name == account_name(user))
         query = query.where(t.conversations.c.account == account.scalar_subquery())
     if conversation is not None:
-        query = query.where(t.conversations.c.id == conversation)
+        named = t.conversations.alias()
+        top = sa.select(sa.func.coalesce(named.c.top, named.c.id)).where(named.c.id == conversation)
+        query = query.where(t.conversations.c.id == top.scalar_subquery())
     if before is not None:
         query = query.where(t.conversations.c.updated_at < before.timestamp())
     with database.reading() as connection:
@@ -39,19 +44,27 @@ def erase(
     done = Erasure([], [])
     for id in ids:
         with database.writing() as connection:
-            (done.erased if _erase_one(connection, id, force=force) else done.skipped).append(id)
+            (done.erased if _erase_family(connection, id, force=force) else done.skipped).append(id)
     if not database.postgres:
         _scrub_files(database)
     return done
 
 
-def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
-    row = connection.execute(
-        sa.select(t.conversations).where(t.conversations.c.id == id).with_for_update()
-    ).one()
-    pending = (t.approvals.c.conversation == id, t.approvals.c.state == "pending")
-    if not force and has_open_work(connection, row):
+def _erase_family(connection: sa.Connection, top: str, *, force: bool) -> bool:
+    # Children first, since a child locks itself and then its parent when it reports.
+    members = sa.select(t.conversations).where(t.conversations.c.id.in_(family(top)))
+    rows = connection.execute(members.order_by(t.conversations.c.number.desc()).with_for_update()).all()
+    if not force and any(has_open_work(connection, row) for row in rows):
         return False
+    for row in rows:
+        _erase_one(connection, row)
+    _forget_if_unused(connection, rows[0].account)
+    return True
+
+
+def _erase_one(connection: sa.Connection, row: sa.Row[Any]) -> None:
+    id = row.id
+    pending = (t.approvals.c.conversation == id, t.approvals.c.state == "pending")
     now = time.time()
     gone = dict.fromkeys(("user_id", "salt", "data", "channel", "due_at", "staff_since"))
     closed = {**gone, "consent": False, "erased_at": now}
@@ -70,9 +83,8 @@ def _erase_one(connection: sa.Connection, id: str, *, force: bool) -> bool:
     connection.execute(calls.where(t.calls.c.outcome == "unknown_tool").values(tool=""))
     never_started = t.calls.c.outcome.in_(lifecycle.outcomes(lambda stage: stage.is_yet_to_start))
     connection.execute(calls.where(never_started).values(outcome="cancelled"))
-    connection.execute(calls.where(t.calls.c.outcome == "running").values(outcome="unknown"))
-    _forget_if_unused(connection, row.account)
-    return True
+    unfinished = t.calls.c.outcome.in_(lifecycle.outcomes(lambda stage: stage.acted == "maybe"))
+    connection.execute(calls.where(unfinished).values(outcome="unknown"))
 
 
 def _forget_if_unused(connection: sa.Connection, account: str) -> None:

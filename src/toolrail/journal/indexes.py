@@ -64,7 +64,7 @@ def _progress(call: Call, now: float) -> dict[str, Any]:
         "latency_ms": finished.latency_ms if finished else None,
         "attempts": call.attempts,
         "decided_by": call.decision.by if call.decision else None,
-        "resolved_by": call.resolution.by if call.resolution else None,
+        "resolved_by": call.resolved_by,
         "finished_seq": call.finished_seq,
         "payload": codec.dumps(call.arguments),
         "verdicts": codec.dumps(call.verdicts) if call.verdicts else None,

@@ -1,8 +1,10 @@
 """What toolrail's own commands, pages and hosts ask of a journal, beyond the public `Journal`."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
+from typing import Any
 
 from toolrail.core import events as e
 from toolrail.core.vocabulary import Block
@@ -24,7 +26,7 @@ from toolrail.journal.journal import Journal, database_of
 from toolrail.journal.locks import key_of
 from toolrail.journal.totals import Total
 from toolrail.privacy.vault import Vault
-from toolrail.records import Approval, CallRecord
+from toolrail.records import Approval, CallRecord, Result
 from toolrail.views.snapshot import Snapshot
 from toolrail.views.timeline import Timeline, erased_timeline, timeline
 
@@ -84,6 +86,13 @@ class Store:
         if confirmation.user != user:
             raise AccessError(f"Confirmation {id!r} belongs to another user.")
         return decisions.record(self._database, confirmation, decision, vault, by=None)
+
+    def with_children(self, result: Result[Any]) -> Result[Any]:
+        """Adds what waits in the agents that a conversation uses as tools, their unknown outcomes too."""
+        id = result.conversation
+        waiting = self.journal.approvals(conversation=id)
+        shown = [it for it in waiting if it.kind == "approval" or it.conversation != id]
+        return replace(result, approvals=shown, confirmations=self.journal.confirmations(conversation=id))
 
     def timeline(self, conversation: str) -> Timeline:
         record = self.journal.conversation(conversation)

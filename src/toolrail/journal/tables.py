@@ -58,10 +58,11 @@ conversations = Table(
     Column("staff_since", Double),  # while it is handed over
     Column("channel", Text),  # the destination that its customer writes from, such as a Telegram bot
     Column("parent", Text),  # the conversation whose agent uses this one's as a tool
+    Column("top", Text),  # the first of its parents
     Column("delegate", Text),  # the names of the tools that lead from the top agent to this one
     Index("toolrail_conversations_by_agent", "agent", "created_at"),
     _partial("toolrail_conversations_with_staff", "staff_since", where="staff_since IS NOT NULL"),
-    _partial("toolrail_conversations_by_parent", "parent", where="parent IS NOT NULL"),
+    _partial("toolrail_conversations_by_top", "top", where="top IS NOT NULL"),
     Index("toolrail_conversations_by_account", "account", "created_at"),
     Index("toolrail_conversations_by_time", "created_at"),
     _partial("toolrail_conversations_by_status", "status", "created_at", where="status != 'completed'"),

@@ -10,7 +10,7 @@ from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.errors import JournalError
-from toolrail.journal import approvals, checkpoints, codec, conversations, indexes
+from toolrail.journal import approvals, checkpoints, children, codec, conversations, indexes
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
@@ -48,6 +48,7 @@ class Writer:
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
         self._ended: list[Run] = []
+        self._for_parent: list[e.Event] = []
         self._read_mail: list[int] = []
         self._definitions: dict[str, str] = {}
 
@@ -136,6 +137,8 @@ class Writer:
                 self._new_calls.add(call.id)
         if isinstance(event, e.RunEnded) and self.state.last_run:
             self._ended.append(self.state.last_run)
+        if self.header.parent:
+            self._for_parent += children.news(self.header.id, self.state, event, self.vault)
         if self._tray:
             self._tray.collect(self.state, entry)
 
@@ -188,6 +191,9 @@ class Writer:
         for digest, body in self._definitions.items():
             insert = upsert(connection, t.definitions).on_conflict_do_nothing()
             connection.execute(insert, {"hash": digest, "body": body})
+        if header.parent and self._for_parent:
+            children.post(connection, header.parent, self._for_parent, self.vault)
+            self._for_parent.clear()
         indexes.write(connection, header, entries, list(self._changed.values()), self._new_calls, self._ended)
         if self._tray:
             self._tray.store(connection)

@@ -44,6 +44,7 @@ _WAITING = {
     "turn": "This is approved, but has NOT been done yet. It waits for its turn or its rate limit.",
     "driver": "This has NOT been done yet. It waits for its turn.",
     "tool": "This is running now.",
+    "result": "This has started, and is NOT done yet. Its result will come later.",
     "review": "Its outcome is unknown: it may have happened or may still finish. A person will check.",
 }
 

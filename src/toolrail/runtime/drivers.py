@@ -3,28 +3,28 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from toolrail.config.kit import Kit
 from toolrail.config.settings import OnEvent
-from toolrail.core.state import Header, State
+from toolrail.core.state import Call, Header
+from toolrail.core.transcript import text_of
 from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.loop import drive
 from toolrail.driver.precedence import reservation
 from toolrail.driver.scene import Scene
-from toolrail.driver.shutdown import Shutdown
-from toolrail.errors import JournalError, in_conversation
-from toolrail.journal.conversations import Sender
+from toolrail.driver.shutdown import Shutdown, StoppedError
+from toolrail.errors import JournalError, ModelError, SetupError, in_conversation
 from toolrail.journal.journal import database_of
 from toolrail.journal.locks import Locks, NoLocks
 from toolrail.journal.state_cache import Loaded, StateCache
 from toolrail.journal.store import Store
-from toolrail.journal.writer import Writer
+from toolrail.journal.writer import DisplacedError, Writer
 from toolrail.runtime.deliveries import Deliveries
 from toolrail.runtime.late_results import LateResults
+from toolrail.runtime.visits import ChildVisit, Visit
 
 _STEP_ASIDE = 0.02  # seconds, for a caller in another process to get the lock
 
@@ -33,25 +33,6 @@ class Scheduler(Protocol):
     """Something other than locks that decides who drives a conversation, as Temporal does."""
 
     async def wake(self, agent: str, conversation: str) -> None: ...
-
-
-class Visit:
-    """One caller's business with a conversation. This one does whatever is due."""
-
-    sender: Sender | None = None
-
-    def __init__(self, conversation: str, errand: Errand) -> None:
-        self.conversation, self.errand = conversation, errand
-
-    async def before_waiting(self) -> None:
-        """Called when the conversation is in other hands."""
-        self.errand = replace(self.errand, resume=False)  # any pause from now on is news to this caller
-
-    async def begin(self, driver: Driver) -> None:
-        """Called each time the conversation has been taken."""
-
-    def is_over(self, state: State) -> bool:
-        return False
 
 
 class Drivers:
@@ -75,7 +56,7 @@ class Drivers:
         Without `wait` it yields None if the conversation is in other hands.
         """
         id = visit.conversation
-        async with self._listening(id, on_event) as listeners, self._reserving(visit) as reserve:
+        async with self._listening(visit, on_event) as listeners, self._reserving(visit) as reserve:
             while True:
                 async with self._locks.ticket(id) as ticket:
                     if not await ticket.try_acquire():
@@ -119,9 +100,11 @@ class Drivers:
             yield reserve
 
     @contextlib.asynccontextmanager
-    async def _listening(self, conversation: str, on_event: OnEvent | None) -> AsyncIterator[Listeners]:
-        async with Listeners(self._kit.settings.on_event, on_event) as listeners:
-            with in_conversation(conversation):
+    async def _listening(self, visit: Visit, on_event: OnEvent | None) -> AsyncIterator[Listeners]:
+        # What a child does in its parent's run is passed to that run's listeners, the agent's own among them.
+        own = None if isinstance(visit, ChildVisit) else self._kit.settings.on_event
+        async with Listeners(own, on_event) as listeners:
+            with in_conversation(visit.conversation):
                 yield listeners
 
     def _known(self, header: Header) -> Loaded:
@@ -129,16 +112,16 @@ class Drivers:
 
     @contextlib.asynccontextmanager
     async def _taken(self, visit: Visit, listeners: Listeners) -> AsyncIterator[Driver]:
-        id, kit = visit.conversation, self._kit
-
+        id, agent = visit.conversation, self._kit.settings.name
         about = visit.errand.message or visit.errand.call
         tray = partial(self.deliveries.tray, asyncio.get_running_loop())
 
         def take() -> Writer:
             self._late.post(id)
-            return Writer.take(self._database, id, kit.settings.name, visit.sender, self._known, tray, about)
+            return Writer.take(self._database, id, agent, visit.sender, self._known, tray, about)
 
         writer = await self._database.run(take)
+        kit = self._kit.of(writer.header)
         try:
             yield Driver(
                 settings=kit.settings,
@@ -160,25 +143,40 @@ class Drivers:
                 locks=self._locks,
                 deliver=partial(self._late.deliver, id),
                 errand=visit.errand,
+                ask_child=self._ask_child,
             )
         except JournalError:
             await self._late.post_all()
             raise
         self._cache.keep(writer.header, writer.loaded)
 
-    async def _late_result_posted(self, conversation: str) -> None:
-        """Updates the review and the audit log. Telling Claude is left due, for a caller who listens."""
+    async def _ask_child(self, parent: Driver, call: Call) -> str:
+        visit = ChildVisit(parent, call)
+        try:
+            async with self.after(visit, parent.listeners.emit if parent.listeners else None) as child:
+                assert child is not None
+                return text_of(child.state.runs_by_message[call.id].reply)
+        except (ModelError, SetupError, StoppedError, DisplacedError):
+            # Its run is stored and due, and whoever resumes it sends the answer.
+            return "The agent has the task, but is delayed."
+
+    async def wake(self, conversation: str) -> bool:
+        """Hands a conversation to a worker. False if there are none."""
         if self._scheduler:
             await self._scheduler.wake(self._kit.settings.name, conversation)
+        return self._scheduler is not None
+
+    async def _late_result_posted(self, conversation: str) -> None:
+        """Updates the review and the audit log. Telling Claude is left due, for a caller who listens."""
+        if await self.wake(conversation):
             return
         async with (
-            self._listening(conversation, None) as listeners,
+            self._listening(visit := Visit(conversation, Errand()), None) as listeners,
             self._locks.ticket(conversation) as ticket,
         ):
             await ticket.acquire()
             snapshot = await self._database.run(self._store.snapshot, conversation, None, "")
-            if (
-                snapshot.state.run is None
-            ):  # else its next driver reads the mail, and a worker may be at it now
-                async with self._taken(Visit(conversation, Errand()), listeners) as driver:
+            # With a run open, its next driver reads the mail, and a worker may be at it now.
+            if snapshot.state.run is None:
+                async with self._taken(visit, listeners) as driver:
                     await driver.commit()

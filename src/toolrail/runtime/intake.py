@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolrail.config.catalogue import Catalogue
+from toolrail.core import prompts
 from toolrail.core.events import Entry, Received
 from toolrail.core.state import State
 from toolrail.core.transcript import text_block, text_of
@@ -16,6 +17,7 @@ from toolrail.errors import ConflictError, SetupError
 from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
 from toolrail.options import check_name
+from toolrail.privacy.given import PersonalValues, check_personal
 from toolrail.privacy.vault import Vault
 from toolrail.tools import (
     Document,
@@ -52,12 +54,14 @@ class Incoming:
     tool_choice: Block | None = None
     output: OutputFormat[Any] | None = None
     direct: Block | None = None
+    outside: Block | None = None
+    personal: Mapping[str, list[str]] = field(default_factory=dict)
 
     def is_new(self, state: State, vault: Vault, mail: Iterable[Entry] = ()) -> bool:
         """False if the conversation has this message already. Raises if it cannot take it."""
         posted = (it for _, _, it in mail if isinstance(it, Received) and it.message == self.id)
         if earlier := state.received(self.id) or next(posted, None):
-            if _essence(earlier.content, vault) != _essence(self.content, vault):
+            if _essence(earlier, vault) != _essence(self, vault):
                 raise ConflictError(
                     f"The message_id {self.id!r} was already used for another message. Give each its own."
                 )
@@ -72,11 +76,15 @@ class Incoming:
 
     async def received(self, vault: Vault) -> Received:
         """A long text made of number-like pieces takes seconds to redact, so it leaves the event loop."""
-        if len(str([self.content, self.history, self.direct])) > _QUICK_TO_REDACT:
+        if len(str([self.content, self.history, self.direct, self.outside])) > _QUICK_TO_REDACT:
             return await asyncio.to_thread(self._redact, vault)
         return self._redact(vault)
 
     def _redact(self, vault: Vault) -> Received:
+        if self.outside:
+            data = vault.redact(self.outside["data"])
+            return Received(self.id, outside={"data": data, "notice": prompts.outside_event(data)})
+        vault.learn(self.personal)
         return Received(
             self.id,
             history=[{**m, "content": _redacted(m["content"], vault)} for m in self.history],
@@ -101,10 +109,11 @@ def message(
     output: Any = None,
     consent: bool | None = None,
     data: Any = None,
+    personal: PersonalValues | None = None,
 ) -> Incoming:
-    for field, value in {"user": user, "conversation": conversation, "message_id": message_id}.items():
+    for name, value in {"user": user, "conversation": conversation, "message_id": message_id}.items():
         if value is not None:
-            check_name(field, value)
+            check_name(name, value)
     if conversation is None and message_id is not None:
         # A repeat must find the conversation that the first one started.
         conversation = (
@@ -118,6 +127,7 @@ def message(
         conversation=conversation or new_id("conv"),
         sender=Sender(user, None if consent is None else bool(consent), _data(data)),
         content=blocks,
+        personal=check_personal(personal),
         history=_history(history or ()),
         tool_choice=_choice(tool_choice, catalogue),
         output=None if output is None else output_format(output, placeholder=catalogue.placeholder),
@@ -139,8 +149,22 @@ def direct_call(tool: str, arguments: object, *, user: str | None, conversation:
     )
 
 
-def _essence(content: list[Block], vault: Vault) -> object:
+def outside_event(conversation: str, data: object, message_id: str | None) -> Incoming:
+    """Something that the application tells Claude of, in a conversation that exists."""
+    check_name("conversation", conversation)
+    id = new_id("msg") if message_id is None else message_id
+    check_name("message_id", id)
+    outside = {"data": json.loads(_data(data) or "null")}
+    return Incoming(
+        id=id, conversation=conversation, sender=Sender(None), content=[], history=[], outside=outside
+    )
+
+
+def _essence(message: Received | Incoming, vault: Vault) -> object:
     """What a message says, whether or not it has been redacted."""
+    if message.outside:
+        return vault.mask(vault.reveal(message.outside["data"]))
+    content = message.content
     sources = [block["source"] for block in content if isinstance(block.get("source"), dict)]
     files = [source for source in sources if source.get("type") in ("base64", "file")]
     return vault.mask(vault.reveal(text_of(content))), [block["type"] for block in content], files

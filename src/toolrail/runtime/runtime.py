@@ -13,6 +13,7 @@ from toolrail.core.state import Call, Run
 from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.scene import Scene
 from toolrail.errors import ToolrailError
+from toolrail.journal import completions as stored_completions
 from toolrail.journal import conversations, decisions
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import AgentsJournal, database_of
@@ -20,10 +21,10 @@ from toolrail.journal.store import Store
 from toolrail.logs import log
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
-from toolrail.runtime import edits, intake
-from toolrail.runtime.drivers import Drivers, Scheduler, Visit
+from toolrail.runtime import completions, edits, intake
+from toolrail.runtime.drivers import Drivers, Scheduler
 from toolrail.runtime.intake import Incoming
-from toolrail.runtime.visits import CallVisit, MessageVisit
+from toolrail.runtime.visits import CallVisit, MessageVisit, Visit
 from toolrail.views import results
 from toolrail.views.snapshot import Snapshot
 
@@ -57,7 +58,7 @@ class Runtime:
         """Stores the message, waits for its turn, and drives its run."""
         async with self._drivers.after(MessageVisit(message, self.post), on_event) as driver:
             assert driver is not None
-            return _conclude(driver, driver.state.runs_by_message[message.id])
+            return await self._conclude(driver, driver.state.runs_by_message[message.id])
 
     async def call(self, message: Incoming, on_event: OnEvent | None = None) -> Call:
         """Takes an `intake.direct_call` down the guarded path."""
@@ -68,8 +69,9 @@ class Runtime:
     async def post(self, message: Incoming) -> Snapshot:
         """Only stores the message, for the next driver. Returns the conversation as it was before."""
         id, agent = message.conversation, self.settings.name
-        enter = partial(conversations.enter, conversation=id, agent=agent, sender=message.sender)
-        await self._database.run(self._database.write, enter)
+        if not message.outside:
+            enter = partial(conversations.enter, conversation=id, agent=agent, sender=message.sender)
+            await self._database.run(self._database.write, enter)
         snapshot = await self.snapshot(id, about=message.id)
         if message.is_new(snapshot.state, snapshot.vault, snapshot.posted):
             await self._database.run(
@@ -93,16 +95,18 @@ class Runtime:
         approval = await self._database.run(self.store.journal.approval, id)
         decisions.check(approval, decision, by, reason)
         snapshot = await self.snapshot(approval.conversation, about=approval.call_id)
+        await self.catalogue()
+        kit = self._kit.of(snapshot.header)
         scene = Scene(
-            settings=self.settings,
-            catalogue=await self.catalogue(),
+            settings=kit.settings,
+            catalogue=kit.catalogue,
             journal=self.store.journal,
             header=snapshot.header,
             state=snapshot.state,
             vault=snapshot.vault,
         )
         async with scene.with_deps():
-            edit = await edits.check(self._kit, scene, approval, arguments)
+            edit = await edits.check(kit, scene, approval, arguments)
         record = partial(decisions.record, self._database, approval, decision, scene.vault, by=by, edit=edit)
         return await self._database.run(record)
 
@@ -111,6 +115,20 @@ class Runtime:
         return await self._database.run(
             partial(self.store.answer, id, decision, user=user, agent=self.settings.name)
         )
+
+    async def complete(self, call: str, result: Any, error: str | None) -> str | None:
+        """Only stores a deferred call's result, and returns the conversation that `advance` is to be given.
+
+        None means that the call's tool has not returned yet. Its own driver then finds the result.
+        """
+        await self.catalogue()
+        conversation = await self._database.run(self._database.read, stored_completions.conversation_of, call)
+        snapshot = await self.snapshot(conversation, about=call)
+        finished = await completions.check(self._kit.of(snapshot.header), snapshot, call, result, error)
+        record = partial(
+            stored_completions.record, conversation=conversation, finished=finished, vault=snapshot.vault
+        )
+        return None if await self._database.run(self._database.write, record) else conversation
 
     async def carry_out(
         self, id: str, deciding: Awaitable[Approval], on_event: OnEvent | None
@@ -141,8 +159,12 @@ class Runtime:
         async with self._drivers.after(visit, on_event, wait=wait) as driver:
             if driver is None:
                 return None
-            run = driver.state.calls[call].run if call else driver.state.last_run
-            return _conclude(driver, run) if run else None
+            parent = driver.writer.header.parent
+            if parent is None:
+                run = driver.state.calls[call].run if call else driver.state.last_run
+                return await self._conclude(driver, run) if run else None
+        # A child's news is in its parent's mailbox now, and it is the parent who tells the user.
+        return None if await self._drivers.wake(parent) else await self.advance(parent, on_event, wait=wait)
 
     async def advance_due(self) -> list[Result[Any]]:
         found = []
@@ -167,9 +189,11 @@ class Runtime:
         await self._drivers.aclose()
         await self._database.run(self._database.close)
 
-
-def _conclude(driver: Driver, run: Run) -> Result[Any]:
-    header, reword = driver.writer.header, driver.settings.lines
-    result = results.result(header, driver.state, run, driver.vault, driver.output, reword)
-    driver.listeners.emit(events.Done(result))
-    return result
+    async def _conclude(self, driver: Driver, run: Run) -> Result[Any]:
+        header, reword = driver.writer.header, driver.settings.lines
+        result = results.result(header, driver.state, run, driver.vault, driver.output, reword)
+        if driver.state.children:
+            result = results.as_children_stand(result, driver.state, run)
+            result = await self._database.run(self.store.with_children, result)
+        driver.listeners.emit(events.Done(result))
+        return result

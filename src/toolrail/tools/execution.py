@@ -178,6 +178,11 @@ class Execution:
                 self._ending = self._judge(*attempt.result)
         return self._ending
 
+    @property
+    def attempt(self) -> Attempt | None:
+        """The one that is under way, or that was abandoned."""
+        return self._attempt
+
     def _grace(self) -> float:
         """A side effect that has started keeps all its time, whoever was waiting for it."""
         return 0 if self._tool.effect == "read" else self._began + self._tool.timeout - time.monotonic()

@@ -28,7 +28,7 @@ def dialogue(snapshot: Snapshot, now: float) -> Dialogue:
         paused = state.run.paused
         working, error = paused is None, paused.error if paused else None
     else:
-        working = bool(state.unreported or state.approved(now))
+        working = bool(state.unreported or state.ready(now))
         error = state.last_run.ended.error if state.last_run and state.last_run.ended else None
     working = working or bool(state.waiting or snapshot.mail)
     return Dialogue(snapshot.header.user, list(messages(snapshot)), working, error)
@@ -39,7 +39,7 @@ def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
     vault = snapshot.vault
     show = vault.reveal if reveal else vault.display
     for _, at, event in [*snapshot.entries, *snapshot.mail]:
-        if isinstance(event, e.Received) and not event.direct:
+        if isinstance(event, e.Received) and not (event.direct or event.outside):
             for number, earlier in enumerate(event.history, 1):
                 if text := text_of(earlier["content"]):
                     id = f"{event.message}-history-{number}"

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from toolrail.claude import Usage
+from toolrail.core import steps
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
-from toolrail.core.vocabulary import Block, Gate
+from toolrail.core.vocabulary import STATUS_OF, Block, Gate
 from toolrail.errors import ModelError, NonComplianceError, ToolError
 from toolrail.privacy.restoring import restored
 from toolrail.privacy.scrubbing import scrub
@@ -36,7 +37,7 @@ def call_record(header: Header, call: Call) -> CallRecord:
         attempts=call.attempts,
         latency_ms=finished.latency_ms if finished else None,
         decided_by=call.decision.by if call.decision else None,
-        resolved_by=call.resolution.by if call.resolution else None,
+        resolved_by=call.resolved_by,
         response_id=call.response_id,
         request_id=call.request_id,
         verdicts=tuple(Verdict(**verdict) for verdict in call.verdicts),
@@ -100,6 +101,14 @@ def result(
         replies=[vault.display(text) for text in run.said],
         notice=lines.worded(line, reword) if (line := lines.stopped(run)) else None,
     )
+
+
+def as_children_stand(ended: Result[Any], state: State, run: Run) -> Result[Any]:
+    """A child may have gone from one wait to another since the run ended."""
+    if ended.reason not in steps.WAITS:
+        return ended
+    reason = steps.awaited(state, run.calls)
+    return replace(ended, reason=reason, status=STATUS_OF[reason] if reason else "completed")
 
 
 def waiting_for(state: State, gate: Gate) -> list[Call]:

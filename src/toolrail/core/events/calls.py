@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail.core.vocabulary import Block, Decision, Gate, Outcome
+from toolrail.core.vocabulary import Block, Decision, Gate, Outcome, Reason
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,44 @@ class CallStarted:
 
 
 @dataclass(frozen=True)
+class CallDeferred:
+    """A tool has started its work, and its result will come by mail. Claude reads `text` meanwhile."""
+
+    call: str
+    text: str
+    expires_at: float | None
+    attempts: int
+    latency_ms: float
+    child: str | None = None
+    """The conversation that owes the result, if the tool is an agent."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return "deferred"
+
+
+@dataclass(frozen=True)
+class VerifyPlanned:
+    """When `verify` is next asked about a call in doubt. None leaves it to a person alone."""
+
+    call: str
+    at: float | None
+
+
+@dataclass(frozen=True)
+class ChildReported:
+    """Where an agent that is used as a tool stands, and what its latest `run` has used so far."""
+
+    child: str
+    run: str
+    usage: dict[str, int]
+    tokens: int
+    cost: int | None
+    awaits: Reason | None = None
+    untrusted: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class CallFinished:
     """A call has ended or was refused. Claude reads `text` and `blocks`; `error` is the cause, for people."""
 
@@ -108,6 +146,8 @@ class CallFinished:
     latency_ms: float | None = None
     same_as: str | None = None
     late: bool = False
+    by: str | None = None
+    """What found out how a call in doubt had ended, if it was not the tool's own result."""
 
     @property
     def cause(self) -> str | None:
@@ -121,7 +161,7 @@ class Answered:
     shortened: dict[str, str] = field(default_factory=dict)
 
 
-Move = ApprovalRequested | Decided | Postponed | CallStarted | CallFinished
+Move = ApprovalRequested | Decided | Postponed | CallStarted | CallDeferred | CallFinished
 """An event that gives its call a new `outcome`."""
 
-CallEvent = Judged | ApprovalRequested | Decided | Postponed | CallStarted | CallFinished | Answered
+CallEvent = Move | Judged | VerifyPlanned | ChildReported | Answered

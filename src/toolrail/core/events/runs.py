@@ -8,7 +8,7 @@ from toolrail.core.vocabulary import Block, Cause, Failure, Reason
 
 @dataclass(frozen=True)
 class Received:
-    """A user's message, or in `direct` a call that no model asked for (`id`, `tool`, `input`)."""
+    """A user's message, or something that takes a message's place and gets a run of its own."""
 
     message: str
     content: list[Block] = field(default_factory=list)
@@ -17,6 +17,16 @@ class Received:
     output: Block | None = None
     output_enforced: bool = False
     direct: Block | None = None
+    """A call that no model asked for: `id`, `tool` and `input`."""
+    outside: Block | None = None
+    """An event that the application tells of: its `data`, and the `notice` that Claude reads."""
+    delegated: Block | None = None
+    """It comes from another agent's call: the `tokens` and `cost` that are left, and what is `untrusted`."""
+
+    @property
+    def is_from_user(self) -> bool:
+        """A user hears of an error, and decides whether to try again. Anything else is retried by itself."""
+        return self.outside is None and self.delegated is None
 
 
 @dataclass(frozen=True)

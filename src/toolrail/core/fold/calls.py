@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from toolrail.core import events as e
 from toolrail.core import prompts
+from toolrail.core.fold import children
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Agreement, Call, State
 from toolrail.core.transcript import text_block
@@ -14,7 +15,13 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
     if isinstance(event, e.Answered):
         _answer(state, event)
         return []
+    if isinstance(event, e.ChildReported):
+        children.report(state, event)
+        return []
     call = state.calls[event.call]
+    if isinstance(event, e.VerifyPlanned):
+        call.verify_at, call.verifications = event.at, call.verifications + 1
+        return []
     if isinstance(event, e.Judged):
         call.verdicts = event.verdicts
         return [call]
@@ -39,6 +46,9 @@ def _change(state: State, call: Call, event: e.Move, at: float) -> None:
             call.started, call.started_at, call.starts = event, at, call.starts + 1
             call.first_key, call.obstacle = event.key or call.first_key, None
             _move(state, call, event.outcome)
+        case e.CallDeferred():
+            call.deferred = event
+            _tell(state, call, e.CallFinished(call.id, event.outcome, event.text, is_error=False))
         case e.CallFinished():
             _finish(state, call, event)
 
@@ -94,14 +104,20 @@ def _finish(state: State, call: Call, event: e.CallFinished) -> None:
             state.tainted_by.add(call.tool)
     if event.outcome == "unknown":
         call.reviews += 1
-        call.resolution = None
+        call.resolution = call.verify_at = None
     if event.outcome == "rate_limited":
         call.run.charged[call.tool] += 1
-    if call.answer is None:
-        call.answer = event
-        _move(state, call, event.outcome)
+    _tell(state, call, event)
+
+
+def _tell(state: State, call: Call, news: e.CallFinished) -> None:
+    """Claude hears it as the call's result if that is still to be sent, and otherwise in a notice."""
+    is_unsent = state.run is not None and call in state.run.turn
+    if call.answer is None or (is_unsent and (call.stage.waits_for == "result" or news.by)):
+        call.answer = news
+        _move(state, call, news.outcome)
     else:
-        _conclude(state, call, event.outcome)
+        _conclude(state, call, news.outcome)
 
 
 def _conclude(state: State, call: Call, outcome: Outcome) -> None:

@@ -4,6 +4,7 @@ from typing import assert_never
 
 from toolrail.core import events as e
 from toolrail.core import markers, prompts
+from toolrail.core.fold import children
 from toolrail.core.state import Call, Run, State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import Block
@@ -50,6 +51,8 @@ def _note_outside_text(state: State, blocks: list[Block]) -> None:
 def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     message = None if event.message is None else state.waiting.pop(event.message)
     run = state.run = Run(event.run, message, at)
+    if state.children:
+        children.charge(state, run)
     for call in map(state.calls.__getitem__, event.calls):
         call.run = run
         run.calls.append(call)
@@ -59,6 +62,8 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
         return []
     state.runs_by_message[message.message] = run
     run.choice = message.tool_choice
+    if message.delegated:
+        state.tainted_by.update(message.delegated["untrusted"])
     if message.direct is None:
         return []
     state.direct = True
@@ -85,7 +90,9 @@ def _open(state: State, event: e.Opened) -> None:
     if event.briefing:
         state.briefing = event.briefing
         brief(state)
-    if run.message:
+    if run.message and run.message.outside:
+        transcript.add("note", [text_block(run.message.outside["notice"])])
+    elif run.message:
         transcript.add("message", run.message.content)
         state.abandoned = False
     for instruction in event.instructions:
@@ -106,4 +113,6 @@ def _end(state: State, event: e.RunEnded) -> None:
     if event.abandoned == "withdrawn" and run.message:
         del state.runs_by_message[run.message.message]
     state.abandoned |= event.abandoned == "halfway"
+    if state.owed or (run.message and run.message.delegated):
+        children.settle_debts(state, run)
     state.last_run, state.run = run, None

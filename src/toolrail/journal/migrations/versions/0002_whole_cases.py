@@ -57,6 +57,7 @@ def _add_columns() -> None:
         ("conversations", "staff_since", sa.Double()),
         ("conversations", "channel", sa.Text()),
         ("conversations", "parent", sa.Text()),
+        ("conversations", "top", sa.Text()),
         ("conversations", "delegate", sa.Text()),
         ("secrets", "batch", sa.Integer()),
         ("calls", "verdicts", sa.Text()),
@@ -68,7 +69,7 @@ def _add_columns() -> None:
         op.add_column(f"toolrail_{table}", sa.Column(name, kind))
     op.create_index("toolrail_secrets_by_batch", "toolrail_secrets", ["conversation", "batch"])
     op.create_index("toolrail_conversations_by_agent", "toolrail_conversations", ["agent", "created_at"])
-    for index, column in [("with_staff", "staff_since"), ("by_parent", "parent")]:
+    for index, column in [("with_staff", "staff_since"), ("by_top", "top")]:
         where = sa.text(f"{column} IS NOT NULL")
         op.create_index(
             f"toolrail_conversations_{index}",

@@ -1,0 +1,43 @@
+"""Folds what passes between a conversation and those of the agents that it uses as tools."""
+
+from collections import Counter
+
+from toolrail.core import events as e
+from toolrail.core.state import Bill, Run, State
+
+
+def report(state: State, event: e.ChildReported) -> None:
+    """A run may report several times, so only what is new since its last report is charged."""
+    bill, last = state.unbilled, state.children.get(event.child)
+    if last is None or last.run != event.run:
+        last = e.ChildReported(event.child, event.run, {}, 0, 0)
+    bill.usage += Counter(event.usage) - Counter(last.usage)
+    bill.tokens += event.tokens - last.tokens
+    bill.spent += (event.cost or 0) - (last.cost or 0) if event.cost is not None else 0
+    bill.unpriced |= event.cost is None
+    state.children[event.child] = event
+    state.tainted_by.update(event.untrusted)
+    if state.run:
+        charge(state, state.run)
+
+
+def charge(state: State, run: Run) -> None:
+    bill, state.unbilled = state.unbilled, Bill()
+    for account in (run, run.children):
+        account.usage += bill.usage
+        account.tokens += bill.tokens
+        account.spent += bill.spent
+        account.unpriced |= bill.unpriced
+
+
+def settle_debts(state: State, run: Run) -> None:
+    """A parent's call gets its answer from the run after which nothing that it led to is still open."""
+    calls = [state.original(call) for call in run.calls]
+    if run.message and run.message.delegated:
+        state.owed[run.message.message] = calls.copy()
+    for parents_call, led_to in list(state.owed.items()):
+        if any(call in led_to for call in calls):
+            led_to += [call for call in calls if call not in led_to]
+        if not any(call.stage.is_open or call.id in state.unreported for call in led_to):
+            del state.owed[parents_call]
+            run.answers.append(parents_call)

@@ -1,0 +1,31 @@
+"""Checks the result that comes for a deferred call, as the driver checks any other."""
+
+from dataclasses import replace
+from typing import Any
+
+from toolrail.config import delegates
+from toolrail.config.kit import Kit
+from toolrail.core import events as e
+from toolrail.driver import results
+from toolrail.errors import ConflictError, NotFoundError, SetupError, ToolError
+from toolrail.tools.execution import ToolEnding
+from toolrail.views.snapshot import Snapshot
+
+
+async def check(kit: Kit, snapshot: Snapshot, call_id: str, result: Any, error: str | None) -> e.CallFinished:
+    if error is not None and (result is not None or not isinstance(error, str) or not error.strip()):
+        raise SetupError("Give either a `result`, or an `error` that says why nothing happened.")
+    call = snapshot.state.calls[call_id]
+    tool = kit.catalogue.tools.get(call.tool)
+    if tool is None:
+        raise NotFoundError(
+            f"This agent no longer has the tool {call.tool}, so its result cannot be checked."
+        )
+    if delegates.delegate_of(tool):
+        raise ConflictError(f"Call {call.id} is answered by the agent behind {call.tool}.")
+    if error is None:
+        ending = ToolEnding("returned", result, None, in_doubt=False, attempts=1, latency_ms=0)
+    else:
+        ending = ToolEnding("refused", None, ToolError(error), in_doubt=False, attempts=1, latency_ms=0)
+    finished = await results.finish(call.id, tool, ending, snapshot.vault)
+    return replace(finished, late=True, latency_ms=None)
