@@ -15,6 +15,7 @@ from toolrail.privacy.vault import Vault
 from toolrail.rules.book import RuleBook
 from toolrail.rules.quotas import Quota
 from toolrail.tools import Tool
+from toolrail.tools.threads import check_host
 
 
 class Kit:
@@ -38,6 +39,7 @@ class Kit:
         """Asks the sources for their tools, and returns the catalogue with those."""
         for child in self._children.values():
             await child.refresh()
+        check_host()
         if self._sources:
             tools = self._own + [tool for source in self._sources for tool in await source.tools()]
             if tools != self.catalogue.routable:

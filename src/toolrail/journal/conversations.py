@@ -16,6 +16,7 @@ from toolrail.journal import codec
 from toolrail.journal.database import upsert
 from toolrail.journal.encryption import keyring_of
 from toolrail.journal.tables import accounts, approvals, calls, conversations, events, mailbox, secrets
+from toolrail.views.damage import naming_damage
 
 
 class Sender(NamedTuple):
@@ -167,14 +168,16 @@ def _account(connection: sa.Connection, agent: str, user: str | None) -> str:
 
 
 def entries(connection: sa.Connection, conversation: str, after: int = 0) -> list[Entry]:
-    rows = connection.execute(_EVENTS, {"conversation_id": conversation, "after": after})
-    return [Entry(seq, at, codec.decode(*stored)) for seq, at, *stored in rows]
+    rows = connection.execute(_EVENTS, {"conversation_id": conversation, "after": after}).all()
+    with naming_damage(conversation):
+        return [Entry(seq, at, codec.decode(*stored)) for seq, at, *stored in rows]
 
 
 def mail(connection: sa.Connection, conversation: str) -> list[Entry]:
     """Here `seq` is the mailbox's own id."""
-    rows = connection.execute(_MAIL, {"conversation_id": conversation})
-    return [Entry(id, at, codec.decode(*stored)) for id, at, *stored in rows]
+    rows = connection.execute(_MAIL, {"conversation_id": conversation}).all()
+    with naming_damage(conversation):
+        return [Entry(id, at, codec.decode(*stored)) for id, at, *stored in rows]
 
 
 def post(connection: sa.Connection, conversation: str, event: Event) -> None:
@@ -185,12 +188,13 @@ def post(connection: sa.Connection, conversation: str, event: Event) -> None:
 def load_secrets(connection: sa.Connection, conversation: str, after: int | None = None) -> list[Secret]:
     """All of them, or those of the batches `after` a number that `Header.secrets` once had."""
     query = _SECRETS if after is None else _SECRETS.where(secrets.c.batch > after)
-    rows = connection.execute(query, {"conversation_id": conversation})
+    rows = connection.execute(query, {"conversation_id": conversation}).all()
     unseal = keyring_of(connection).unseal
-    return [
-        Secret(placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind)))
-        for placeholder, kind, value in rows
-    ]
+    with naming_damage(conversation):
+        return [
+            Secret(placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind)))
+            for placeholder, kind, value in rows
+        ]
 
 
 def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[Secret]) -> None:

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from toolrail.errors import JournalError, SetupError, missing_extra
-from toolrail.journal import schema
+from toolrail.errors import JournalError, SetupError
+from toolrail.journal import postgres, schema
 from toolrail.journal.encryption import Keyring
 from toolrail.journal.forks import after_fork, before_fork, held_back
 
@@ -146,16 +146,7 @@ class Database:
             schema.install(connection)
 
     def _postgres_engine(self) -> sa.Engine:
-        patience = {"connect_timeout": "10", "tcp_user_timeout": str(BUSY_SECONDS * 1000)}
-        url = self.url.set(query={**patience, **self.url.query})
-        try:
-            engine = sa.create_engine(
-                url, pool_size=POSTGRES_THREADS + 2, pool_pre_ping=True, hide_parameters=True
-            )
-        except ImportError:
-            raise missing_extra("postgres", "A PostgreSQL journal") from None
-        sa.event.listen(engine, "connect", _prepare_postgres)
-        return engine
+        return postgres.open_engine(self.url, pool_size=POSTGRES_THREADS + 2, patience=BUSY_SECONDS)
 
     def _sqlite_engine(self) -> sa.Engine:
         if self.path and not self.path.exists():
@@ -207,13 +198,6 @@ def _sqlite_url(path: str) -> sa.URL:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA synchronous=FULL")
-
-
-def _prepare_postgres(connection: Any, _: object) -> None:
-    # A process that freezes in mid-transaction must not keep its rows locked against its successor.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{BUSY_SECONDS // 2}s'")
-    connection.execute("SET default_transaction_isolation = 'read committed'")
-    connection.commit()
 
 
 def _switch_to_wal(connection: sa.Connection) -> None:

@@ -16,6 +16,7 @@ from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
 from toolrail.journal.outbox import Tray
 from toolrail.journal.state_cache import Loaded
+from toolrail.views.damage import naming_damage
 
 Claim = Callable[[sa.Connection], e.Event | None]
 """Checks a shared limit inside the transaction, and gives the event that uses it up or is refused by it."""
@@ -97,8 +98,9 @@ class Writer:
 
     def _fold_stored(self, connection: sa.Connection) -> None:
         if self.header.seq > self.state.seq:
-            for entry in conversations.entries(connection, self.header.id, self.state.seq):
-                fold.apply(self.state, entry)
+            with naming_damage(self.header.id):
+                for entry in conversations.entries(connection, self.header.id, self.state.seq):
+                    fold.apply(self.state, entry)
 
     def read_mail(self) -> None:
         with self.database.writing() as connection:

@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from toolrail.errors import SetupError
+from toolrail.tools.threads import check_host
 
 T = TypeVar("T")
 
@@ -31,9 +32,15 @@ def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
     """Ctrl-C cancels the work, and waits until it has left its conversation in order."""
-    if threading.current_thread() is _loop()[1]:
+    try:
+        check_host()
+        if threading.current_thread() is _loop()[1]:
+            raise SetupError(
+                "A _sync method cannot be called from an async tool or a callback; await the other."
+            )
+    except SetupError:
         work.close()
-        raise SetupError("A _sync method cannot be called from an async tool or a callback; await the other.")
+        raise
     started, ended = threading.Event(), threading.Event()
 
     async def tracked() -> T:

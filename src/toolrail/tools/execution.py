@@ -15,25 +15,10 @@ from toolrail.errors import ToolError, TransientError
 from toolrail.options import is_async
 from toolrail.tools import threads
 from toolrail.tools.definition import Tool
+from toolrail.tools.failures import TRANSPORT_ERRORS
 
 FIRST_BACKOFF = 0.2
 MAX_BACKOFF = 8.0
-
-# By name, so that none of these libraries has to be installed: httpx, requests, urllib, aiohttp, the SDKs.
-_TRANSPORT_ERRORS = frozenset(
-    {
-        "APIConnectionError",
-        "ClientConnectionError",
-        "ConnectionError",
-        "IncompleteRead",
-        "SMTPServerDisconnected",
-        "Timeout",
-        "TimeoutError",
-        "TransportError",
-        "URLError",
-        "gaierror",
-    }
-)
 
 Kind = Literal["returned", "refused", "unavailable", "crashed", "timeout", "cancelled"]
 
@@ -59,7 +44,7 @@ def is_transient(error: BaseException) -> bool:
         for name in ("status_code", "status", "http_status"):
             if isinstance(status := getattr(holder, name, None), int) and 100 <= status < 600:
                 return status == 429 or status >= 500
-    return any(kind.__name__ in _TRANSPORT_ERRORS for kind in type(error).__mro__)
+    return any(kind.__name__ in TRANSPORT_ERRORS for kind in type(error).__mro__)
 
 
 class Attempt:

@@ -7,6 +7,7 @@ from toolrail.core import events as e
 from toolrail.core import fold, mailbox
 from toolrail.core.state import Header, State
 from toolrail.privacy.vault import Vault
+from toolrail.views.damage import naming_damage
 
 
 @dataclass
@@ -22,10 +23,11 @@ class Snapshot:
 
     def extend(self, entries: Iterable[e.Entry]) -> Iterator[e.Event]:
         """Folds newer entries in, and yields each event once the state includes it."""
-        for entry in entries:
-            fold.apply(self.state, entry)
-            self.entries.append(entry)
-            yield entry.event
+        with naming_damage(self.header.id):
+            for entry in entries:
+                fold.apply(self.state, entry)
+                self.entries.append(entry)
+                yield entry.event
 
     @property
     def mail(self) -> list[e.Entry]:
