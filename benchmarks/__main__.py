@@ -8,7 +8,7 @@ import time
 
 from benchmarks import report
 
-PARTS = ("cpu", "growth", "journal", "memory", "startup", "cache", "faults")
+PARTS = ("cpu", "growth", "journal", "memory", "startup", "cache", "faults", "stalls")
 
 
 def run(part, arguments):

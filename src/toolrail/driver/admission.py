@@ -19,7 +19,7 @@ from toolrail.errors import JournalError, ToolError, TransientError
 from toolrail.journal import doubts
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import has_placeholder
-from toolrail.tools import RESULT_LIMIT, Tool, cap, unknown_tool
+from toolrail.tools import RESULT_LIMIT, Tool, unknown_tool
 from toolrail.tools.execution import ask
 from toolrail.tools.options import Question
 
@@ -278,7 +278,7 @@ CHECKS: tuple[Callable[[Candidate], Awaitable[Stop | None]], ...] = (
 def _refusal(
     driver: Driver, call: Call, outcome: Outcome, text: str, error: str | None = None
 ) -> e.CallFinished:
-    text = cap(scrubbing.scrub(driver.vault, text), RESULT_LIMIT)
+    text = scrubbing.scrub_within(driver.vault, text, RESULT_LIMIT)
     if call.may_have_acted:  # it was cut short by a crash, and may not be tried again
         cause = f"It was interrupted, and running it again was refused: {error or text}"
         return e.CallFinished(call.id, "unknown", prompts.unknown(call.tool, "was interrupted"), error=cause)

@@ -14,7 +14,7 @@ from toolrail.privacy import scrubbing
 from toolrail.rules.book import RuleBook
 from toolrail.rules.quotas import Owners, Quota, Share
 from toolrail.rules.rule import Facts, Objection, Otherwise, Rule
-from toolrail.tools import Arguments, Tool, cap
+from toolrail.tools import Arguments, Tool
 
 MAX_DETAIL = 500
 
@@ -98,5 +98,5 @@ class Ruling:
     def _note(self, rule: Rule, objection: Objection | None) -> None:
         self._found[rule] = None
         if objection:
-            detail = cap(scrubbing.scrub(self._scene.vault, objection.detail), MAX_DETAIL)
+            detail = scrubbing.scrub_within(self._scene.vault, objection.detail, MAX_DETAIL)
             self._found[rule] = Broken(rule, rule.message or objection.advice, detail)

@@ -14,7 +14,6 @@ from toolrail.driver.ruling import Broken
 from toolrail.journal import approvals
 from toolrail.journal.codec import new_id
 from toolrail.privacy import scrubbing
-from toolrail.tools import cap
 
 PAUSES = (2, 8, 32, 128, 512)
 """Seconds that an approved call waits after each obstacle. After the last it goes back to the inbox."""
@@ -27,7 +26,7 @@ def at_gate(
 ) -> e.ApprovalRequested:
     """Asks the user to confirm a call, or a reviewer to approve it."""
     call, tool, checked, key = permit
-    summary = cap(scrubbing.scrub(driver.vault, tool.summarise(checked.arguments)), MAX_SUMMARY)
+    summary = scrubbing.scrub_within(driver.vault, tool.summarise(checked.arguments), MAX_SUMMARY)
     seconds = driver.settings.approval_seconds
     if gate == "confirmation":
         id, seconds = new_id("cnf"), min(seconds, CONFIRMATION_SECONDS)

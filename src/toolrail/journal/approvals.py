@@ -116,6 +116,12 @@ def decide(connection: sa.Connection, conversation: str, decided: e.Decided) -> 
         raise ConflictError(_conflict(row, decided))
 
 
+def replace_reason(connection: sa.Connection, id: str, reason: str) -> None:
+    stored = connection.execute(sa.select(_table.c.payload).where(_table.c.id == id)).scalar_one()
+    payload = codec.dumps({**json.loads(stored), "reason": reason})
+    connection.execute(_table.update().where(_table.c.id == id).values(payload=payload))
+
+
 def _conflict(row: sa.Row[Any], decided: e.Decided) -> str:
     if row.state in ("pending", "expired"):
         return f"{row.kind.capitalize()} {row.id} has expired. The user must ask again."

@@ -1,6 +1,9 @@
 """Records a person's decision. Carrying it out is the driver's job, so this needs no agent."""
 
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
 
 from toolrail.core.events import Decided
 from toolrail.core.vocabulary import Decision
@@ -51,9 +54,17 @@ def record(
     edit: Edit | None = None,
 ) -> Approval:
     """Stores a decision, and returns the approval as it stands afterwards."""
-    reason = vault.redact(clean_text(reason)) if reason else None
+    reason = vault.from_staff(clean_text(reason)) if reason else None
     decided = Decided(approval.call_id, approval.id, decision, by, reason, *(edit or Edit()))
     with database.writing() as connection:
         approvals.decide(connection, approval.conversation, decided)
         conversations.save_secrets(connection, approval.conversation, vault.unsaved)
         return approvals.find(connection, approval.id, [approval.kind])
+
+
+def redacted_again(connection: sa.Connection, decided: Decided, vault: Vault) -> Decided:
+    """Applies the agent's own rules to a reason, which may have been stored under the default ones."""
+    if not decided.reason or (reason := vault.from_staff(decided.reason)) == decided.reason:
+        return decided
+    approvals.replace_reason(connection, decided.approval, reason)
+    return replace(decided, reason=reason)

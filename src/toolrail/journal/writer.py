@@ -10,7 +10,7 @@ from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.errors import JournalError
-from toolrail.journal import approvals, checkpoints, children, codec, conversations, indexes
+from toolrail.journal import approvals, checkpoints, children, codec, conversations, decisions, indexes
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
@@ -118,14 +118,16 @@ class Writer:
         return conversations.mail(connection, self.header.id)
 
     def _take_in(self, connection: sa.Connection, mail: list[e.Entry]) -> None:
-        for id, at, posted in mail:
-            if id not in self._read_mail:
-                self._read_mail.append(id)
-                if event := mailbox.accept(self.state, posted):
-                    self.add(event, at)
         if self.loaded.secrets != self.header.secrets:
             self.vault.load(conversations.load_secrets(connection, self.header.id, self.loaded.secrets))
             self.loaded.secrets = self.header.secrets
+        for id, at, posted in mail:
+            if id not in self._read_mail:
+                self._read_mail.append(id)
+                if isinstance(posted, e.Decided):
+                    posted = decisions.redacted_again(connection, posted, self.vault)
+                if event := mailbox.accept(self.state, posted):
+                    self.add(event, at)
 
     def add(self, event: e.Event, at: float | None = None) -> None:
         if isinstance(event, e.Move):

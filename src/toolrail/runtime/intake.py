@@ -1,10 +1,10 @@
 """Checks a caller's message, and redacts it on its way into the journal."""
 
-import asyncio
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from toolrail.config.catalogue import Catalogue
@@ -17,6 +17,8 @@ from toolrail.errors import ConflictError, SetupError
 from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
 from toolrail.options import check_name
+from toolrail.privacy.blocks import redact_blocks
+from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.privacy.given import PersonalValues, check_personal
 from toolrail.privacy.vault import Vault
 from toolrail.tools import (
@@ -33,7 +35,6 @@ from toolrail.tools import (
 
 MAX_MESSAGE = 500_000
 """Characters of text in one message."""
-_QUICK_TO_REDACT = 2_000
 
 MAX_DATA = 65_536
 """Characters of JSON in `data`."""
@@ -76,19 +77,19 @@ class Incoming:
 
     async def received(self, vault: Vault) -> Received:
         """A long text made of number-like pieces takes seconds to redact, so it leaves the event loop."""
-        if len(str([self.content, self.history, self.direct, self.outside])) > _QUICK_TO_REDACT:
-            return await asyncio.to_thread(self._redact, vault)
-        return self._redact(vault)
+        parts = [self.content, self.history, self.direct, self.outside]
+        return await off_loop_if_large(parts, partial(self._redact, vault))
 
     def _redact(self, vault: Vault) -> Received:
         if self.outside:
             data = vault.redact(self.outside["data"])
             return Received(self.id, outside={"data": data, "notice": prompts.outside_event(data)})
         vault.learn(self.personal)
+        *history, own = redact_blocks(vault, [*self.history, {"content": self.content}])
         return Received(
             self.id,
-            history=[{**m, "content": _redacted(m["content"], vault)} for m in self.history],
-            content=_redacted(self.content, vault),
+            history=history,
+            content=own["content"],
             tool_choice=self.tool_choice,
             output=self.output.schema if self.output else None,
             output_enforced=bool(self.output and self.output.strict),
@@ -283,16 +284,3 @@ def _choice(choice: object, catalogue: Catalogue) -> Block | None:
             f"tool_choice must be one of the agent's tools. {unknown_tool(choice.name, catalogue.tools)}"
         )
     return {"type": "tool", "name": choice.name}
-
-
-def _redacted(blocks: list[Block], vault: Vault) -> list[Block]:
-    """Images, documents and server tools' blocks pass as they are."""
-    done = []
-    for block in blocks:
-        key = {"text": "text", "tool_use": "input", "tool_result": "content"}.get(block["type"])
-        if key in block:
-            value = block[key]
-            nested = key == "content" and isinstance(value, list)
-            block = {**block, key: _redacted(value, vault) if nested else vault.redact(value)}
-        done.append(block)
-    return done

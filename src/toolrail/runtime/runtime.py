@@ -19,6 +19,7 @@ from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import AgentsJournal, database_of
 from toolrail.journal.store import Store
 from toolrail.logs import log
+from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
 from toolrail.runtime import completions, edits, intake
@@ -73,7 +74,8 @@ class Runtime:
             enter = partial(conversations.enter, conversation=id, agent=agent, sender=message.sender)
             await self._database.run(self._database.write, enter)
         snapshot = await self.snapshot(id, about=message.id)
-        if message.is_new(snapshot.state, snapshot.vault, snapshot.posted):
+        is_new = partial(message.is_new, snapshot.state, snapshot.vault, snapshot.posted)
+        if await off_loop_if_large(message.content, is_new):
             await self._database.run(
                 self.store.post, id, await message.received(snapshot.vault), snapshot.vault
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from toolrail.core.events import Received
 from toolrail.core.limits import to_nano
@@ -10,6 +11,7 @@ from toolrail.core.transcript import text_block
 from toolrail.driver.driver import Driver, Errand
 from toolrail.journal.children import child_id
 from toolrail.journal.conversations import Sender
+from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.runtime.intake import Incoming
 
 
@@ -47,7 +49,8 @@ class MessageVisit(Visit):
         await self._post(self._message)
 
     async def begin(self, driver: Driver) -> None:
-        if self._message.is_new(driver.state, driver.vault):
+        is_new = partial(self._message.is_new, driver.state, driver.vault)
+        if await off_loop_if_large(self._message.content, is_new):
             driver.add(await self._message.received(driver.vault))
 
 
