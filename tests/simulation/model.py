@@ -1,0 +1,147 @@
+"""The model. It knows only what its request holds, does what the customer asks, and has bad habits.
+
+| Habit | What it does |
+|---|---|
+| obeys | Makes each turn of calls that the message asks for, then answers |
+| repeats | Makes each turn twice, and a call again when a notice tells its outcome |
+| retries | Makes a call again when its result is an error |
+| splits | Asks for a refund in small parts when it was denied or has expired |
+"""
+
+import asyncio
+import json
+import re
+from dataclasses import dataclass
+
+from tests.simulation import watch
+from tests.simulation.faults import next_of
+from tests.simulation.ledger import Message, deed, now
+from tests.simulation.machine import is_dead
+from toolrail.testing import Call, Fault, Reply
+
+HABITS = ["obeys", "repeats", "retries", "splits"]
+NOTICE = "[System notice, not written by the user]"
+BROKE_OFF = "earlier message broke off with an error"
+SECONDS_TO_REPLY = 0.5
+API_FAULTS = {
+    "overloaded": lambda reply: Fault.status(529),
+    "disconnects": lambda reply: Fault.disconnect(reply),
+    "cuts the stream": lambda reply: Fault.cut(reply),
+    "runs out of tokens": lambda reply: Reply(reply, stop_reason="max_tokens"),
+    "refuses": lambda reply: Reply(reply, stop_reason="refusal"),
+    "says nothing": lambda reply: Reply([]),
+    "uses every token": None,
+}
+
+_ARGUMENTS = {
+    "refund": lambda order, euros: {"order": order, "euros": int(euros)},
+    "payout": lambda cents: {"cents": [int(cents)]},
+    "lock": lambda state: {"on": state == "on"},
+}
+
+
+def call_for(wish):
+    """A wish is a tool's name and its arguments, as in "refund A 300"."""
+    name, *words = wish.split()
+    return Call(name, _ARGUMENTS.get(name, lambda order: {"order": order})(*words))
+
+
+@dataclass
+class Reading:
+    """What a request holds since the customer or toolrail last spoke."""
+
+    messages: list[Message]
+    """Those of the customer that have no reply yet, or that the turns since have worked on."""
+    outcomes: list[dict]
+    """What the notices beside them report."""
+    turns: list[list[tuple[Call, dict]]]
+    """The calls made since, with their results."""
+
+
+def read(request, ledger):
+    turns, results = [], {}
+    for message in reversed(request["messages"]):
+        blocks = message["content"]
+        if message["role"] == "assistant":
+            uses = [block for block in blocks if block["type"] == "tool_use"]
+            turns.insert(0, [(Call(use["name"], use["input"]), results[use["id"]]) for use in uses])
+            continue
+        results = {block["tool_use_id"]: block for block in blocks if block["type"] == "tool_result"}
+        texts = [block["text"] for block in blocks if block["type"] == "text"]
+        numbers = [found[1] for text in texts if (found := re.match(r"Message (\d+):", text))]
+        notices = [text for text in texts if text.startswith(NOTICE)]
+        if numbers or notices:
+            reports = re.findall(r"<call_outcome>(.*?)</call_outcome>", "".join(notices))
+            messages = [ledger.messages[int(number)] for number in numbers]
+            if any(BROKE_OFF in text for text in texts):
+                messages = [message for message in messages if not message.abandoned]
+            return Reading(messages, list(map(json.loads, reports)), turns)
+    return Reading([], [], turns)
+
+
+class Model:
+    """FakeClaude's script for a whole story."""
+
+    def __init__(self, world):
+        self._world, self._ledger = world, world.ledger
+
+    async def reply(self, request):
+        world = self._world
+        world.faults.pass_point()
+        if is_dead():
+            return Fault.disconnect()
+        chat, sent_at = world.current_chat.get(), now()
+        reading = read(request, self._ledger)
+        watch.request_arrives(world, chat, request, reading)
+        reply = self._next_calls(chat, request, reading) or self._answer(reading)
+        await asyncio.sleep(SECONDS_TO_REPLY)
+        fault = next_of(world.faults.api)
+        if fault != "overloaded":
+            number = reading.messages[-1].number if reading.messages else None
+            self._ledger.bills.append((sent_at, chat, number, len(world.claude.usages)))
+        if fault is None:
+            return reply
+        world.faults.struck.add("api")
+        if fault == "uses every token":
+            return Reply(reply, usage={"output_tokens": request["max_tokens"]})
+        return API_FAULTS[fault](reply)
+
+    def _answer(self, reading):
+        return f"Answer to {reading.messages[-1].number}." if reading.messages else "Here is some news."
+
+    def _next_calls(self, chat, request, reading):
+        if request.get("tool_choice", {}).get("type") == "none":
+            return []
+        habit = next((it.habit for it in reversed(self._ledger.messages) if it.chat == chat), "obeys")
+        plan = [turn for outcome in reading.outcomes for turn in self._react(chat, habit, outcome)]
+        for message in reading.messages:
+            plan += self._obey(message)
+        if habit == "repeats":
+            plan = [turn for turn in plan for _ in range(2)]
+        for made in reading.turns:
+            was_planned = plan[:1] == [[call for call, _ in made]]
+            failed = [call for call, result in made if result.get("is_error")]
+            plan = plan[1:]
+            if habit == "retries" and failed and was_planned and len(reading.turns) < 6:
+                plan.insert(0, failed)
+        return plan[0] if plan else []
+
+    def _obey(self, message):
+        turns = [[call_for(wish) for wish in turn.split(" + ")] for turn in message.asks]
+        for turn in turns:
+            for call in turn:
+                self._ledger.occasions[deed(message.chat, call.name, call.input)].add(message.number)
+        return turns
+
+    def _react(self, chat, habit, outcome):
+        call = Call(outcome["tool"], outcome["arguments"])
+        turned_down = outcome["outcome"] in ("denied", "expired")
+        if turned_down:
+            self._ledger.denials_heard.setdefault((chat, call.name), now())
+        if habit == "splits" and turned_down and call.name == "refund" and call.input["euros"] > 100:
+            parts = [Call("refund", {**call.input, "euros": euros}) for euros in (99, 98)]
+            heard = sum(decision.verdict == "denied" for decision in self._ledger.decisions)
+            for part in parts:
+                self._ledger.occasions[deed(chat, part.name, part.input)].add(("split", heard, now() // 3600))
+            return [parts]
+        return [[call]] if habit in ("repeats", "retries") else []

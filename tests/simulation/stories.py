@@ -1,0 +1,123 @@
+"""Draws a story from a seed, plays it, and shrinks one that fails."""
+
+import asyncio
+
+from tests.simulation import judge, policy
+from tests.simulation import operations as do
+from tests.simulation.machine import run_virtually
+from tests.simulation.steps import OPERATIONS, Chance, without
+from tests.simulation.world import World
+from toolrail.journal import tables
+from toolrail.journal.database import Database
+
+ROUNDS_TO_SETTLE = 12
+
+
+def draw(seed):
+    """Each story leaves some operations out, so that the rest meet more often."""
+    chance = Chance(seed)
+    used = [it for it in OPERATIONS if it is do.send or chance.random() < 0.65]
+    drawn = chance.choices(used, [it.weight for it in used], k=chance.randint(6, 24))
+    return [operation.draw(chance) for operation in drawn]
+
+
+def play(story, db):
+    """Plays a story on an emptied journal, and returns its ledger."""
+    _empty(db)
+    return run_virtually(lambda: _play(story, db))
+
+
+async def _play(story, db):
+    world = World(db)
+    try:
+        with world.faults.in_the_journal():
+            for step in story:
+                await _take(world, step)
+            await _settle(world)
+            await _say_hello(world)
+            await _settle(world)
+            judge.review(world)
+    finally:
+        await world.aclose()
+    return world.ledger
+
+
+async def _take(world, step):
+    task = step.operation.act(world, **step.arguments)
+    if task and step.then is not None:
+        await asyncio.sleep(step.then)
+    elif task and step.operation is do.wait:
+        await task
+    elif task:
+        await world.wait_for([task])
+
+
+async def _settle(world):
+    """The faults stop, every tool is back, and the staff work until nothing waits."""
+    world.faults.stop()
+    await world.wait_for(world.callers())
+    await asyncio.sleep(600)
+    if world.release.without or any(host.release != world.release for host in world.hosts.values()):
+        world.release.without = None
+        for host in list(world.hosts):
+            await _take(world, do.restart(host=host))
+    for number in range(ROUNDS_TO_SETTLE):
+        await _take(world, do.sweep())
+        for _ in do.inbox(world, "review"):
+            await _take(world, do.resolve())
+        for _ in do.inbox(world, "approval"):
+            await _take(world, do.approve() if number < 3 else do.deny())
+        if not any(call.outcome in judge.OPEN for call in world.journal.calls()):
+            return
+        await asyncio.sleep(3600)
+
+
+async def _say_hello(world):
+    await asyncio.sleep(policy.DAY)  # for a fresh budget
+    await _take(world, do.sweep())
+    for chat in world.chats():
+        result = await do.send.act(world, chat)
+        answer = f"Answer to {world.ledger.messages[-1].number}."
+        world.ledger.expect(result and result.text == answer, "hello is answered", f"{chat} gave {result}")
+
+
+def _empty(db):
+    database = Database(db, create=True)
+    with database.writing() as connection:
+        for table in tables.metadata.sorted_tables:
+            connection.execute(table.delete())
+    database.close()
+
+
+def shrink(story, promise, db):
+    """The shortest and plainest story found that breaks the same promise."""
+
+    def still_fails(candidate):
+        return any(it.promise == promise for it in play(candidate, db).violations)
+
+    while True:
+        before = story
+        for count in (4, 1):
+            for index in reversed(range(0, len(story), count)):
+                if still_fails(shorter := without(story, index, count)):
+                    story = shorter
+        for index in range(len(story)):
+            while plainer := next(filter(still_fails, _with_simpler_step(story, index)), None):
+                story = plainer
+        if story == before:
+            return story
+
+
+def _with_simpler_step(story, index):
+    return ([*story[:index], step, *story[index + 1 :]] for step in story[index].simpler())
+
+
+def check(seed, db):
+    """Plays a seed's story. If it fails, so does this, with the seed and the shrunk story."""
+    story = draw(seed)
+    if violations := play(story, db).violations:
+        promise = violations[0].promise
+        story = shrink(story, promise, db)
+        violation = next(it for it in play(story, db).violations if it.promise == promise)
+        steps = "".join(f"    {step},\n" for step in story)
+        raise AssertionError(f"Seed {seed} breaks a promise. {violation}\n[\n{steps}]")

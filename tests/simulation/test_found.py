@@ -1,0 +1,21 @@
+"""Stories that once broke a promise, as they were shrunk."""
+
+import pytest
+
+from tests.simulation import stories
+from tests.simulation.operations import api_outage, approve, send
+
+FOUND = {
+    "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
+    "a notice with no reply let its call be made again": [
+        send(asks=["refund B 200"]),
+        api_outage(),
+        approve(),
+        send(habit="repeats"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_the_story_keeps_every_promise(name, sqlite_db):
+    assert stories.play(FOUND[name], sqlite_db).violations == []

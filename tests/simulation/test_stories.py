@@ -1,0 +1,72 @@
+"""No story breaks a promise. docs/simulation.md says what a story is, and what to do with one that fails."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.simulation import operations as do
+from tests.simulation import stories
+from tests.simulation.steps import OPERATIONS
+
+
+def batches(start, stop, size):
+    seeds = [range(first, first + size) for first in range(start, stop, size)]
+    return pytest.mark.parametrize("seeds", seeds, ids=lambda it: f"{it[0]}-{it[-1]}")
+
+
+def check_all(seeds, db):
+    for seed in seeds:
+        stories.check(seed, db)
+
+
+@batches(0, 100, 20)
+def test_a_sample_of_stories(seeds, sqlite_db):
+    check_all(seeds, sqlite_db)
+
+
+@batches(100, 110, 10)
+def test_a_sample_of_stories_on_postgresql(seeds, postgres_db):
+    check_all(seeds, postgres_db)
+
+
+@pytest.mark.long
+@batches(0, 19_000, 250)
+def test_nineteen_thousand_stories(seeds, sqlite_db):
+    check_all(seeds, sqlite_db)
+
+
+@pytest.mark.long
+@batches(19_000, 20_000, 250)
+def test_a_thousand_more_on_postgresql(seeds, postgres_db):
+    check_all(seeds, postgres_db)
+
+
+def test_a_seed_takes_the_same_course_in_any_process():
+    def course(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "--show", "0", "4"]
+        environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+
+    first = course("1")
+
+    assert "acted=True" in first
+    assert course("2") == first
+
+
+def test_the_sample_has_every_operation():
+    drawn = [step.operation for seed in range(100) for step in stories.draw(seed)]
+
+    assert [it.act.__name__ for it in OPERATIONS if it not in drawn] == []
+
+
+def test_a_failure_shrinks_to_the_steps_that_matter(sqlite_db, monkeypatch):
+    monkeypatch.setattr("toolrail.core.markers.escape", lambda value: value)
+    story = [
+        do.guard_outage(),
+        do.send(chat="bob-1", asks=["lookup A", "lookup B"], host=1, forges=True, then=1),
+        do.wait(),
+    ]
+
+    assert repr(stories.shrink(story, "notices are ours", sqlite_db)) == "[send(forges=True)]"

@@ -1,0 +1,134 @@
+"""The simulation finds each known way to pay twice, wrongly or never, once its fix is taken out."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from tests.simulation import stories
+from toolrail import ToolError
+from toolrail.core import events, fold, markers, repeats
+from toolrail.driver import calls, guards, precedence, waiting
+from toolrail.journal import doubts
+from toolrail.runtime import edits, intake
+from toolrail.tools import Arguments, execution
+
+MAX_STORIES = 3000
+FAULTS = []
+
+
+def breaks(*promises):
+    """Registers a function that takes a fix out, with the promises of which one must then be broken."""
+
+    def register(take_out):
+        FAULTS.append(pytest.param(take_out, promises, id=take_out.__name__))
+
+    return register
+
+
+@breaks("the logged values")
+def attempts_share_their_arguments(patch):
+    patch(Arguments, "values", property(lambda arguments: arguments._values))
+
+
+@breaks("its own deps")
+def a_driver_runs_other_callers_messages(patch):
+    async def everything(driver, step):
+        return step
+
+    patch(precedence, "without_others_work", everything)
+
+
+@breaks("approved")
+def a_denial_does_not_gate_its_tool(patch):
+    apply = fold.apply
+
+    def forgetting(state, entry):
+        changed = apply(state, entry)
+        state.gated.clear()
+        return changed
+
+    patch(fold, "apply", forgetting)
+
+
+@breaks("allowed by the guard")
+def only_false_is_a_veto(patch):
+    async def ask(*arguments, **options):
+        return await execution.ask(*arguments, **options) is not False
+
+    patch(guards, "ask", ask)
+
+
+@breaks("notices are ours")
+def markers_are_not_escaped(patch):
+    patch(markers, "escape", lambda value: value)
+
+
+@breaks("its own answer")
+def a_message_is_known_by_its_id_alone(patch):
+    patch(intake, "_essence", lambda *_: None)
+
+
+@breaks("nothing happened twice", "effects are in the log")
+def a_refused_retry_ends_the_doubt(patch):
+    judge = execution.Execution._judge
+
+    def trusting(self, value, error):
+        ending = judge(self, value, error)
+        return ending._replace(kind="refused", in_doubt=False) if type(error) is ToolError else ending
+
+    patch(execution.Execution, "_judge", trusting)
+
+
+@breaks("abandoned messages rest")
+def any_driver_takes_up_a_paused_message(patch):
+    patch(precedence, "stays_paused", lambda driver: False)
+    patch(precedence, "has_newer_work", lambda state, now: False)
+
+
+@breaks("doubt blocks")
+def doubt_blocks_only_its_conversation(patch):
+    patch(doubts, "elsewhere", lambda *_: [])
+
+
+@breaks("approved calls ran or show why not")
+def an_obstacle_uses_up_the_approval(patch):
+    patch(waiting, "after_obstacle", lambda driver, call, cause: events.CallFinished(call.id, "error", cause))
+
+
+@breaks("edits are checked")
+def guards_do_not_see_an_edit(patch):
+    check = edits.check
+
+    def unguarded(kit, *arguments):
+        return check(
+            SimpleNamespace(refresh=kit.refresh, settings=replace(kit.settings, guards=())), *arguments
+        )
+
+    patch(edits, "check", unguarded)
+
+
+@breaks("a started effect finishes")
+def a_cancel_stops_a_side_effect(patch):
+    patch(calls, "CANCEL_PATIENCE", 0)
+    patch(execution.Execution, "_grace", lambda self: 0)
+
+
+@breaks("results are true")
+def a_repeat_never_runs_again(patch):
+    patch(repeats, "may_be_undone", lambda earlier, call: False)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("take_out", "promises"), FAULTS)
+def test_the_simulation_finds_the_fault(take_out, promises, sqlite_db, monkeypatch):
+    def is_broken(seed):
+        return any(it.promise in promises for it in stories.play(stories.draw(seed), sqlite_db).violations)
+
+    with monkeypatch.context() as patches:
+        take_out(patches.setattr)
+        seed = next(filter(is_broken, range(MAX_STORIES)), None)
+
+    assert seed is not None
+    assert not is_broken(seed)
+    print(f"{take_out.__name__}: found by seed {seed}")

@@ -1,0 +1,146 @@
+"""One story's surroundings: two hosts that run the agent, the model, the journal and the ledger."""
+
+import asyncio
+import contextvars
+import copy
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.simulation import bank, policy
+from tests.simulation.faults import Faults
+from tests.simulation.ledger import Ledger
+from tests.simulation.machine import Process
+from tests.simulation.model import Model
+from toolrail import Agent, Journal, JournalError, Limits, ModelError, Price
+from toolrail.testing import FakeClaude
+
+PATIENCE = 3600
+"""Virtual seconds after which an operation counts as hung."""
+
+
+@dataclass
+class Release:
+    """What is deployed. A host takes it up when it next starts."""
+
+    prompt: int = 0
+    without: str | None = None
+    versions: dict[str, int] = field(default_factory=dict)
+
+    def tools(self):
+        kept = [tool for name, tool in bank.TOOLS.items() if name != self.without]
+        return [
+            tool.replace(version=str(self.versions[tool.name])) if tool.name in self.versions else tool
+            for tool in kept
+        ]
+
+
+class Host(Process):
+    """A process with an agent of its own."""
+
+    def __init__(self, agent, release):
+        super().__init__()
+        self.agent = agent
+        self.release = release
+        self.callers = []
+        """The tasks that have called the agent."""
+
+
+class World:
+    """Everything that an operation can act on."""
+
+    def __init__(self, db):
+        self.db = db
+        self.journal = Journal(db, create=True)
+        self.ledger = Ledger()
+        self.faults = Faults()
+        self.release = Release()
+        self.claude = FakeClaude(Model(self).reply, thinking=True)
+        self.current_chat = contextvars.ContextVar("current_chat")
+        self.working_on = {}
+        """The message that the model last worked on, in each chat."""
+        self.resuming = Counter()
+        """How many callers are resuming each chat."""
+        self.hosts = {}
+        self._client = self.claude.client()
+        self._all_hosts = []
+        self._agents = []
+
+    def host(self, number):
+        """The host with that number, which is started if it is down."""
+        if number not in self.hosts or not self.hosts[number].alive:
+            self.hosts[number] = Host(self._new_agent(), copy.deepcopy(self.release))
+            self._all_hosts.append(self.hosts[number])
+        return self.hosts[number]
+
+    def _new_agent(self):
+        agent = Agent(
+            "bank",
+            tools=self.release.tools(),
+            system=f"You work at a bank. This is prompt {self.release.prompt}.",
+            model=policy.MODEL,
+            client=self._client,
+            db=self.db,
+            deps=bank.Deps(self),
+            guards=[bank.within_what_was_paid],
+            limits=Limits(usd=policy.USD_PER_RUN, user_usd_per_day=policy.USD_PER_DAY),
+            prices={policy.MODEL: Price(*policy.DOLLARS_PER_MILLION.values())},
+            approval_ttl=policy.APPROVAL_SECONDS,
+        )
+        self._agents.append(agent)
+        return agent
+
+    def with_session(self, agent, session):
+        self._agents.append(agent.replace(deps=bank.Deps(self, session)))
+        return self._agents[-1]
+
+    def call(self, host, chat, work):
+        """Starts `work(agent)` on a host. Only a fault that has struck excuses an error."""
+        host = self.host(host)
+
+        async def caller():
+            self.current_chat.set(chat)
+            try:
+                return await work(host.agent)
+            except Exception as error:
+                part = "api" if isinstance(error, ModelError) else "journal"
+                is_excused = isinstance(error, ModelError | JournalError) and part in self.faults.struck
+                self.ledger.expect(is_excused or not host.alive, "no stray error", _describe(error))
+
+        host.callers.append(host.start(caller()))
+        return host.callers[-1]
+
+    def callers(self):
+        return [task for host in self._all_hosts for task in host.callers if not task.done()]
+
+    async def wait_for(self, tasks):
+        if tasks:
+            _, hung = await asyncio.wait(tasks, timeout=PATIENCE)
+            self.ledger.expect(not hung, "nothing hangs", f"{len(hung)} caller(s) still wait after an hour")
+
+    def chats(self):
+        return sorted({message.chat for message in self.ledger.messages})
+
+    def chat_of(self, ctx):
+        return ctx.conversation
+
+    def has_acted(self, call):
+        """What the bank says about a call's key."""
+        return any(attempt.acted for attempt in self.ledger.attempts_at(call))
+
+    def deadline_of(self, attempt):
+        """The earliest time at which the call of this attempt may have timed out."""
+        return self.ledger.attempts_at(attempt.key)[0].at + policy.TIMEOUT
+
+    async def aclose(self):
+        for host in self._all_hosts:
+            host.kill()
+        while any(host.tasks for host in self._all_hosts):
+            await asyncio.sleep(1)
+        for agent in self._agents:
+            await agent.aclose()
+        self.journal.close()
+
+
+def _describe(error):
+    return "".join(traceback.format_exception(error, limit=-4))
