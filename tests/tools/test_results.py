@@ -194,3 +194,12 @@ def test_a_cap_leaves_a_visible_notice_within_the_limit():
         "x\n[Result truncated: it had 5,000,000 characters. Ask for less to see the rest.]"
     )
     assert cap("x" * 200, 0).startswith("[Result truncated")
+
+
+def test_a_long_list_arrives_whole_and_a_bad_item_is_named_by_its_place_in_the_whole():
+    @tool(effect="read")
+    def numbers() -> list[int]: ...
+
+    assert numbers.check_result(list(range(250))).data == list(range(250))
+    with pytest.raises(InvalidResult, match=r"`\[250\]` must be a valid integer"):
+        numbers.check_result([*range(250), "many"])

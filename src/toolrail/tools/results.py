@@ -1,10 +1,11 @@
 """Holds what a tool returns to its contract, and keeps it to a size that Claude can read."""
 
+import contextlib
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_origin
 
 import pydantic
 
@@ -20,6 +21,7 @@ RESULT_LIMIT = 50_000
 """Characters in one result."""
 TURN_LIMIT = 150_000
 """Characters in all the results of one turn."""
+_SLICE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +34,16 @@ class Output:
     """The API's image and document blocks."""
 
 
+def truncation_notice(size: int) -> str:
+    """What follows a result of `size` characters that has been cut."""
+    return f"\n[Result truncated: it had {size:,} characters. Ask for less to see the rest.]"
+
+
 def cap(text: str, limit: int) -> str:
     """At most `limit` characters, the notice included. A limit too small for the notice gives just that."""
     if len(text) <= limit:
         return text
-    notice = f"\n[Result truncated: it had {len(text):,} characters. Ask for less to see the rest.]"
+    notice = truncation_notice(len(text))
     kept = text[: max(limit - len(notice), 0)]
     return kept + notice if kept else notice.lstrip()
 
@@ -75,8 +82,18 @@ class TypedResult:
         self._root = Place.root(marked)
         # Formats are the types' own affair: a datetime without a zone is a datetime, but no "date-time".
         self._validator = compile_schema(marked, formats=False, keywords={DECIMAL: _DecimalBounds})
+        self._is_plain_list = get_origin(returns) is list
 
     def check(self, value: object) -> Output:
+        """A long list is checked in slices, since no other thread can run while pydantic does."""
+        if self._is_plain_list and type(value) is list and len(value) > _SLICE:
+            with contextlib.suppress(InvalidResult):  # checking the whole names the right index
+                parts = [self._check(value[at : at + _SLICE]) for at in range(0, len(value), _SLICE)]
+                if all(type(part.data) is list and not part.media for part in parts):
+                    return Output([item for part in parts for item in part.data])
+        return self._check(value)
+
+    def _check(self, value: object) -> Output:
         value, media = split(value)
         dumped = dump(self._adapter, self._validated_with_names(value))
         data = to_json(dumped)
