@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+from toolrail.core.vocabulary import Cause
+
 
 class ToolError(Exception):
     """Raised by a tool or a guard: nothing happened, and Claude may read this text."""
@@ -26,7 +28,7 @@ class SetupError(ToolrailError):
 class ModelError(ToolrailError):
     """The API failed or refused a request."""
 
-    def __init__(self, *args: object, cause: str | None = None) -> None:
+    def __init__(self, *args: object, cause: Cause | None = None) -> None:
         super().__init__(*args)
         self.cause = cause
         """What went wrong, as a word for programs."""
@@ -34,6 +36,9 @@ class ModelError(ToolrailError):
 
 class NonComplianceError(ModelError):
     """Claude kept ignoring `tool_choice`, or kept answering outside the `output` type."""
+
+    def __init__(self, *args: object, cause: Cause | None = "compliance") -> None:
+        super().__init__(*args, cause=cause)
 
 
 class JournalError(ToolrailError):

@@ -212,3 +212,29 @@ def test_a_fallback_voids_earlier_thinking_and_open_calls():
     after = [{"type": "fallback"}, THOUGHT, CALL | {"id": "toolu_2"}]
     before = [THOUGHT, text("a"), *searched, {"type": "server_tool_use", "id": "s2"}, CALL]
     assert storable(before + after) == [text("a"), *searched, *after]
+
+
+@pytest.mark.parametrize("kind", ["text", "call"])
+async def test_an_incomplete_block_gives_its_place_to_a_fallback(wire, send, kind):
+    cut = wire.text(1, "First you") if kind == "text" else wire.call(1, '{"a":')
+    cut[-1]["incomplete"] = True
+    fallback = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+    blocks = [*wire.text(0, "So."), *cut, *wire.block(1, fallback), *wire.text(2, "Hello")]
+    wire.answer(wire.start(), *blocks, *wire.end())
+    deltas = []
+    reply = await send(lambda *delta: deltas.append(delta))
+    assert reply.content == [{"type": "text", "text": "So."}, fallback, {"type": "text", "text": "Hello"}]
+    assert ("restart", "So.", None) in deltas and not reply.malformed
+
+
+async def test_a_stream_of_data_lines_only_is_named_and_not_tried_again(wire, send):
+    wire.answer(*(f"data: {json.dumps(event)}\n\n".encode() for event in wire.hello()))
+    with pytest.raises(RequestFailed, match="no `event:` lines") as caught:
+        await send()
+    assert (caught.value.cause, caught.value.retryable, caught.value.lost) == ("gateway", False, True)
+
+
+@pytest.mark.parametrize(("usage", "has_usage"), [({"output_tokens": 5}, True), ({}, False)])
+async def test_a_stream_without_its_final_usage_says_so(wire, send, usage, has_usage):
+    wire.answer(wire.start(), *wire.text(0, "Hi"), *wire.end(**usage))
+    assert (await send()).has_usage == has_usage

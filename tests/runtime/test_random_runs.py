@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import itertools
 import random
 
 import pytest
@@ -88,7 +89,9 @@ async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
 
     def script(request):
         chosen = step(rng)
-        if not isinstance(chosen, Fault):
+        if isinstance(chosen, Reply) and chosen.stop_reason == "refusal":
+            answered.append(None)  # its turn is withdrawn
+        elif not isinstance(chosen, Fault):
             answered.append(request)
         return chosen
 
@@ -106,7 +109,8 @@ async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
             await (agent.resume("c") if waits else agent.run("Go", conversation="c"))
 
     assert claude.refused == []
-    assert_each_extends_the_last(answered)
+    for is_refusal, requests in itertools.groupby(answered, lambda request: request is None):
+        assert_each_extends_the_last([] if is_refusal else requests)
     calls = {call.id: call for call in agent.journal.calls()}
     assert not {call.outcome for call in calls.values()} & {"queued", "running", "approved"}
     assert {call.name for call in calls.values() if call.arguments is None} <= {"write"}  # its cut JSON

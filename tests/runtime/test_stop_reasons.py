@@ -70,9 +70,9 @@ async def test_text_cut_by_max_tokens_is_returned_as_truncated(scripted):
 @pytest.mark.parametrize(
     ("stop", "status", "reason"),
     [
-        ("end_turn", "completed", None),
-        ("stop_sequence", "completed", None),
-        ("pause_turn", "completed", None),
+        ("end_turn", "truncated", "call_not_run"),
+        ("stop_sequence", "truncated", "call_not_run"),
+        ("pause_turn", "truncated", "call_not_run"),
         ("refusal", "refused", "refusal"),
         ("model_context_window_exceeded", "truncated", "context_window"),
         ("server_timeout", "truncated", "unknown_stop_reason"),
@@ -84,7 +84,7 @@ async def test_only_tool_use_runs_a_call(scripted, send, sent, stop, status, rea
     result = await agent.run("Send")
     assert (result.status, result.reason, sent) == (status, reason, [])
     assert (await agent.run("Hi", conversation=result.conversation)).text == "Hello."
-    assert_each_extends_the_last(claude.requests)
+    assert_each_extends_the_last(claude.requests[1:] if stop == "refusal" else claude.requests)
 
 
 async def test_a_refusal_discards_its_partial_text(scripted):

@@ -96,3 +96,14 @@ async def test_a_listener_that_fails_does_not_break_the_run(scripted, send, ran,
     agent, _ = scripted([Call("send", {"body": "x"}), "Sent."], send, on_event=lambda event: 1 / 0)
     assert ((await agent.run("Go", on_event=slow_and_broken)).text, ran) == ("Sent.", ["x"])
     assert "ZeroDivisionError" in caplog.text and "RuntimeError" in caplog.text
+
+
+async def test_texts_around_a_call_do_not_run_together(scripted, send):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    last = ["I looked.", search, found, "Anything ", "else?"]
+    script = [["14 days.", Call("send", {"body": "x"})], Fault.cut("Lost words"), last, "Bye."]
+    agent, _ = scripted(script, send)
+    events = [event async for event in agent.stream("Go", conversation="c")]
+    assert shown(events) == "14 days.\nI looked.\nAnything else?" == "\n".join(events[-1].result.replies)
+    assert shown([event async for event in agent.stream("Bye", conversation="c")]) == "Bye."

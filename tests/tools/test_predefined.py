@@ -3,7 +3,7 @@
 import pytest
 
 from tests.agents import outcomes, results
-from toolrail import Tool
+from toolrail import Agent, Tool
 from toolrail.errors import SetupError
 from toolrail.testing import Call
 
@@ -41,3 +41,9 @@ async def test_the_api_gets_the_dict_as_it_is_and_the_handler_gets_the_calls(scr
 def test_a_dict_that_cannot_take_a_handler_is_refused(definition, message):
     with pytest.raises(SetupError, match=message):
         Tool.from_schema(definition, echo, effect="write")
+
+
+@pytest.mark.parametrize("definition", [MEMORY, BASH, EDITOR])
+def test_without_a_handler_the_agent_refuses_the_dict_at_once(definition):
+    with pytest.raises(SetupError, match="Give it a handler"):
+        Agent("desk", tools=[definition])

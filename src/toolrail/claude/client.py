@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail.claude.failures import RequestFailed, before_reply, broken, during_reply
+from toolrail.claude.platforms import Platform, check_middleware, platform_of
+from toolrail.claude.pools import on_this_loop
 from toolrail.claude.reply import ModelReply
 from toolrail.claude.stream import DeltaKind, Reader
 from toolrail.errors import SetupError
@@ -17,7 +19,19 @@ OnDelta = Callable[[DeltaKind, str, str | None], object]
 IDLE_TIMEOUT = 300.0
 THINKING_TIMEOUT = 1800.0  # inside a thinking block, which is silent when its text is hidden
 _CLOSING_TIMEOUT = 1.0  # after the last event; reading to the end lets the connection be reused
+COUNT_TIMEOUT = 30.0
+_MOST_PINGS = 150  # bytes; a stream that ends after no more than this was only cut
 
+_COUNTED = {
+    "model",
+    "system",
+    "tools",
+    "messages",
+    "tool_choice",
+    "thinking",
+    "output_config",
+    "context_management",
+}
 _ID_HEADERS = {"user_profile_id": "anthropic-user-profile-id", "workspace_id": "anthropic-workspace-id"}
 
 
@@ -31,12 +45,16 @@ class Claude:
                 f"but got {type(client).__name__}. The _sync methods use it too."
             )
         self._given = client
+        self.platform = Platform()
+        if client is not None:
+            check_middleware(client)
+            self.platform = platform_of(client)
         # Connections belong to the event loop that opened them.
         self._built: dict[asyncio.AbstractEventLoop, Any] = {}
 
     async def send(self, request: Mapping[str, Any], on_delta: OnDelta | None = None) -> ModelReply:
         """Raises RequestFailed, SetupError if there is no key, or whatever `on_delta` raises."""
-        client = self._given or await self._own_client()
+        client = await self._client()
         try:
             stream = await _open(client, request)
         except SetupError:
@@ -47,6 +65,23 @@ class Claude:
         finally:
             await stream.close()
 
+    async def count(self, request: Mapping[str, Any]) -> int:
+        """The API's own estimate of a request's prompt, which is free. Raises as `send` does."""
+        client = await self._client()
+        body, options = _split(request)
+        counted = {name: value for name, value in body.items() if name in _COUNTED}
+        options["timeout"] = COUNT_TIMEOUT
+        try:
+            answer = await client.post(
+                "/v1/messages/count_tokens", cast_to=object, options=options, body=counted
+            )
+        except Exception as error:
+            raise before_reply(error, request["model"]) from error
+        match answer:
+            case {"input_tokens": int(tokens)} if tokens > 0:
+                return tokens
+        raise RequestFailed("The server did not answer count_tokens with a count.", "gateway")
+
     async def aclose(self) -> None:
         """Closes the clients that were built here. A later `send` builds another."""
         await self._close_own()
@@ -54,7 +89,9 @@ class Claude:
             if (client := self._built.pop(loop, None)) and loop.is_running():
                 asyncio.run_coroutine_threadsafe(client.close(), loop)
 
-    async def _own_client(self) -> Any:
+    async def _client(self) -> Any:
+        if self._given:
+            return on_this_loop(self._given)
         loop = asyncio.get_running_loop()
         if loop not in self._built:
             await asyncio.to_thread(importlib.import_module, "anthropic")  # takes a second or two
@@ -122,7 +159,7 @@ def _encode(body: dict[str, Any]) -> bytes:
         return to_json(body)
     except ValueError as error:
         message = "The request cannot be written as JSON. Check its text for lone surrogates."
-        raise RequestFailed(message, refused=True) from error
+        raise RequestFailed(message, "content", refused=True) from error
 
 
 async def _read(stream: Any, model: str, on_delta: OnDelta | None) -> ModelReply:
@@ -154,7 +191,7 @@ async def _read(stream: Any, model: str, on_delta: OnDelta | None) -> ModelReply
             raise
         if not reader.finished:
             raise broken(f"stalled for {patience:g} s", request_id) from None
-    return _complete(reader, headers, request_id)
+    return _complete(reader, stream.response, request_id)
 
 
 def _patience(reader: Reader) -> float:
@@ -163,10 +200,16 @@ def _patience(reader: Reader) -> float:
     return THINKING_TIMEOUT if reader.thinking else IDLE_TIMEOUT
 
 
-def _complete(reader: Reader, headers: Mapping[str, str], request_id: str | None) -> ModelReply:
-    if not reader.started and "stream" not in headers.get("content-type", "stream"):
+def _complete(reader: Reader, response: Any, request_id: str | None) -> ModelReply:
+    if not reader.started and "stream" not in response.headers.get("content-type", "stream"):
         message = "The server did not answer with a Messages API stream. Check ANTHROPIC_BASE_URL."
-        raise RequestFailed(message, lost=True, request_id=request_id)
+        raise RequestFailed(message, "gateway", lost=True, request_id=request_id)
+    if not reader.started and response.num_bytes_downloaded > _MOST_PINGS:
+        message = (
+            "The server's stream has no `event:` lines that name the Messages API's events, so the SDK "
+            "cannot read it. Have the gateway at ANTHROPIC_BASE_URL pass Anthropic's stream on unchanged."
+        )
+        raise RequestFailed(message, "gateway", lost=True, request_id=request_id)
     if not reader.finished:
         raise broken("ended before it was complete", request_id)
     try:

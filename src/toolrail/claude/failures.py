@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
+from toolrail.core.vocabulary import Cause
 from toolrail.errors import ModelError, SetupError, ToolrailError
 
 if TYPE_CHECKING:
@@ -17,21 +18,26 @@ class RequestFailed(ModelError):
     def __init__(
         self,
         message: str,
+        cause: Cause = "server",
         *,
         retryable: bool = False,
         retry_after: float | None = None,
         lost: bool = False,
         refused: bool = False,
         stale_thinking: bool = False,
+        paths: Sequence[str] = (),
+        code: str = "",
         status: int | None = None,
         request_id: str | None = None,
     ) -> None:
-        super().__init__(message)
+        super().__init__(message, cause=cause)
         self.retryable = retryable
         self.retry_after = retry_after
         self.lost = lost  # it may have been billed
-        self.refused = refused  # this very content will never be accepted
+        self.refused = refused  # this very request will never be accepted
         self.stale_thinking = stale_thinking  # refused, but it may pass without its thinking blocks
+        self.paths = paths  # the blocks that the API names, such as "messages.0.content.1"
+        self.code = code
         self.status = status
         self.request_id = request_id
 
@@ -50,22 +56,78 @@ _STREAM_STATUS = {
     "timeout_error": 504,
     "overloaded_error": 529,
 }
-_EXPLANATIONS = {
-    400: ("The API refused the request", "Change what it names, as the same request will fail again."),
-    401: ("The API key was not accepted", "Check ANTHROPIC_API_KEY, or your client's credentials."),
-    403: ("This API key may not make this request", "Check its workspace and its access to {model!r}."),
-    404: ("The model {model!r} was not found", "Check its name, and ANTHROPIC_BASE_URL if that is set."),
-    413: ("The request is too large for the API", "Send fewer or smaller images and documents."),
-    429: ("The API's rate limit was reached", "Try again later, or run less at once."),
-    529: ("Claude is overloaded", "Try again in a moment."),
-}
-_OTHER = ("The API failed with status {status}", "Try again later; if it lasts, check the base URL.")
-_NO_FUNDS = ("The account is out of credit or at its spend limit", "Check billing in the Claude Console.")
-_ACCOUNT = ("The account's settings do not allow this request", "Ask the account's administrator.")
-_TOO_LONG = ("The prompt is too long for {model}", "Shorten the message, or start a new conversation.")
 
+
+class _Explanation(NamedTuple):
+    """A failure as a word for programs, and as a fact and a next step for people."""
+
+    cause: Cause
+    fact: str
+    advice: str
+
+
+_BY_STATUS = {
+    400: _Explanation(
+        "content", "The API refused the request", "Change what it names, as the same request will fail again."
+    ),
+    401: _Explanation(
+        "authentication",
+        "The API key was not accepted",
+        "Check ANTHROPIC_API_KEY, or your client's credentials.",
+    ),
+    403: _Explanation(
+        "permission",
+        "This API key may not make this request",
+        "Check its workspace and its access to {model!r}.",
+    ),
+    404: _Explanation(
+        "model_not_found",
+        "The model {model!r} was not found",
+        "Check its name, and ANTHROPIC_BASE_URL if that is set.",
+    ),
+    413: _Explanation(
+        "too_long", "The request is too large for the API", "Send fewer or smaller images and documents."
+    ),
+    429: _Explanation(
+        "rate_limit", "The API's rate limit was reached", "Try again later, or run less at once."
+    ),
+    529: _Explanation("overloaded", "Claude is overloaded", "Try again in a moment."),
+}
+_OTHER = _Explanation(
+    "server", "The API failed with status {status}", "Try again later; if it lasts, check the base URL."
+)
+_NO_FUNDS = _Explanation(
+    "billing", "The account is out of credit or at its spend limit", "Check billing in the Claude Console."
+)
+_ACCOUNT = _Explanation(
+    "permission", "The account's settings do not allow this request", "Ask the account's administrator."
+)
+_TOO_LONG = _Explanation(
+    "too_long", "The prompt is too long for {model}", "Shorten the message, or start a new conversation."
+)
+_MEDIA = _Explanation(
+    "media", "The API cannot read an image, a document or a file", "Send it again, or in another form."
+)
+_SETTINGS = _Explanation(
+    "settings", "The API refused the agent's settings", "Change what it names, and resume the conversation."
+)
+
+_PATH = re.compile(r"messages\.\d+(?:\.content\.\d+(?:(?:\.tool_result)?\.content\.\d+)?)?")
+_MEDIA_CODES = re.compile(r"^(media|image|document|file)_")
+_MEDIA_WORDS = re.compile(r"\b(images?|pdf|documents?|files?)\b|\bfile_", re.IGNORECASE)
+_FIELD = re.compile(r"^(?!messages\b)[a-z_]+(\.[\w-]+)*: |\bbetas?\b")  # of the request, not of a message
+_SETTINGS_WORDS = re.compile(
+    r"\b(headers?|effort|schemas?|strict tools|tool_choice|max_tokens|budget_tokens|output_config"
+    r"|service_tier|speed|fallbacks?|container|skills?|mcp|temperature|parameters?)\b"
+    r"|(not |un)support|Extra inputs",
+    re.IGNORECASE,
+)
 _FUNDS_WORDS = re.compile(r"credit balance|usage limits?\b|spend(ing)?[ _]limit|billing_", re.IGNORECASE)
-_TOO_LONG_WORDS = re.compile(r"(prompt|input) is too long|exceeds? (the available )?context", re.IGNORECASE)
+_TOO_LONG_WORDS = re.compile(
+    r"(prompt|input) is too long|exceeds? (the available |the )?context"
+    r"|maximum context length|too many total text bytes",
+    re.IGNORECASE,
+)
 _STALE_WORDS = re.compile(
     r"bound to a different conversation|invalid `?(signature|data)`? in `?\w*thinking", re.I
 )
@@ -73,7 +135,7 @@ _STALE_WORDS = re.compile(
 
 def broken(cause: str, request_id: str | None) -> RequestFailed:
     message = f"Claude's reply {cause}. Try again."
-    return RequestFailed(message, retryable=True, lost=True, request_id=request_id)
+    return RequestFailed(message, "connection", retryable=True, lost=True, request_id=request_id)
 
 
 def before_reply(error: Exception, model: str) -> ToolrailError:
@@ -91,6 +153,7 @@ def before_reply(error: Exception, model: str) -> ToolrailError:
     # Cloud credentials and middleware raise their own kinds.
     return RequestFailed(
         f"The request could not be sent ({type(error).__name__}: {_brief(error)}). Check the client.",
+        "connection",
         retryable=isinstance(error, anthropic.RetryableError),
     )
 
@@ -113,28 +176,45 @@ def _rejected(error: "APIStatusError", model: str, status: int, *, lost: bool) -
     retryable = status in (408, 409, 429) or status >= 500
     if error.status_code >= 400:
         retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    refused = status in (400, 413)
     stale = status == 400 and bool(_STALE_WORDS.search(said))
-
-    cause, advice = _EXPLANATIONS.get(status, _OTHER)
-    if status == 402 or _FUNDS_WORDS.search(code) or (status == 400 and _is_about_funds(said)):
-        (cause, advice), retryable, refused = _NO_FUNDS, False, False
-    elif refused and _TOO_LONG_WORDS.search(said):
-        cause, advice = _TOO_LONG
-    elif status == 400 and not stale and _is_about_account(code, said):
-        (cause, advice), refused = _ACCOUNT, False
-
+    cause, fact, advice = _BY_STATUS[400] if stale else _explain(status, code, said)
     quoted = f" ({_brief(said)})" if said else ""
     return RequestFailed(
-        f"{cause.format(model=model, status=status)}{quoted}. {advice.format(model=model)}",
-        retryable=retryable,
+        f"{fact.format(model=model, status=status)}{quoted}. {advice.format(model=model)}",
+        cause,
+        retryable=retryable and cause != "billing",
         retry_after=_retry_after(headers),
         lost=lost,
-        refused=refused,
+        refused=cause in ("content", "media", "too_long", "settings"),
         stale_thinking=stale,
+        paths=getattr(error.details, "paths", None) or _PATH.findall(said)[:1],
+        code=code,
         status=status,
         request_id=error.request_id or body.get("request_id"),
     )
+
+
+def _explain(status: int, code: str, said: str) -> _Explanation:
+    if status == 402 or _FUNDS_WORDS.search(code) or (status == 400 and _is_about_funds(said)):
+        return _NO_FUNDS
+    if status in (400, 404) and _MEDIA_CODES.match(code):
+        return _MEDIA
+    if status == 404 and "container" in said.lower():
+        return _SETTINGS
+    if status == 404 and re.search(r"\bfile", said, re.IGNORECASE):
+        return _MEDIA
+    if status not in (400, 422):
+        return _BY_STATUS.get(status, _OTHER)
+    if _TOO_LONG_WORDS.search(said):
+        return _TOO_LONG
+    if _is_about_account(code, said):
+        return _ACCOUNT
+    is_about_media = bool(_MEDIA_WORDS.search(said))
+    if not _PATH.search(said) and (
+        _FIELD.search(said) or (_SETTINGS_WORDS.search(said) and not is_about_media)
+    ):
+        return _SETTINGS
+    return _MEDIA if is_about_media else _BY_STATUS[400]
 
 
 def _is_about_funds(said: str) -> bool:
@@ -155,20 +235,23 @@ def _unanswered(error: "APIConnectionError") -> RequestFailed:
     origin = f"{url.scheme}://{url.netloc.decode()}"  # the rest of a URL may hold a secret
     if isinstance(cause, httpx2.UnsupportedProtocol):
         return RequestFailed(
-            "The API's base URL must start with https:// or http://. Check ANTHROPIC_BASE_URL."
+            "The API's base URL must start with https:// or http://. Check ANTHROPIC_BASE_URL.", "settings"
         )
     if isinstance(cause, httpx2.LocalProtocolError) or (cause is None and "credential" in error.message):
         return RequestFailed(
-            "A header cannot be sent. Check the API key and any custom headers for line breaks."
+            "A header cannot be sent. Check the API key and any custom headers for line breaks.", "settings"
         )
     if isinstance(
         cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout | httpx2.ProxyError
     ):
         return RequestFailed(
             f"Could not connect to {origin}. Check the network, and ANTHROPIC_BASE_URL if that is set.",
+            "connection",
             retryable=True,
         )
-    return RequestFailed(f"{origin} did not answer the request. Try again.", retryable=True, lost=True)
+    return RequestFailed(
+        f"{origin} did not answer the request. Try again.", "connection", retryable=True, lost=True
+    )
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -9,7 +9,8 @@ from typing import Any
 
 from toolrail.claude.caching import is_long
 from toolrail.claude.profiles import canonical
-from toolrail.claude.settings import api_fields
+from toolrail.claude.reply import ModelReply
+from toolrail.claude.settings import api_fields, passes_per_model
 from toolrail.claude.usage import Usage, passes
 from toolrail.errors import SetupError
 
@@ -86,7 +87,7 @@ class Prices:
     def known(self, model: str) -> bool:
         return bool(self._tiers(model))
 
-    def cost(self, model: str, usage: Usage) -> Decimal | None:
+    def cost(self, model: str, usage: Usage, *, regional: bool = False) -> Decimal | None:
         """The dollars that one response cost, or None for a model with no price."""
         if not (own := self._tiers(model)):
             return None
@@ -94,8 +95,28 @@ class Prices:
         for part in passes(usage):
             tiers = (part.model and self._tiers(part.model)) or own  # an advisor or a fallback has its own
             price = _reached(tiers, part.tokens.prompt_tokens)[-1]
-            total += _charge(price, part.tokens) * self._premium(model, part.speed, part.inference_geo)
+            premium = self._premium(model, part.speed, part.inference_geo, regional)
+            total += _charge(price, part.tokens) * premium
         return total
+
+    def charge(self, model: str, reply: ModelReply, *, regional: bool) -> Decimal | None:
+        """What a reply is billed at, or None for a model with no price."""
+        return Decimal(0) if reply.is_free else self.cost(model, reply.usage, regional=regional)
+
+    def check_cap(self, model: str, extra: Mapping[str, Any] | None) -> None:
+        """Refuses settings under which the most that a request can cost is unknown."""
+        fallbacks = api_fields(extra).get("fallbacks") or ()
+        if isinstance(fallbacks, str):
+            raise SetupError(
+                f"A dollar cap cannot hold with fallbacks={fallbacks!r}, as the API does not say which "
+                "models that bills. Name them: request={'fallbacks': [{'model': ...}]}."
+            )
+        for name in [model, *(hop["model"] for hop in fallbacks)]:
+            if not self.known(name):
+                raise SetupError(
+                    f"A dollar cap needs the price of {name!r}. Per million tokens: "
+                    f"prices={{{name!r}: Price(input=..., output=...)}}."
+                )
 
     def ceiling(
         self,
@@ -103,6 +124,8 @@ class Prices:
         input_tokens: int,
         extra: Mapping[str, Any] | None,
         prefix: Iterable[Mapping[str, Any]] = (),
+        *,
+        regional: bool = False,
     ) -> tuple[Decimal, Decimal] | None:
         """The most that a prompt of up to `input_tokens` can cost, and the most that one output token can.
 
@@ -117,20 +140,23 @@ class Prices:
                 return None
             prices = _reached(tiers, input_tokens)
             speed = hop.get("speed") or fields.get("speed")
-            premium = self._premium(model, speed, fields.get("inference_geo"))
+            premium = self._premium(model, speed, fields.get("inference_geo"), regional)
             prompt += premium * max(
                 max(p.input, p.cache_read, p.cache_write, p.cache_write_1h if long else 0) for p in prices
             )
             output += premium * max(p.output for p in prices)
-        return prompt * input_tokens / _MILLION, output / _MILLION
+        # With the API's own compaction, one pass writes a summary, and a second reads it and answers.
+        count = passes_per_model(extra)
+        output = count * output + (count - 1) * prompt
+        return count * prompt * input_tokens / _MILLION, output / _MILLION
 
     def _tiers(self, model: str) -> _Tiers:
         name = canonical(model)
         return self._overrides.get(model) or self._overrides.get(name) or _NEWEST.get(name) or _listed(name)
 
-    def _premium(self, model: str, speed: str | None, geo: str | None) -> Decimal:
-        on_bedrock = "anthropic.claude" in model and model not in self._overrides
-        regional = geo == "us" or (on_bedrock and "global.anthropic" not in model)
+    def _premium(self, model: str, speed: str | None, geo: str | None, regional: bool) -> Decimal:
+        regional = regional or ("anthropic.claude" in model and "global.anthropic" not in model)
+        regional = geo == "us" or (regional and model not in self._overrides)
         return (_FAST if speed == "fast" else Decimal(1)) * (_REGIONAL if regional else 1)
 
 

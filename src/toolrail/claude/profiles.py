@@ -56,14 +56,19 @@ _PROFILES = {
     "claude-haiku-4-5": _V4_5,
 }
 
-_PLATFORM_ID = re.compile(r"(?:.*[./])?(claude-[a-z0-9-]+?)(?:-\d{8})?(?:-v\d+(?::\w+)*)?(?:@\w+)?")
+_PLATFORM_ID = re.compile(
+    r"(?:.*[./:-])?claude-([a-z0-9.-]+?)(?:-\d{8}|-latest)?(?:-v\d+)?(?::\w+)*(?:@\w+)?(?:\[\w+\])?"
+)
+_VERSION_FIRST = re.compile(r"^([4-9](?:-\d)?)-([a-z]+)$")
 
 
 @lru_cache(maxsize=256)
 def canonical(model: str) -> str:
-    """The id without the date, or what Bedrock and Vertex put around it."""
-    match = _PLATFORM_ID.fullmatch(model)
-    return match[1] if match else model
+    """The id as Anthropic spells it, without its date or what a platform or a gateway puts around it."""
+    match = _PLATFORM_ID.fullmatch(model.lower())
+    if not match:
+        return model
+    return "claude-" + _VERSION_FIRST.sub(r"\2-\1", match[1].replace(".", "-"))
 
 
 def profile(model: str) -> Profile:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail.claude.usage import Usage
+from toolrail.claude.usage import Usage, passes
 from toolrail.core.vocabulary import THINKING, Block
+
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,27 @@ class ModelReply:
     usage: Usage
     container: str | None
     malformed: frozenset[str]  # ids of calls whose input was cut or not strict JSON, and is now {}
+    has_usage: bool = True  # some gateways leave it out
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is a refusal before any output, in a category for which that is not billed."""
+        category = (self.stop_details or {}).get("category")
+        return self.stop_reason == "refusal" and not self.content and category not in _BILLED_REFUSALS
+
+    @property
+    def context(self) -> int:
+        """The tokens of the prompt and of this reply together, or 0 if the usage does not tell.
+
+        A turn with server tools is billed for each pass over the prompt, and only the last has its size.
+        """
+        own = [part for part in passes(self.usage) if part.kind in ("message", "fallback_message")]
+        if own:
+            return own[-1].tokens.total_tokens
+        on_server = self.usage.web_searches or any("tool_use_id" in block for block in self.content)
+        if on_server or passes(self.usage)[-1].kind or self.stop_reason == "pause_turn":
+            return 0
+        return self.usage.total_tokens
 
 
 def storable(content: Sequence[Block]) -> list[Block]:

@@ -20,11 +20,13 @@ def build_request(
     effort: str | None = None,
     output_schema: Mapping[str, Any] | None = None,
     extra: Mapping[str, Any] | None,
+    cache: bool = True,
 ) -> dict[str, Any]:
     """The arguments of the SDK's `messages.create`. They share unmarked blocks with the inputs."""
     accepts = profile(model)
     request = {name: value for name, value in api_fields(extra).items() if value is not None}
-    tools, system, messages = with_marks(tools, system, messages, request)
+    if cache:
+        tools, system, messages = with_marks(tools, system, messages, request)
     request.pop("cache_control", None)
     request.update(model=model, max_tokens=min(max_tokens, accepts.max_output), messages=messages)
     if system:

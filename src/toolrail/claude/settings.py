@@ -42,6 +42,32 @@ def can_force(model: str, extra: Mapping[str, Any] | None) -> bool:
     return profile(model).forcing and thinking.get("type") != "enabled"
 
 
+def passes_per_model(extra: Mapping[str, Any] | None) -> int:
+    """How often one request can be billed for its prompt: twice with the API's own compaction."""
+    match api_fields(extra).get("context_management"):
+        case {"edits": [*edits]} if any("compact_" in str(edit) for edit in edits):
+            return 2
+    return 1
+
+
+def most_passes(extra: Mapping[str, Any] | None) -> int:
+    """How often one request can be billed for its prompt, by its own model and by each fallback."""
+    return passes_per_model(extra) * (1 + _hops(api_fields(extra).get("fallbacks") or ()))
+
+
+def _hops(fallbacks: str | Sequence[object]) -> int:
+    return 1 if isinstance(fallbacks, str) else len(fallbacks)
+
+
+def with_container(extra: Mapping[str, Any] | None, container: str | None) -> dict[str, Any]:
+    """The request's fields with the conversation's container, unless the caller names another."""
+    fields = api_fields(extra)
+    given = fields.get("container") or container
+    if isinstance(given, Mapping) and container:
+        given = {**given, "id": given.get("id") or container}
+    return {**fields, "container": given}
+
+
 def check_settings(
     model: str,
     *,
@@ -90,8 +116,9 @@ def _check_ownership(fields: Mapping[str, Any]) -> None:
             raise SetupError(f"request= cannot set {name!r}. {advice}")
     if "format" in (fields.get("output_config") or {}):
         raise SetupError("request= cannot set 'output_config.format'. Use run(output=...).")
-    for hop in fields.get("fallbacks") or ():
-        if isinstance(hop, Mapping) and ("model" not in hop or "max_tokens" in hop):
+    fallbacks = fields.get("fallbacks") or ()
+    for hop in () if isinstance(fallbacks, str) else fallbacks:
+        if not isinstance(hop, Mapping) or "model" not in hop or "max_tokens" in hop:
             raise SetupError("Each of request['fallbacks'] needs a model, and cannot set its own max_tokens.")
 
 

@@ -13,7 +13,8 @@ from toolrail.claude.usage import Usage
 from toolrail.core.vocabulary import Block
 from toolrail.display import clean_text
 
-DeltaKind = Literal["text", "thinking", "arguments", "block_end"]
+DeltaKind = Literal["text", "thinking", "arguments", "block_end", "restart"]
+"""After "restart", all that was shown of the reply is void, and the delta's text stands in its place."""
 Delta = tuple[DeltaKind, str, str | None]
 
 MAX_INPUT_DEPTH = 64
@@ -30,6 +31,8 @@ class Reader:
         self._blocks: dict[int, Block] = {}
         self._pieces: defaultdict[int, list[str]] = defaultdict(list)
         self._open: set[int] = set()
+        self._incomplete: set[int] = set()
+        self._has_final_usage = False
 
     @property
     def started(self) -> bool:
@@ -44,7 +47,9 @@ class Reader:
                 return self._begin(event["index"], event["content_block"])
             case "content_block_stop":
                 self.thinking = False
-                if not event.get("incomplete"):
+                if event.get("incomplete"):
+                    self._incomplete.add(event["index"])
+                else:
                     self._open.discard(event["index"])
                 return "block_end", "", None
             case "message_start":
@@ -52,6 +57,7 @@ class Reader:
             case "message_delta":
                 self._message.update(_present(event["delta"]))
                 self._usage.update(_present(event.get("usage") or {}))  # running totals, not increments
+                self._has_final_usage |= (event.get("usage") or {}).get("output_tokens") is not None
             case "message_stop":
                 self.finished = bool(self._message.get("stop_reason"))
         return None
@@ -80,6 +86,7 @@ class Reader:
             usage=Usage.from_api(self._usage),
             container=(message.get("container") or {}).get("id"),
             malformed=frozenset(malformed),
+            has_usage=self._has_final_usage and self._usage.get("input_tokens") is not None,
         )
 
     def _start(self, message: dict[str, Any]) -> None:
@@ -92,6 +99,7 @@ class Reader:
         self._blocks = dict(enumerate(message.get("content") or ()))  # calls made by code arrive whole
 
     def _begin(self, index: int, block: Block) -> Delta | None:
+        dropped = self._drop(index) if index in self._incomplete else None
         if index in self._blocks:
             raise ValueError("a block began twice")
         self._blocks[index] = block
@@ -101,7 +109,19 @@ class Reader:
             self._message["model"] = block["to"]["model"]
         if block["type"] in ("text", "thinking") and block.get(block["type"]):
             return block["type"], clean_text(block[block["type"]]), None
-        return None
+        return dropped
+
+    def _drop(self, index: int) -> Delta:
+        """Forgets an incomplete block, whose place another takes when a fallback model steps in."""
+        self._incomplete.remove(index)
+        del self._blocks[index]
+        self._pieces.pop(index, None)
+        texts = [
+            block.get("text", "") + "".join(self._pieces[place])
+            for place, block in self._blocks.items()
+            if block["type"] == "text"
+        ]
+        return "restart", clean_text("".join(texts)), None
 
     def _extend(self, index: int, delta: dict[str, Any]) -> Delta | None:
         block = self._blocks[index]

@@ -41,7 +41,13 @@ class Usage:
     def from_api(usage: Mapping[str, Any]) -> "Usage":
         # Compaction and advisors are counted only in `iterations`, which also repeat the top-level counts.
         passes = tuple(
-            Pass(_tokens(part), part.get("model"), usage.get("speed"), usage.get("inference_geo"))
+            Pass(
+                _tokens(part),
+                part.get("model"),
+                usage.get("speed"),
+                usage.get("inference_geo"),
+                part.get("type"),
+            )
             for part in usage.get("iterations") or [usage]
         )
         searches = int((usage.get("server_tool_use") or {}).get("web_search_requests") or 0)
@@ -57,6 +63,8 @@ class Pass(NamedTuple):
     model: str | None = None
     speed: str | None = None
     inference_geo: str | None = None
+    kind: str | None = None
+    """Its type among the response's `iterations`, if there are any."""
 
 
 def passes(usage: Usage) -> tuple[Pass, ...]:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from toolrail.claude import check_settings, input_bound
+from toolrail.claude import check_settings, input_bound, input_estimate
+from toolrail.claude.caching import is_long
 from toolrail.config.settings import Settings
 from toolrail.core import prompts
 from toolrail.core.transcript import text_block
@@ -17,6 +18,7 @@ from toolrail.privacy.vault import PLACEHOLDER, public_values
 from toolrail.routing import LocalRouter, ToolIndex
 from toolrail.routing.search import search_tool
 from toolrail.tools import Tool, to_json, unknown_tool, wire_definitions
+from toolrail.tools.predefined import refuse_if_client_run
 
 
 class Prefix(NamedTuple):
@@ -27,6 +29,8 @@ class Prefix(NamedTuple):
     digest: str
     size: int
     """An upper bound on its tokens, without the deferred tools."""
+    likely: int
+    """An estimate of the same."""
 
     def body(self) -> str:
         return json.dumps({"system": self.system, "tools": self.tools})
@@ -94,12 +98,24 @@ class Catalogue:
     def _prefix(self, loaded: tuple[str, ...] | None, deferred: bool) -> Prefix:
         """With `loaded`, the other tools are deferred or left out."""
         shown = [d for name, d in self.definitions.items() if loaded is None or name in loaded]
-        tools = shown + self.server_tools
-        size = input_bound([self._system, tools])
+        tools = sorted(shown + self.server_tools, key=self._position)
+        size, likely = input_bound([self._system, tools]), input_estimate([self._system, tools])
         if loaded is not None and deferred:
-            tools += [_deferred(d) for name, d in self.definitions.items() if name not in loaded]
+            tools += [
+                _deferred(self.definitions[name]) for name in sorted(self.definitions.keys() - set(loaded))
+            ]
         digest = hashlib.sha256(json.dumps([self._system, tools]).encode()).hexdigest()[:32]
-        return Prefix(self._system, tools, digest, size)
+        return Prefix(self._system, tools, digest, size, likely)
+
+    def _position(self, definition: Block) -> tuple[bool, bool, bool, str]:
+        """An order that does not depend on how the tools were listed, so that the cache outlasts a restart.
+
+        Tools that a router always offers, and server tools, follow the rest. So does a tool with a cache
+        mark, to cover the others, and the API wants long-lived marks first.
+        """
+        name = definition.get("name") or json.dumps(definition)
+        is_standing = "input_schema" not in definition or bool(self.router and name in self.router.pinned)
+        return bool(definition.get("cache_control")), not is_long(definition), is_standing, name
 
 
 def _deferred(definition: Block) -> Block:
@@ -110,6 +126,7 @@ def _deferred(definition: Block) -> Block:
 
 
 def _server_tool(definition: Block, taken: Collection[str]) -> Block:
+    refuse_if_client_run(definition)
     if definition.get("type") in (None, "custom"):
         raise SetupError(
             f"The dict for {definition.get('name')!r} is not a server tool, and has no handler. "

@@ -39,6 +39,19 @@ class Bound(NamedTuple):
     max_tokens: int
     input_cost: int | None
     output_token_cost: int | None
+    passes: int = 1
+    """How often the prompt can be read and answered. The costs allow for that already."""
+    window: float = math.inf
+    """The model's context, which a prompt and its reply cannot pass together."""
+
+    def tokens(self, output_tokens: int) -> int:
+        return self.passes * int(min(self.input_tokens + output_tokens, self.window))
+
+    def within(self, tokens: int) -> int:
+        """The longest reply with which the request uses at most so many tokens."""
+        if self.tokens(self.max_tokens) <= tokens:
+            return self.max_tokens
+        return tokens // self.passes - self.input_tokens
 
     def cost(self, output_tokens: int) -> int | None:
         if self.input_cost is None or self.output_token_cost is None:
@@ -57,21 +70,39 @@ class Room(NamedTuple):
 
     max_tokens: int
     clipped_by: Reason | None
-    useful: bool
 
 
 def room_for(bound: Bound, limits: Limits, *, tokens: int, cost: int, cost_today: int) -> Room:
     """Clips `max_tokens` so that even the longest reply passes no cap, given what is used already."""
     rooms: list[tuple[int, Reason | None]] = [
         (bound.max_tokens, None),
-        (limits.tokens - tokens - bound.input_tokens, "tokens"),
+        (bound.within(limits.tokens - tokens), "tokens"),
     ]
     if limits.usd is not None:
         rooms.append((bound.affordable(to_nano(limits.usd) - cost), "usd"))
     if limits.user_usd_per_day is not None:
         rooms.append((bound.affordable(to_nano(limits.user_usd_per_day) - cost_today), "user_usd_per_day"))
-    max_tokens, clipped_by = min(rooms, key=lambda room: room[0])
-    return Room(max_tokens, clipped_by, max_tokens >= min(USEFUL_REPLY, bound.max_tokens))
+    return Room(*min(rooms, key=lambda room: room[0]))
+
+
+class Allowance(NamedTuple):
+    """The largest prompt that the cap on tokens, and the caps on dollars, can pay for, in tokens."""
+
+    by_tokens: float
+    by_dollars: float
+
+
+def allowance(bound: Bound, limits: Limits, *, tokens: int, cost: int) -> Allowance:
+    """How large a prompt at this bound's prices may be, given what the run has used.
+
+    What others have used of the user's day does not count: that passes, and a compaction is for good.
+    """
+    by_tokens = (limits.tokens - tokens) // bound.passes - USEFUL_REPLY
+    caps = [to_nano(cap) for cap in (limits.usd, limits.user_usd_per_day) if cap is not None]
+    if not caps or not bound.input_cost:
+        return Allowance(by_tokens, math.inf)
+    money = min(caps) - cost - USEFUL_REPLY * (bound.output_token_cost or 0)
+    return Allowance(by_tokens, money * bound.input_tokens / bound.input_cost)
 
 
 def fair_share(sizes: list[int], total: int) -> int:

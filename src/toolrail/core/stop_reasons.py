@@ -55,8 +55,11 @@ def _complete(run: Run, stop: str, content: list[Block], *, calls: bool) -> Reac
     paused = stop in ("pause_turn", "compaction")
     if not content or not (calls or paused or text_of(content).strip()):
         return _again(run, Reaction(False, "end", "empty_reply"), prompts.EMPTY_REPLY)
-    goes_on = stop == "tool_use" if calls else paused
-    return Reaction(True, "continue" if goes_on and not run.closing else "end")
+    if run.closing:
+        return Reaction(True, "end")
+    if calls and stop != "tool_use":
+        return Reaction(True, "end", "call_not_run")
+    return Reaction(True, "continue" if calls or paused else "end")
 
 
 def reject_output(run: Run, problem: str) -> Reaction:

@@ -1,30 +1,22 @@
 """Gets Claude's next reply, through retries, and records it with our reaction to it."""
 
 import asyncio
-import itertools
 import re
 import time
-from typing import Any
+from dataclasses import replace
 
-from toolrail.claude import (
-    REQUEST_OVERHEAD,
-    ModelReply,
-    RequestFailed,
-    build_request,
-    can_force,
-    input_bound,
-    profile,
-    storable,
-)
-from toolrail.config.catalogue import Prefix
+from toolrail.claude import ModelReply, RequestFailed, profile, storable
 from toolrail.core import events as e
 from toolrail.core import stop_reasons
+from toolrail.core.fold.requests import tokens_in
+from toolrail.core.limits import USEFUL_REPLY
 from toolrail.core.steps import end
-from toolrail.core.transcript import references
 from toolrail.core.vocabulary import Block, Reason
-from toolrail.driver import requests, routing
+from toolrail.driver import compaction, repairs, requests, routing
 from toolrail.driver.driver import Driver
-from toolrail.errors import ModelError, SetupError, ToolError
+from toolrail.driver.prompt import Prompt, Size
+from toolrail.driver.screen import Screen
+from toolrail.errors import SetupError, ToolError
 from toolrail.journal.codec import new_id
 from toolrail.logs import log
 from toolrail.privacy import scrubbing
@@ -35,118 +27,138 @@ ATTEMPTS = 5
 FIRST_BACKOFF = 0.5
 RETRY_DEADLINE = 120.0
 """No retry starts later than this many seconds after the first failure, whatever `retry-after` asks."""
+REPAIRS = 30
+"""How often the transcript may be changed for one reply. A refused request is free."""
 
+_ROOMY_REPLY = 4_096
+_SLACK = 4_000  # tokens by which a bound must pass the estimate, for a count to be worth a longer reply
+_HEADROOM = 0.8  # of what the caps allow, as the weights of parts are rough
 _TOOL_USE_ID = re.compile(r"[a-zA-Z0-9_-]+")
 
 
 async def ask(driver: Driver) -> None:
+    """Asks until Claude replies, a limit ends the run, or the API pauses it."""
     log.info("Conversation %s: iteration %d", driver.conversation, driver.run.iterations + 1)
     routing.escalate_if_failing(driver)
-    unbound, deadline = False, None
-    for attempt in itertools.count(1):
+    attempt, deadline = 0, None
+    refusals: list[RequestFailed] = []
+    while True:
         try:
-            await _attempt(driver)
+            await _ask_until_accepted(driver, refusals)
             return
         except SetupError as error:
-            driver.add(e.Paused(str(error)))
-            raise
+            raise compaction.pause(driver, error) from None
         except RequestFailed as error:
             failure = error
-        message = scrubbing.scrub(driver.vault, failure)
-        if failure.stale_thinking and not unbound:
-            unbound = True
-            routing.configure(driver, afresh=True)
-            continue
-        if failure.refused:
-            if routing.stop_deferring(driver, message):
-                continue
-            driver.add(e.Withdrawn(["history", "message", "result", "instruction"]))
-            driver.add(e.RunEnded(driver.run.id, failure="model", error=message))
-            return
+        attempt += 1
         deadline = deadline or time.monotonic() + RETRY_DEADLINE
         pause = max(failure.retry_after or 0, backoff(attempt, FIRST_BACKOFF))
         if not failure.retryable or attempt >= ATTEMPTS or time.monotonic() + pause > deadline:
-            driver.add(e.Paused(message))
-            raise ModelError(message)
-        log.warning("%s Trying again in %.1f s.", message, pause)
+            raise compaction.pause(driver, failure)
+        log.warning("%s Trying again in %.1f s.", scrubbing.scrub(driver.vault, failure), pause)
         await driver.commit()
         await asyncio.sleep(pause)
 
 
+async def _ask_until_accepted(driver: Driver, refusals: list[RequestFailed]) -> None:
+    """Repairs what the API refuses and asks again. What cannot be repaired is withdrawn."""
+    while True:
+        container = driver.state.transcript.container
+        try:
+            await _attempt(driver)
+            return
+        except RequestFailed as error:
+            if not error.refused:
+                raise
+            failure = error
+        message = scrubbing.scrub(driver.vault, failure)
+        was_unbound = any(earlier.stale_thinking for earlier in refusals)
+        refusals.append(failure)
+        if failure.stale_thinking and not was_unbound:
+            routing.configure(driver, afresh=True)
+        elif container != driver.state.transcript.container or routing.stop_deferring(driver, message):
+            continue
+        elif failure.cause == "settings":
+            raise failure
+        elif len(refusals) > REPAIRS or not await repairs.repair(driver, failure):
+            repairs.withdraw_unsent(driver)
+            driver.add(e.RunEnded(driver.run.id, failure="model", error=message, cause=failure.cause))
+            return
+
+
 async def _attempt(driver: Driver) -> None:
-    prefix = routing.configure(driver)
-    model, effort = routing.tier(driver)
-    messages = driver.state.transcript.messages()
-    plan = requests.Plan(
-        model,
-        _prompt_bound(driver, model, prefix, messages),
-        driver.settings.max_tokens * driver.run.room,
-        [*prefix.tools, *prefix.system],
-    )
-    reserved = await requests.reserve(driver, plan)
-    if isinstance(reserved, str):
-        _stop_at_limit(driver, reserved)
+    prompt = Prompt(driver)
+    repairs.hold_media_limits(driver)
+    reserved = await _reserve(prompt)
+    if reserved is None:
         return
-    request = _request(driver, reserved, effort, prefix, messages)
-    screen = requests.Screen(driver)
+    screen = Screen(driver) if driver.streams_text else None
     try:
-        reply = await requests.send(driver, request, screen.feed if driver.streams_text else None)
+        reply = await requests.send(
+            driver, prompt.request(reserved.max_tokens), screen.feed if screen else None
+        )
     except RequestFailed:
-        screen.discard()
+        if screen:
+            screen.discard()
         raise
     responded = _responded(driver, reserved, reply)
     driver.add(responded)
-    if responded.keep and responded.then != "retry":
+    if responded.reason == "refusal":
+        repairs.withdraw_turn(driver)
+    if screen and responded.keep and responded.then != "retry":
         screen.flush()
-    else:
+        if responded.then == "continue":
+            screen.end_line()
+    elif screen:
         screen.discard()
 
 
-def _stop_at_limit(driver: Driver, limit: Reason) -> None:
+async def _reserve(prompt: Prompt) -> e.Requested | None:
+    """Reserves the request, counting and shortening its prompt if need be. None if a limit ends the run."""
+    driver, size = prompt.driver, prompt.size()
+    if await compaction.keep_short(prompt, size):
+        size = prompt.size()
+    for _ in range(REPAIRS):
+        reserved, size = await _reserve_as_it_is(prompt, size)
+        if not isinstance(reserved, str):
+            return reserved
+        allowed = min(prompt.allowances(size.bound)[1])
+        # Else the rest of the user's day is in the way, which no compaction should pay for.
+        is_too_large = size.bound > allowed
+        if not (is_too_large and await compaction.make_room(prompt, size, allowed * _HEADROOM, "limit")):
+            break
+        size = prompt.size()
+    assert isinstance(reserved, str)
+    _stop_at_limit(driver, reserved, size)
+    return None
+
+
+async def _reserve_as_it_is(prompt: Prompt, size: Size) -> tuple[e.Requested | Reason, Size]:
+    """Reserves by the bound. Where that alone would stop the run or cramp the reply, the API counts."""
+    is_loose = size.bound - size.likely > _SLACK
+    if size.bound < prompt.window:
+        least = _ROOMY_REPLY if is_loose else USEFUL_REPLY
+        reserved = await requests.reserve(prompt.driver, prompt.plan(size.bound), least)
+        if not isinstance(reserved, str):
+            return reserved, size
+    size = await prompt.counted(size)
+    return await requests.reserve(prompt.driver, prompt.plan(size.bound)), size
+
+
+def _stop_at_limit(driver: Driver, limit: Reason, size: Size) -> None:
+    ended = end(driver.state, limit)
     if not driver.run.iterations:
         # Its sender is told that nothing was done. Left in, it would be acted on later, or never fit.
         driver.add(e.Withdrawn(["message", "instruction"]))
-    driver.add(end(driver.state, limit))
-
-
-def _prompt_bound(driver: Driver, model: str, prefix: Prefix, messages: list[Block]) -> int:
-    """What the API counted last time, and the bytes of all that is new since."""
-    state, message = driver.state, driver.run.message
-    if state.transcript.measured and state.transcript.measured[:2] == (model, prefix.digest):
-        known, new = (
-            state.transcript.measured.tokens,
-            [block for part in state.transcript.unsent for block in part.blocks],
+        tokens = (
+            f"has {size.likely:,}"
+            if size.counted
+            else f"could not be counted, and may have up to {size.bound:,}"
         )
-    else:
-        known, new = prefix.size, [block for earlier in messages for block in earlier["content"]]
-    loaded = [driver.catalogue.definitions.get(name) for block in new for name in references(block)]
-    return known + input_bound([new, loaded, message and message.output]) + REQUEST_OVERHEAD
-
-
-def _request(
-    driver: Driver,
-    reserved: e.Requested,
-    effort: str | None,
-    prefix: Prefix,
-    messages: list[Block],
-) -> dict[str, Any]:
-    run, extra = driver.run, driver.settings.request
-    choice = {"type": "none"} if run.closing else run.choice
-    if choice and choice["type"] != "none" and not can_force(reserved.model, extra):
-        choice = None  # an instruction stands in for it
-    if container := driver.state.transcript.container:
-        extra = {"container": container, **(extra or {})}
-    return build_request(
-        model=reserved.model,
-        system=prefix.system,
-        tools=prefix.tools,
-        messages=messages,
-        max_tokens=reserved.max_tokens,
-        tool_choice=choice,
-        effort=effort,
-        output_schema=run.message.output if run.message and run.message.output_enforced else None,
-        extra=extra,
-    )
+        why = f"Limits.{limit} leaves no room for a first request, whose prompt {tokens} tokens."
+        log.warning("Conversation %s: %s", driver.conversation, why)
+        ended = replace(ended, error=why)
+    driver.add(ended)
 
 
 def _responded(driver: Driver, reserved: e.Requested, reply: ModelReply) -> e.Responded:
@@ -164,18 +176,23 @@ def _responded(driver: Driver, reserved: e.Requested, reply: ModelReply) -> e.Re
             if block["id"] in taken or block["id"] in here or not _TOOL_USE_ID.fullmatch(block["id"]):
                 content[index] = {**block, "id": calls[-1]}
             here.add(block["id"])
+    usage, cost, estimated = requests.charge(driver, reserved, reply)
+    context = 0 if estimated else reply.context
     return e.Responded(
         reserved.request,
         reply.id,
         reply.request_id,
         reply.stop_reason,
         content,
-        *requests.charge(driver, reserved.model, reply.usage),
+        usage,
+        cost,
         **judged._asdict(),
         calls=calls,
         malformed=malformed,
         stop_details=reply.stop_details,
         container=reply.container,
+        estimated=estimated,
+        context=None if context == tokens_in(usage) else context,
     )
 
 

@@ -25,7 +25,6 @@ FAILURES_BEFORE_ESCALATION = 2
 CLASSIFIER_TIMEOUT = 15.0
 _CLASSIFIER_TOKENS = 1024  # the answer is short, but thinking counts too
 _CLASSIFIER_READS = 4_000  # characters of each message
-_SENT_AS_THEY_ARE = ("extra_headers", "extra_query", "inference_geo", "metadata", "workspace_id")
 
 
 async def route(driver: Driver) -> list[str]:
@@ -99,12 +98,11 @@ async def _ask_classifier(
     question = json.dumps({"earlier_messages": earlier, "latest_message": latest}, ensure_ascii=False)
     system, messages = [text_block(classifier.system)], [{"role": "user", "content": [text_block(question)]}]
     size = input_bound([system, messages, classifier.schema]) + REQUEST_OVERHEAD
-    reserved = await requests.reserve(
-        driver, requests.Plan(router.fast, size, _CLASSIFIER_TOKENS, [], "routing")
-    )
+    extra = requests.side_fields(driver)
+    plan = requests.Plan(router.fast, size, _CLASSIFIER_TOKENS, [], extra, "routing")
+    reserved = await requests.reserve(driver, plan)
     if isinstance(reserved, str):
         return None
-    extra = driver.settings.request or {}
     request = build_request(
         model=router.fast,
         system=system,
@@ -113,7 +111,7 @@ async def _ask_classifier(
         max_tokens=reserved.max_tokens,
         effort="low",
         output_schema=classifier.schema,
-        extra={name: extra[name] for name in _SENT_AS_THEY_ARE if name in extra},
+        extra=extra,
     )
     try:
         async with asyncio.timeout(CLASSIFIER_TIMEOUT):
@@ -123,8 +121,7 @@ async def _ask_classifier(
         return None
     except (RequestFailed, SetupError):
         return None
-    usage, cost = requests.charge(driver, router.fast, reply.usage)
-    driver.add(e.Settled(reserved.request, usage=usage, cost=cost))
+    requests.settle(driver, reserved, reply)
     return classifier.read(text_of(reply.content)) if reply.stop_reason == "end_turn" else None
 
 

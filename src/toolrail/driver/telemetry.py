@@ -10,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from toolrail.claude import ModelReply
-from toolrail.core.events import CallFinished
+from toolrail.core.events import CallFinished, Requested
 from toolrail.core.state import Call
 
 _tracer = trace.get_tracer("toolrail")
@@ -38,23 +38,29 @@ def _fail(span: Span, kind: str) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-def run_span(agent: str, conversation: str) -> contextlib.AbstractContextManager[Span]:
+def run_span(
+    agent: str, conversation: str, provider: str = "anthropic"
+) -> contextlib.AbstractContextManager[Span]:
     attributes = {
-        "gen_ai.provider.name": "anthropic",
+        "gen_ai.provider.name": provider,
         "gen_ai.agent.name": agent,
         "gen_ai.conversation.id": conversation,
     }
     return _span("invoke_agent", agent, SpanKind.INTERNAL, attributes)
 
 
-def request_span(model: str, max_tokens: int, conversation: str) -> contextlib.AbstractContextManager[Span]:
+def request_span(
+    request: Requested, conversation: str, provider: str
+) -> contextlib.AbstractContextManager[Span]:
     attributes = {
-        "gen_ai.provider.name": "anthropic",
-        "gen_ai.request.model": model,
-        "gen_ai.request.max_tokens": max_tokens,
+        "gen_ai.provider.name": provider,
+        "gen_ai.request.model": request.model,
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.stream": True,
+        "toolrail.purpose": request.purpose,
         "gen_ai.conversation.id": conversation,
     }
-    return _span("chat", model, SpanKind.CLIENT, attributes)
+    return _span("chat", request.model, SpanKind.CLIENT, attributes)
 
 
 def call_span(call: Call) -> contextlib.AbstractContextManager[Span]:

@@ -6,6 +6,8 @@ from typing import Literal
 from toolrail.core.vocabulary import Block, Failure, Reason, Source
 
 RoutedBy = Literal["classifier", "index", "search", "handover", "fallback"]
+Purpose = Literal["reply", "routing", "compaction"]
+Shortening = Literal["size", "limit", "too_long", "asked", "media", "refused"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Requested:
     tokens: int
     cost: int | None
     clipped_by: Reason | None = None
-    purpose: Literal["reply", "routing"] = "reply"
+    purpose: Purpose = "reply"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Settled:
     lost: bool = False
     usage: dict[str, int] | None = None
     cost: int | None = None
+    estimated: bool = False
+    """The reply had no usage, so `usage` and `cost` are the reservation."""
+    container_gone: bool = False
+    """The API no longer has the conversation's container."""
 
 
 @dataclass(frozen=True)
@@ -76,13 +82,38 @@ class Responded:
     malformed: list[str] = field(default_factory=list)
     stop_details: Block | None = None
     container: str | None = None
+    estimated: bool = False
+    """The reply had no usage, so `usage` and `cost` are the reservation."""
+    context: int | None = None
+    """The transcript's tokens with this reply, where `usage` does not add up to them. 0 is unknown."""
 
 
 @dataclass(frozen=True)
 class Withdrawn:
-    """Parts that the API has not accepted yet leave the transcript."""
+    """Parts that the API has not accepted yet leave the transcript, or a turn that Claude refused does."""
 
     sources: list[Source]
+    turn: int | None = None
+    """The part with which the refused turn begins."""
+    notice: str | None = None
+    """Tells Claude of the calls whose traces have left."""
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """What Claude is sent gets shorter. Numbers are places among the transcript's parts before this event."""
+
+    cause: Shortening
+    replaced: dict[str, str] = field(default_factory=dict)
+    """A text for each block that gives way: "3.1" is a block of part 3, and "3.1.0" one inside that."""
+    dropped: int = 0
+    """The parts before this one leave, except for those in `kept`, and `notice` stands in their place."""
+    kept: list[int] = field(default_factory=list)
+    notice: str | None = None
+    summary: str | None = None
+    """Claude's summary within the notice. If no new one could be had, it is the last one."""
+    summarised: bool = False
+    """The summary covers the parts that leave."""
 
 
 @dataclass(frozen=True)
@@ -93,4 +124,4 @@ class Closing:
     instruction: str
 
 
-RequestEvent = Configured | Routed | Requested | Settled | Responded | Withdrawn | Closing
+RequestEvent = Configured | Routed | Requested | Settled | Responded | Withdrawn | Compacted | Closing

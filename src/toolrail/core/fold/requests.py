@@ -5,7 +5,7 @@ from typing import assert_never
 
 from toolrail.core import events as e
 from toolrail.core.state import Call, State
-from toolrail.core.transcript import Measured, text_block
+from toolrail.core.transcript import Measured, Transcript, text_block
 
 _PROMPT_AND_OUTPUT = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -25,7 +25,12 @@ def apply(state: State, event: e.RequestEvent, at: float) -> list[Call]:
         case e.Responded():
             return _respond(state, event, at)
         case e.Withdrawn():
-            state.transcript.withdraw(event.sources)
+            _withdraw(state.transcript, event)
+        case e.Compacted():
+            state.transcript.replace(event.replaced)
+            if event.notice is not None:
+                state.transcript.drop(event.dropped, event.kept, event.notice)
+                state.transcript.summary = event.summary
         case e.Closing():
             state.open_run.closing = event.reason
             state.transcript.add("instruction", [text_block(event.instruction)])
@@ -38,12 +43,22 @@ def tokens_in(usage: dict[str, int]) -> int:
     return sum(usage.get(kind, 0) for kind in _PROMPT_AND_OUTPUT)
 
 
+def _withdraw(transcript: Transcript, event: e.Withdrawn) -> None:
+    transcript.withdraw(event.sources)
+    if event.turn is not None:
+        transcript.take_back(event.turn)
+    if event.notice is not None:
+        transcript.add("record", [text_block(event.notice)])
+
+
 def _settle(state: State, event: e.Settled) -> None:
     assert state.request is not None
     if event.usage is not None:
         _charge(state, event.usage, tokens_in(event.usage), event.cost)
     elif event.lost:
         _charge(state, {}, state.request.tokens, state.request.cost)
+    if event.container_gone:
+        state.transcript.container = None
     state.request = None
 
 
@@ -59,7 +74,9 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
     assert state.request is not None
     run, tokens = state.open_run, tokens_in(event.usage)
     _charge(state, event.usage, tokens, event.cost)
-    state.transcript.measured = Measured(state.request.model, state.definitions, tokens) if tokens else None
+    size = tokens if event.context is None else event.context
+    state.transcript.measured = Measured(state.request.model, state.definitions, size) if size else None
+    state.transcript.refusals = state.transcript.refusals + 1 if event.stop_reason == "refusal" else 0
     state.request = None
     state.transcript.container = event.container or state.transcript.container
     state.transcript.accept(event.content if event.keep else [])

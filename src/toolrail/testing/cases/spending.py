@@ -65,8 +65,12 @@ class Meter(Claude):
     def __init__(self, claude: Claude, prices: Prices, purse: Purse) -> None:
         super().__init__()
         self._shared, self._prices, self._purse = claude, prices, purse
+        self.platform = claude.platform
         self.cost: int | None = 0
         self.waited = 0.0
+
+    async def count(self, request: Mapping[str, Any]) -> int:
+        return await self._shared.count(request)
 
     async def send(self, request: Mapping[str, Any], on_delta: OnDelta | None = None) -> ModelReply:
         bound = self._bound(request)
@@ -80,7 +84,10 @@ class Meter(Claude):
         cost = reserved = bound.cost(tokens) or 0  # a reply that is lost may have been billed in full
         try:
             reply = await self._shared.send({**request, "max_tokens": tokens}, on_delta)
-            cost = to_nano(self._prices.cost(request["model"], reply.usage) or 0)
+            if reply.has_usage:
+                cost = to_nano(
+                    self._prices.charge(request["model"], reply, regional=self.platform.regional) or 0
+                )
         except (RequestFailed, SetupError) as error:
             cost = reserved if isinstance(error, RequestFailed) and error.lost else 0
             raise
@@ -95,7 +102,9 @@ class Meter(Claude):
         prefix = [*request.get("tools", ()), *request.get("system", ())]
         tokens = input_bound([prefix, request["messages"], request.get("output_config")]) + REQUEST_OVERHEAD
         marked = [*prefix, *(block for message in request["messages"] for block in message["content"])]
-        if ceiling := self._prices.ceiling(request["model"], tokens, request, marked):
+        if ceiling := self._prices.ceiling(
+            request["model"], tokens, request, marked, regional=self.platform.regional
+        ):
             return Bound(tokens, request["max_tokens"], to_nano(ceiling[0]), to_nano(ceiling[1]))
         self._purse.allow_unpriced(request["model"])
         return None

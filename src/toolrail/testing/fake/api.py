@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from toolrail.testing.fake.cache import Cache, breakpoints, input_usage
 from toolrail.testing.fake.models import find_model
-from toolrail.testing.fake.prompt import Piece, estimate, read_prompt
+from toolrail.testing.fake.prompt import Piece, blocks_of, estimate, read_prompt
 from toolrail.testing.fake.replies import Draft, draft, events, new_id
 from toolrail.testing.fake.rules.conversation import check_conversation
+from toolrail.testing.fake.rules.media import check_media
 from toolrail.testing.fake.rules.settings import check_settings
 from toolrail.testing.fake.rules.tools import check_references, check_tools
 from toolrail.testing.fake.script import Fault, Reply, Step
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
     import anthropic
 
 log = logging.getLogger(__name__)
+
+_ASKS_FOR_A_SUMMARY = "Summarise the conversation in <earlier_turns>"
+_SAYS_NOTHING = "The user and the assistant talked."
 
 
 @dataclass
@@ -56,6 +60,11 @@ class FakeClaude:
         deferred_loading: If false, refuse `defer_loading` and `tool_reference`, as some servers do.
         record: If false, leave `requests`, `refused` and `usages` empty, so that memory stays flat.
         check: If false, skip the rules and the cache simulation, for load tests.
+        summary: The step that answers each of a compaction's requests for a summary. Without it, a function
+            is asked for those too, and a list of steps is spared them.
+        refuses: Words that make it stop with `refusal` whenever a request's messages hold one.
+        context: A context window smaller than the model's, in tokens.
+        count_tokens: If false, answer `count_tokens` with a 404, as many gateways do.
     """
 
     def __init__(
@@ -66,6 +75,10 @@ class FakeClaude:
         deferred_loading: bool = True,
         record: bool = True,
         check: bool = True,
+        summary: Step | None = None,
+        refuses: Sequence[str] = (),
+        context: int | None = None,
+        count_tokens: bool = True,
     ) -> None:
         if isinstance(script, str | dict | Reply | Fault) or not (
             callable(script) or hasattr(script, "__iter__")
@@ -74,6 +87,13 @@ class FakeClaude:
         self.requests: list[Json] = []
         self.refused: list[tuple[Json, str]] = []
         self.usages: list[Json] = []
+        self.counted: list[Json] = []
+        self.gone: set[str] = set()
+        """URLs that no longer download, and the ids of files that have expired."""
+        self._summary = summary if summary is not None or callable(script) else _SAYS_NOTHING
+        self._refuses = [refuses] if isinstance(refuses, str) else refuses
+        self._context = context
+        self._count_tokens = count_tokens
         self._script = script if callable(script) else deque(script)
         self._thinking = thinking
         self._deferred_loading = deferred_loading
@@ -104,6 +124,10 @@ class FakeClaude:
         try:
             request = _parse(path, body)
             counting = path.endswith("/count_tokens")
+            if counting and self._record:
+                self.counted.append(request)
+            if counting and not self._count_tokens:
+                return json_response(error_body("not_found_error"), 404)
             accepted = (
                 self._accept(request, counting) if self._check else _Accepted(request, estimate(len(body)))
             )
@@ -127,15 +151,16 @@ class FakeClaude:
         prompt = read_prompt(request)
         check_references(request, prompt, self._deferred_loading)
         breakpoints(request, prompt)
-        tokens = sum(piece.tokens for piece in prompt)
-        if tokens > model.context and not counting:
-            raise Refusal(f"prompt is too long: {tokens} tokens > {model.context} maximum")
+        check_media(prompt, model, self.gone, counting=counting)
+        tokens, context = sum(piece.tokens for piece in prompt), self._context or model.context
+        if tokens > context and not counting:
+            raise Refusal(f"prompt is too long: {tokens} tokens > {context} maximum")
         return _Accepted(request, tokens, prompt, check_thinking(request, model, prompt))
 
     def _refuse(self, request: Json, refusal: Refusal) -> Response:
         if self._record:
             self.refused.append((request, str(refusal)))
-        body = error_body(ERROR_TYPES[refusal.status], str(refusal))
+        body = error_body(ERROR_TYPES[refusal.status], str(refusal), refusal.details)
         return json_response(body, refusal.status, {"x-should-retry": "false"})
 
     async def _play(self, accepted: _Accepted) -> Response | None:
@@ -171,10 +196,17 @@ class FakeClaude:
         return event_response(sent)
 
     def _next_step(self, request: Json) -> Step:
-        try:
-            step = self._script if callable(self._script) else self._script.popleft()
-        except IndexError:
-            raise Refusal("FakeClaude's script has no step left for this request. Add one.") from None
+        step: Step
+        if any(word in json.dumps(request["messages"], ensure_ascii=False) for word in self._refuses):
+            step = Reply([], "refusal", stop_details={"type": "refusal", "category": "general_harms"})
+        elif self._summary is not None and _asks_for_a_summary(request):
+            step = self._summary
+        elif callable(self._script):
+            step = self._script
+        elif self._script:
+            step = self._script.popleft()
+        else:
+            raise Refusal("FakeClaude's script has no step left for this request. Add one.")
         if self._record:
             self.requests.append(request)
         return step
@@ -182,7 +214,8 @@ class FakeClaude:
     async def _draft(self, reply: Reply, accepted: _Accepted) -> Draft:
         if reply.delay:
             await asyncio.sleep(reply.delay)
-        if self._thinking and reply.thinking is None:
+        is_silent_refusal = reply.stop_reason == "refusal" and not reply.content
+        if self._thinking and reply.thinking is None and not is_silent_refusal:
             reply = replace(reply, thinking="")
         request = accepted.request
         if accepted.prompt is None:
@@ -197,6 +230,10 @@ class FakeClaude:
     def _report(self, usage: Json) -> None:
         if self._record:
             self.usages.append(usage)
+
+
+def _asks_for_a_summary(request: Json) -> bool:
+    return any(block["text"].startswith(_ASKS_FOR_A_SUMMARY) for block in blocks_of(request.get("system")))
 
 
 def _parse(path: str, body: bytes) -> Json:

@@ -58,11 +58,11 @@ MODELS = {
     "claude-haiku-4-5": replace(_V4_5, efforts=()),
 }
 
-# Bedrock and Vertex wrap the same names, and a snapshot adds its date.
-_DECORATION = re.compile(r"^(\w+\.)?anthropic\.|[-@]\d{8}|-v\d+(:\d+)?$")
+# Bedrock, Vertex and gateways wrap the same names, and a snapshot adds its date.
+_DECORATION = re.compile(r"^(\w+\.)?anthropic[./]|[-@]\d{8}|-v\d+(:\d+)?$")
 
 
 def find_model(name: str) -> Model:
-    if model := MODELS.get(_DECORATION.sub("", name)):
+    if model := MODELS.get(_DECORATION.sub("", name).replace(".", "-")):
         return model
     raise Refusal(f"model: {name}", 404)

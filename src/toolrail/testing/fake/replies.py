@@ -56,6 +56,8 @@ def draft(reply: Reply, request: Json, usage: Json, prefix: Callable[[], Prefix]
         "stop_details": reply.stop_details,
         "usage": _overridden({**usage, "output_tokens": output}, reply.usage or {}),
     }
+    if reply.container:
+        message["container"] = {"id": reply.container, "expires_at": "2100-01-01T00:00:00Z"}
     return Draft(message, texts, reply.chunk or DEFAULT_CHUNK)
 
 
@@ -118,7 +120,7 @@ def events(reply: Draft, deltas: int | None = None) -> list[Json]:
     """The whole stream, or its beginning up to so many deltas."""
     message = reply.message
     usage = message["usage"]
-    opening = {**usage, "output_tokens": min(1, usage["output_tokens"])}
+    opening = {**usage, "output_tokens": usage["output_tokens"] and 1}
     empty: Json = {**message, "content": [], "stop_reason": None, "stop_details": None, "usage": opening}
     stream: list[Json] = [{"type": "message_start", "message": empty}]
     for index, (block, text) in enumerate(zip(message["content"], reply.texts, strict=True)):

@@ -27,7 +27,7 @@ class Reply:
 
     `stop_reason` is `tool_use` if the content holds a call, else `end_turn`. `thinking` puts a signed
     block first. `usage` overrides the fields it names. `delay` is in seconds, before the first byte,
-    and `chunk` in characters per delta.
+    and `chunk` in characters per delta. `container` is the id of the one that its code ran in.
     """
 
     content: Content
@@ -37,6 +37,7 @@ class Reply:
     stop_details: Json | None = None
     delay: float = 0
     chunk: int | None = None
+    container: str | None = None
 
     def __post_init__(self) -> None:
         if self.chunk is not None and self.chunk < 1:
@@ -65,9 +66,12 @@ class Fault:
         message: str | None = None,
         code: str | None = None,
         headers: Mapping[str, str] | None = None,
+        paths: Sequence[str] = (),
     ) -> "Fault":
         """An HTTP error, by default of the type that the API gives that status."""
-        body = error_body(type or ERROR_TYPES.get(status, "api_error"), message, code)
+        details: Json = {"error_code": code, "paths": list(paths)}
+        given = {name: value for name, value in details.items() if value}
+        body = error_body(type or ERROR_TYPES.get(status, "api_error"), message, given)
         named = {name.lower(): str(value) for name, value in (headers or {}).items()}
         return cls("status", http_status=status, body=body, headers=named)
 

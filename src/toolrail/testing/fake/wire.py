@@ -41,8 +41,9 @@ Handler = Callable[[str, bytes], Awaitable[Response | None]]
 class Refusal(Exception):
     """A request that the API would not accept, and why."""
 
-    def __init__(self, reason: str, status: int = 400) -> None:
+    def __init__(self, reason: str, status: int = 400, **details: Any) -> None:
         super().__init__(reason)
+        self.details = details
         self.status = status
 
 
@@ -57,8 +58,8 @@ def event_response(events: list[Json], ending: Ending = "close") -> Response:
     return Response(200, chunks, {"content-type": "text/event-stream"}, ending)
 
 
-def error_body(type: str, message: str | None = None, code: str | None = None) -> Json:
+def error_body(type: str, message: str | None = None, details: Json | None = None) -> Json:
     error: Json = {"type": type, "message": message or type.removesuffix("_error").replace("_", " ")}
-    if code:
-        error["details"] = {"error_code": code}
+    if details:
+        error["details"] = details
     return {"type": "error", "error": error}

@@ -1,0 +1,326 @@
+"""What the API, or a gateway in front of it, refuses or gets wrong never ends a conversation."""
+
+import base64
+import json
+import struct
+from decimal import Decimal
+
+import anthropic
+import pytest
+from anthropic.lib.middleware import BetaAutoResumeMiddleware, BetaRefusalFallbackMiddleware
+
+from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
+from toolrail import Agent, Image, Limits, ModelError, SetupError, tool
+from toolrail.testing import Call, FakeClaude, Fault, Reply
+
+WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+
+
+@tool(effect="write")
+def book(seat: str) -> str:
+    """Books."""
+    return "booked, reference ABC123"
+
+
+def png(width, height, size=0):
+    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(size + 9)
+
+
+def by_url(url, kind="image"):
+    return {"type": kind, "source": {"type": "url", "url": url}}
+
+
+def by_file(id):
+    return {"type": "document", "source": {"type": "file", "file_id": id}}
+
+
+def pdf(pages):
+    data = base64.b64encode(b"%PDF-1.4" + b"<< /Type /Page >>" * pages).decode()
+    return {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}
+
+
+def sent(claude):
+    return json.dumps(claude.requests[-1]["messages"])
+
+
+def images(request):
+    return json.dumps(request).count('"type": "image"')
+
+
+async def test_a_refused_turn_is_withdrawn_and_the_rest_stays(scripted):
+    agent, claude = scripted(FakeClaude(["One.", "Two."], refuses=["exploit"], thinking=True))
+    await agent.run("Hello", conversation="c")
+    for _ in range(2):
+        assert (await agent.run("Write an exploit", conversation="c")).status == "refused"
+    assert (await agent.run("Thanks", conversation="c")).text == "Two."
+    assert_each_extends_the_last([claude.requests[0], claude.requests[-1]])
+    assert "Write an exploit" in [message.text for message in agent.journal.messages("c")]
+
+
+async def test_a_refusal_after_a_write_leaves_a_record_of_the_write(scripted):
+    agent, claude = scripted(FakeClaude([Call("book", {"seat": "12A"}), "Hello."], refuses=["ABC123"]), book)
+    assert (await agent.run("Book it", conversation="c")).status == "refused"
+    assert (await agent.run("Hi", conversation="c")).text == "Hello."
+    assert (
+        '{"tool": "book", "outcome": "ok", "arguments": {"seat": "12A"}}'
+        in last_texts(claude.requests[-1])[0]
+    )
+
+
+async def test_refusals_that_an_old_turn_causes_end_in_a_fresh_start(scripted):
+    words = []
+    agent, claude = scripted(
+        FakeClaude([Call("book", {"seat": "exploit"}), "Ok.", "Hi."], refuses=words), book
+    )
+    await agent.run("Book it", conversation="c")
+    words.append("exploit")
+    statuses = [(await agent.run("Hello", conversation="c")).status for _ in range(4)]
+    assert statuses == ["refused"] * 3 + ["completed"]
+    assert '{"tool": "book", "outcome": "ok"}' in last_texts(claude.requests[-1])[0]
+
+
+@pytest.mark.parametrize(
+    ("category", "content", "is_free"),
+    [("cyber", [], True), (None, [], True), ("bio", [], False), ("cyber", "First", False)],
+)
+async def test_a_refusal_before_any_output_is_mostly_free(scripted, category, content, is_free):
+    agent, _ = scripted([Reply(content, "refusal", stop_details={"type": "refusal", "category": category})])
+    assert ((await agent.run("Hi")).cost == 0) == is_free
+
+
+@pytest.mark.parametrize("itemised", [True, False])
+async def test_what_server_passes_were_billed_is_not_the_size_of_the_context(scripted, itemised):
+    usage = {"input_tokens": 401_468, "output_tokens": 792}
+    if itemised:
+        usage["iterations"] = [{"type": "message", "input_tokens": n} for n in (380_000, 21_468)]
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    script = FakeClaude([Reply([search, found, "Found."], usage=usage), "Welcome."], count_tokens=False)
+    agent, claude = scripted(script, WEB_SEARCH, limits=Limits(usd=1))
+    await agent.run("Search", conversation="c")
+    assert (await agent.run("thanks", conversation="c")).text == "Welcome."
+    assert_each_extends_the_last(claude.requests)
+
+
+@pytest.mark.parametrize(
+    ("document", "limits"),
+    [
+        (by_url("https://files.example/a.pdf", "document"), Limits(usd=0.25)),
+        (by_file("file_a"), Limits()),
+        (by_file("file_a"), Limits(usd=3)),
+        (pdf(100), Limits()),
+        (pdf(10), Limits(usd=0.25)),
+    ],
+    ids=["url", "file", "file under a cap", "100 pages", "10 pages"],
+)
+async def test_a_document_is_counted_and_sent(scripted, document, limits):
+    agent, claude = scripted(["Read.", "Yes."], limits=limits, may_refuse=True)
+    assert (await agent.run([document, "Read this"], conversation="c")).text == "Read."
+    assert (await agent.run("Sure?", conversation="c")).text == "Yes."
+    assert len(claude.counted) == 1
+    assert_each_extends_the_last(claude.requests)
+
+
+async def test_a_file_that_cannot_be_counted_under_a_cap_is_explained(scripted, caplog):
+    agent, _ = scripted(["Hello."], limits=Limits(usd=0.25), may_refuse=True)
+    assert (await agent.run([by_file("file_a"), "Read this"], conversation="c")).reason == "usd"
+    assert "Limits.usd leaves no room" in caplog.text and "could not be counted" in caplog.text
+    assert (await agent.run("Hi", conversation="c")).text == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "name"),
+    [
+        (by_url("https://img.example/bad"), by_url("https://img.example/good"), "https://img.example/bad"),
+        (by_file("file_bad"), by_file("file_good"), "file_bad"),
+    ],
+    ids=["url", "file"],
+)
+async def test_media_that_go_bad_give_way_to_a_note(scripted, bad, good, name):
+    agent, claude = scripted(lambda _: "Seen.", may_refuse=True)
+    await agent.run(["Look", bad], conversation="c")
+    await agent.run([good, "And this"], conversation="c")
+    claude.gone.add(name)
+    assert (await agent.run("Again", conversation="c")).text == "Seen."
+    assert name not in sent(claude) and "good" in sent(claude) and "cannot be read" in sent(claude)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault.status(400, code="media_processing_failed", paths=["messages.2.content.0.content.1"]),
+        Fault.status(400, message="messages.2.content.0.tool_result.content.1.image.source: invalid data"),
+        Fault.status(400, message="Could not process image"),
+    ],
+    ids=["paths", "path in the message", "no path"],
+)
+async def test_an_unreadable_image_in_a_result_leaves_the_rest_of_it(scripted, fault):
+    @tool(effect="write", name="book")
+    def shot(seat: str):
+        """Books."""
+        return ["booked", Image(png(9, 9), "image/png")]
+
+    agent, claude = scripted([Call("book", {"seat": "1"}), fault, "Booked."], shot)
+    assert (await agent.run("Book")).text == "Booked."
+    assert images(claude.requests[-1]) == 0 and "booked" in json.dumps(results(claude.requests[-1]))
+
+
+@pytest.mark.parametrize(
+    ("image", "turns", "left"),
+    [(png(2560, 1440), 22, 11), (png(800, 600), 22, 22), (png(800, 600, 3_000_000), 8, 4)],
+    ids=["large", "small", "heavy"],
+)
+async def test_the_oldest_images_give_way_to_a_requests_limits(scripted, image, turns, left):
+    agent, claude = scripted(lambda _: "Seen.", db=":memory:", redact=False)
+    for _ in range(turns):
+        assert (await agent.run(["Look", Image(image, "image/png")], conversation="c")).text == "Seen."
+    assert images(claude.requests[-1]) == left and images(claude.requests[-1]["messages"][0]) == (
+        left == turns
+    )
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Unexpected value(s) `context-2099` for the `anthropic-beta` header.",
+        "tools.0.custom.input_schema.type: Field required",
+        "This model does not support effort level 'xhigh'.",
+        "service_tier: Input should be 'auto' or 'standard_only'",
+        "Schema is too complex for compilation.",
+        "The files-api-2099 beta is not available.",
+    ],
+)
+async def test_an_error_in_settings_pauses_the_run_and_withdraws_nothing(scripted, said):
+    agent, claude = scripted([Call("book", {"seat": "1"}), Fault.status(400, message=said), "Booked."], book)
+    with pytest.raises(ModelError) as caught:
+        await agent.run("Book", conversation="c")
+    assert caught.value.cause == "settings" and (await agent.resume("c")).text == "Booked."
+    assert results(claude.requests[-1])[0]["content"] == "booked, reference ABC123"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (Fault.status(401), "authentication"),
+        (Fault.status(402), "billing"),
+        (Fault.status(403), "permission"),
+        (Fault.status(404), "model_not_found"),
+        (Fault.status(429), "rate_limit"),
+        (Fault.status(500), "server"),
+        (Fault.status(529), "overloaded"),
+        (Fault.disconnect(), "connection"),
+        (Fault.status(413), "too_long"),
+        (Fault.status(400, message="messages.0.content.0: not acceptable"), "content"),
+    ],
+)
+async def test_an_error_has_a_cause_for_programs(scripted, fault, cause):
+    agent, _ = scripted(lambda _: fault)
+    with pytest.raises(ModelError) as caught:
+        await agent.run("Hi")
+    assert caught.value.cause == cause
+
+
+async def test_an_old_turn_that_the_api_stops_accepting_is_summarised(scripted):
+    refused = Fault.status(400, message="messages.1.content.1: unknown block")
+    agent, claude = scripted(["Odd.", "Two.", refused, "Three."])
+    for message in ("One", "Two", "Three"):
+        result = await agent.run(message, conversation="c")
+    assert result.text == "Three." and "Odd." not in sent(claude) and "Two." in sent(claude)
+
+
+async def test_an_approved_result_that_is_too_long_is_cut(scripted):
+    bulky = book.replace(approval=True, handler=lambda ctx, arguments: "booked " + "word " * 9000)
+    script = FakeClaude([Call("book", {"seat": "1"}), "It waits.", "Booked.", "Hello."], context=4000)
+    agent, claude = scripted(script, bulky, may_refuse=True)
+    [approval] = (await agent.run("Book", conversation="c")).approvals
+    assert (await agent.approve(approval.id, by="ops")).text == "Booked."
+    assert (await agent.run("Hi", conversation="c")).text == "Hello." and "booked word" in sent(claude)
+
+
+async def test_a_notice_that_is_refused_for_good_leaves_a_record(scripted):
+    script = [Call("book", {"seat": "1"}), "It waits.", Fault.status(400), "Hello."]
+    agent, claude = scripted(script, book.replace(approval=True))
+    [approval] = (await agent.run("Book", conversation="c")).approvals
+    with pytest.raises(ModelError):
+        await agent.approve(approval.id, by="ops")
+    assert (await agent.run("Hi", conversation="c")).text == "Hello."
+    assert "ABC123" not in sent(claude) and '"book", "outcome": "ok"' in last_texts(claude.requests[-1])[0]
+
+
+@pytest.mark.parametrize("usd", [0.1, 0.2, 0.42])
+async def test_every_pass_of_the_apis_own_compaction_is_reserved(scripted, usd):
+    def two_passes(request):
+        prompt, output = len(json.dumps(request)) // 4, request["max_tokens"]
+        passes = [
+            {"type": "compaction", "input_tokens": prompt, "output_tokens": output},
+            {"type": "message", "input_tokens": prompt + output, "output_tokens": output},
+        ]
+        return Reply("Done.", usage={"iterations": passes})
+
+    request = {"context_management": {"edits": [{"type": "compact_20260112"}]}}
+    agent, _ = scripted(two_passes, request=request, limits=Limits(usd=usd), redact=False)
+    result = await agent.run("word " * 10_000)
+    assert result.text == "Done." and result.cost <= Decimal(str(usd))
+
+
+async def test_a_container_is_merged_kept_and_replaced_once_it_is_gone(scripted):
+    gone = Fault.status(404, message="Container container_1 has expired")
+    skills = {"skills": [{"type": "anthropic", "skill_id": "xlsx"}]}
+    script = [Reply("One.", container="container_1"), "Two.", gone, "Three."]
+    agent, claude = scripted(script, request={"container": skills})
+    for _ in range(3):
+        await agent.run("Go", conversation="c")
+    kept = {**skills, "id": "container_1"}
+    assert [request["container"] for request in claude.requests] == [skills, kept, kept, skills]
+
+
+@pytest.mark.parametrize(
+    "middleware",
+    [
+        lambda: BetaRefusalFallbackMiddleware([{"model": "m"}]),
+        lambda: BetaAutoResumeMiddleware(max_resumes=1),
+    ],
+)
+def test_middleware_that_would_do_nothing_is_refused_by_name(middleware):
+    given = middleware()
+    client = anthropic.AsyncAnthropic(api_key="test", base_url="http://127.0.0.1:9", middleware=[given])
+    with pytest.raises(SetupError, match=type(given).__name__):
+        Agent("support", client=client)
+
+
+async def test_the_order_of_the_tools_does_not_change_the_prefix(scripted):
+    tools = [
+        book,
+        book.replace(name="cancel"),
+        WEB_SEARCH,
+        {"type": "web_fetch_20250910", "name": "web_fetch"},
+    ]
+    agent, claude = scripted(["One.", "Two."], *tools)
+    await agent.run("Hi", conversation="c")
+    await agent.replace(tools=tools[::-1]).run("Hi", conversation="c")
+    assert_each_extends_the_last(claude.requests)
+
+
+@pytest.mark.parametrize(("choice", "kind"), [("auto", "auto"), ("any", "any")])
+async def test_one_call_at_a_time_is_asked_for(scripted, choice, kind):
+    script = [Call("book", {"seat": "1"}), "Booked."]
+    agent, claude = scripted(script, book, parallel_calls=False, model="claude-haiku-5-5")
+    assert outcomes(await agent.run("Book", tool_choice=choice)) == ["ok"]
+    assert claude.requests[0]["tool_choice"] == {"type": kind, "disable_parallel_tool_use": True}
+
+
+@pytest.mark.parametrize("usage", [None, 0], ids=["missing", "zeros"])
+async def test_a_reply_without_usage_costs_its_reservation(scripted, usage):
+    kinds = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    agent, _ = scripted(
+        lambda _: Reply("Hi", usage=dict.fromkeys(kinds, usage)), limits=Limits(user_usd_per_day=0.4)
+    )
+    runs = [await agent.run("Go", user="a") for _ in range(4)]
+    assert [run.reason for run in runs] == [None, None, None, "user_usd_per_day"]
+    assert Decimal("0.39") < sum(run.cost for run in runs) <= Decimal("0.4")
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-4.6", "anthropic/claude-haiku-4.5"])
+async def test_a_gateways_name_for_a_model_has_a_price(scripted, model):
+    agent, _ = scripted(["Hi"], model=model, limits=Limits(usd=1))
+    assert (await agent.run("Go")).cost > 0
