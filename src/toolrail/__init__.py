@@ -19,6 +19,7 @@ from toolrail.errors import (
 if TYPE_CHECKING:
     from toolrail.agent import Agent
     from toolrail.claude import Price, Usage
+    from toolrail.config.handover import hand_over
     from toolrail.config.settings import ProposedCall
     from toolrail.core.limits import Limits
     from toolrail.journal import Journal
@@ -52,6 +53,7 @@ __all__ = [
     "ToolrailError",
     "TransientError",
     "Usage",
+    "hand_over",
     "tool",
 ]
 
@@ -62,6 +64,7 @@ _HOMES = {
     "core.limits": ("Limits",),
     "journal": ("Journal",),
     "records": ("Approval", "CallRecord", "Message", "Result"),
+    "config.handover": ("hand_over",),
     "config.settings": ("ProposedCall",),
     "tools.deferred": ("Deferred",),
     "tools": ("Context", "Document", "Image", "Tool", "tool"),

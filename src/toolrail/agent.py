@@ -249,6 +249,21 @@ class Agent:
         await self._runtime.catalogue()
         return await self._runtime.send(intake.outside_event(conversation, data, message_id), on_event)
 
+    async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
+        """Gives a conversation to staff. From its next step on, Claude is not asked and starts no call."""
+        await self._runtime.take_over(conversation, by=by, reason=reason)
+        await self._runtime.catch_up(conversation)
+
+    async def say(self, conversation: str, text: str, *, by: str, message_id: str | None = None) -> None:
+        """Writes to the customer of a conversation that staff have. A repeated `message_id` does nothing."""
+        await self._runtime.say(conversation, text, by=by, message_id=message_id)
+        await self._runtime.catch_up(conversation)
+
+    async def hand_back(self, conversation: str, *, by: str) -> None:
+        """Gives a conversation back to Claude, who is told what was said meanwhile, and by whom."""
+        await self._runtime.hand_back(conversation, by=by)
+        await self._runtime.catch_up(conversation)
+
     def as_tool(self, description: str, **options: Any) -> Tool:
         """This agent as a tool that takes `message`. It has the agent's name, unless it is given one."""
         name = re.sub(r"[^a-zA-Z0-9_-]+", "_", self.name)[:64]
@@ -271,6 +286,9 @@ class Agent:
     deliver_due_sync = _blocking(deliver_due)
     complete_sync = _blocking(complete)
     notify_sync = _blocking(notify)
+    take_over_sync = _blocking(take_over)
+    say_sync = _blocking(say)
+    hand_back_sync = _blocking(hand_back)
     confirm_sync = _blocking(confirm)
     decline_sync = _blocking(decline)
 

@@ -119,6 +119,8 @@ class Message:
     """Of a user's message."""
     attachments: tuple[str, ...] = ()
     """The types of its other blocks, such as "image"."""
+    by: str | None = None
+    """The member of staff who wrote it."""
 
 
 def utc(seconds: float) -> datetime:

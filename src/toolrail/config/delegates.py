@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from toolrail.config.handover import is_hand_over
 from toolrail.config.settings import Settings
 from toolrail.core.limits import Limits
 from toolrail.errors import SetupError, ToolError
@@ -42,6 +43,10 @@ def as_tool(settings: Settings, description: str, options: dict[str, Any]) -> To
     if _depth(settings) >= MAX_DEPTH:
         raise SetupError(
             f"Agents can be used as tools only {MAX_DEPTH} deep, and {settings.name} is at that."
+        )
+    if any(map(is_hand_over, settings.tools)):
+        raise SetupError(
+            f"{settings.name} has hand_over, which only the agent that the user talks to can use."
         )
     # After a crash the call is made again, which resumes the child.
     given = {"timeout": TIMEOUT, "attempts": 1, **options, "description": description}

@@ -30,6 +30,12 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             if posted.outcome == "unknown" or not call.reviews:
                 return None
             return _second_opinion(call, posted, happened=STAGES[posted.outcome].is_done)
+        case e.StaffSaid():
+            return None if posted.message in state.staff_messages else posted
+        case e.HandedOver():
+            return None if state.staff and state.staff.by == posted.by else posted
+        case e.HandedBack():
+            return posted if state.staff else None
         case e.ChildReported():
             return None if state.children.get(posted.child) == posted else posted
         case _:

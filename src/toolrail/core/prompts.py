@@ -170,6 +170,15 @@ def outside_event(data: Any) -> str:
     return system_notice("The application reports an event. Tell the user if it concerns them.", data)
 
 
+HANDED_OVER = "A member of staff has the conversation now. You will be told if it comes back to you."
+
+
+def recap(lines: list[Any]) -> str:
+    return system_notice(
+        "Staff had this conversation, and have handed it back. This was said meanwhile.", lines
+    )
+
+
 def child_stopped(answer: str, why: str, outcomes: list[Any]) -> str:
     return f"{answer}\n(The agent stopped early: {why}. Its side effects: {_data(outcomes)})".lstrip()
 

@@ -11,6 +11,7 @@ from toolrail.core.events import (
     CallStarted,
     ChildReported,
     Decided,
+    HandedOver,
     Paused,
     Received,
     Requested,
@@ -36,6 +37,7 @@ class Header(NamedTuple):
     seq: int
     secrets: int
     """The number of the last batch of personal values that was stored."""
+    with_staff: bool = False
     data: str | None = None
     """The application's JSON."""
     channel: str | None = None
@@ -280,6 +282,11 @@ class State:
     """What they used between two runs. The next one is charged with it."""
     owed: dict[str, list[Call]] = field(default_factory=dict)
     """For each call of a parent that still needs its answer, the calls here that it has led to."""
+    staff: HandedOver | None = None
+    """Set while staff have the conversation."""
+    staff_messages: list[str] = field(default_factory=list)
+    unheard: list[dict[str, Any]] = field(default_factory=list)
+    """What has been said with staff since Claude was last asked."""
     briefing: str | None = None
     """The last one that Claude was given."""
     checkpoint_seq: int = 0
@@ -291,6 +298,11 @@ class State:
     def open_run(self) -> Run:
         assert self.run is not None
         return self.run
+
+    @property
+    def to_report(self) -> list[str]:
+        """The calls that Claude should hear of now. With staff they wait until it is handed back."""
+        return [] if self.staff else list(self.unreported)
 
     def received(self, message: str) -> Received | None:
         run = self.runs_by_message.get(message)
@@ -308,10 +320,10 @@ class State:
     def due_at(self, now: float) -> float | None:
         """When this conversation next needs a driver, even if nobody writes to it."""
         if self.run is None:
-            urgent = bool(self.unreported)
+            urgent = bool(self.to_report)
         else:
             # Whoever sent the message saw the error, and may have started again elsewhere.
-            urgent = self.run.paused is None or not self.run.has_sender or bool(self.unreported)
+            urgent = self.run.paused is None or not self.run.has_sender or bool(self.unreported or self.staff)
         if urgent or self.waiting:
             return now
         return min((at for call in self.held.values() if (at := call.wakes_at) is not None), default=None)

@@ -65,17 +65,19 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     """
     run = state.run
     if run is None:
-        carried = list(dict.fromkeys([*(call.id for call in state.ready(now)), *state.unreported]))
+        carried = list(dict.fromkeys([*(call.id for call in state.ready(now)), *state.to_report]))
         message = next(iter(state.waiting), None)
-        if message is not None and state.last_run and not state.last_run.iterations:
+        if message is not None and state.last_run and not (state.last_run.iterations or state.staff):
             # Claude has not answered the last run's notices, so it reads them with this message.
             carried += [it.id for it in state.last_run.calls if it.stage.is_done and it.id not in carried]
         return Begin(message, carried) if carried or message is not None else None
 
     if calls := [call for call in run.work if call.is_ready(now)]:
-        return _skip(run, calls, limits, overtaken=overtaken) or Work(calls)
+        return _skip(run, calls, limits, overtaken=overtaken or bool(state.staff)) or Work(calls)
     if run.turn:
         return Answer(run.turn)
+    if state.staff and not run.ending:
+        return Record(_give_way(state, run, "handover") if run.opened else [end(state, "handover")])
     if state.direct or not (run.opened or run.message or state.unreported):
         return Record([end(state, None)])
     if not run.opened:
@@ -83,7 +85,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if run.ending:
         return Record([run.ending if run.ending.failure else end(state, run.ending.reason or run.closing)])
     if overtaken:
-        return Record(_give_way(state, run))
+        return Record(_give_way(state, run, "interrupted"))
     if not run.closing and run.identical_turns > limits.identical_turns:
         return Record([e.Closing("identical_turns", prompts.CLOSING)])
     if not run.closing and run.iterations >= limits.iterations:
@@ -105,12 +107,12 @@ def _skip(run: Run, calls: list[Call], limits: Limits, *, overtaken: bool) -> Re
     return None
 
 
-def _give_way(state: State, run: Run) -> list[e.Event]:
+def _give_way(state: State, run: Run, reason: Reason) -> list[e.Event]:
     """Ends an overtaken run. If its sender saw an error, Claude must not act on its message later."""
-    ended = end(state, "interrupted")
+    ended = end(state, reason)
     if not (run.paused and run.has_sender):
         return [ended]
-    if run.iterations or run.retries:
+    if run.iterations or run.retries or state.staff:
         return [replace(ended, abandoned="halfway")]
     return [e.Withdrawn(["message", "instruction"]), replace(ended, abandoned="withdrawn")]
 

@@ -50,6 +50,7 @@ Status = Literal[
     "limit_reached",
     "pending_confirmation",
     "pending_approval",
+    "with_staff",
     "completed",
 ]
 
@@ -76,6 +77,7 @@ Reason = Literal[
     "approval",
     "rate_limit",
     "obstacle",
+    "handover",
 ]
 
 STATUS_OF: dict[Reason, Status] = {
@@ -98,6 +100,7 @@ STATUS_OF: dict[Reason, Status] = {
     "approval": "pending_approval",
     "rate_limit": "pending_approval",
     "obstacle": "pending_approval",
+    "handover": "with_staff",
 }
 
 Gate = Literal["confirmation", "approval"]

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from toolrail import events
 from toolrail.config import delegates
+from toolrail.config.handover import is_hand_over
 from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.state import Call
@@ -68,10 +69,10 @@ async def work(driver: Driver, calls: list[Call]) -> None:
 
 
 def _runs_alone(driver: Driver, tool: Tool | None) -> bool:
-    """An agent does too, since it is given all that is left of the run's caps."""
-    if tool is None:
-        return not driver.settings.parallel_calls
-    return not driver.settings.parallel_calls or tool.effect == "write" or bool(delegates.delegate_of(tool))
+    """A write does, and so do a handover and an agent, which gets all that is left of the run's caps."""
+    if not driver.settings.parallel_calls or is_hand_over(tool) or delegates.delegate_of(tool):
+        return True
+    return tool is not None and tool.effect == "write"
 
 
 def _may_run_again(call: Call, tool: Tool | None) -> bool:
@@ -138,6 +139,10 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
         started = [permit for permit in batch if permit.call.starts > starts[permit.call]]
         if started:
             await driver.commit()
+        if driver.state.staff:  # that commit may have brought the news, and only what was agreed to goes on
+            stopped = [permit.call for permit in started if not (permit.call.agreed or starts[permit.call])]
+            driver.add(*(e.CallFinished(call.id, "cancelled", prompts.CANCELLED) for call in stopped))
+        started = [permit for permit in started if permit.call.stage.is_in_hand]
         tasks = {asyncio.create_task(_execute(driver, p, executions[p.call])) for p in started}
         while tasks:
             done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -145,7 +150,7 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
                 more, tasks = await asyncio.wait(tasks, timeout=_SHARED_COMMIT)
                 done |= more
             for task in done:
-                driver.add(*task.result())
+                driver.add(*(event for event in task.result() if _is_awaited(driver, event)))
             if tasks or acts:
                 await driver.commit()
     except BaseException as error:
@@ -159,6 +164,11 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
             if permit.call.outcome == "running" and permit.call.starts > starts[permit.call]:
                 _stop(driver, permit, executions[permit.call], for_good=for_good)
         raise
+
+
+def _is_awaited(driver: Driver, event: e.Event) -> bool:
+    """False if the call's result came by mail while its tool was still running."""
+    return not isinstance(event, e.Move) or driver.state.calls[event.call].stage.is_in_hand
 
 
 def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: bool) -> None:
@@ -269,6 +279,12 @@ def _events(
     finished = finished or results.finished(permit.call.id, permit.tool, ending, driver.vault)
     if permit.tool is driver.catalogue.search and finished.outcome == "ok":
         return routing.found(driver, finished, ending.value)
+    if (
+        is_hand_over(permit.tool)
+        and finished.outcome == "ok"
+        and not (driver.state.direct or driver.state.staff)
+    ):
+        return [e.HandedOver(reason=permit.checked.redacted["reason"]), finished]
     if permit.call.agreed and finished.outcome in ("unavailable", "cancelled"):
         return [waiting.after_obstacle(driver, permit.call, finished.error or "It was interrupted.")]
     return [finished]

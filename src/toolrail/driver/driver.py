@@ -23,6 +23,10 @@ from toolrail.views.events import announcements
 LateResult = Callable[[Vault], e.CallFinished]
 
 
+class TakenOver(Exception):
+    """Staff took the conversation over just before a request was to be sent."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Errand:
     """What a driver's caller came for. All else that it does is on someone else's behalf."""
@@ -120,6 +124,11 @@ class Driver:
         finally:
             if self.listeners and entries is not self.writer.uncommitted:
                 self._announce(entries)
+        if self.writer.has_urgent_mail:
+            await self.read_mail()
+            if self.state.staff and self.state.request:
+                self.add(e.Settled(self.state.request.request, "Staff took the conversation over."))
+                raise TakenOver
 
     async def read_mail(self) -> None:
         await self.writer.database.run(self.writer.read_mail)

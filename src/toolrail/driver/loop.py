@@ -20,7 +20,7 @@ from toolrail.core.limits import Limits, to_usd
 from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
 from toolrail.driver import calls, precedence, replies, results, routing, telemetry
-from toolrail.driver.driver import Driver
+from toolrail.driver.driver import Driver, TakenOver
 from toolrail.driver.scene import HookError
 from toolrail.errors import JournalError, ModelError
 from toolrail.journal.codec import new_id
@@ -82,7 +82,8 @@ async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], St
             async with driver.scene.with_deps(), _within_parents_caps(driver):
                 while step:
                     driver.shutdown.check()
-                    await _take(driver, step)
+                    with contextlib.suppress(TakenOver):
+                        await _take(driver, step)
                     step = upcoming() if state.run else None
         except HookError as error:
             driver.add(e.Paused(str(error)))
@@ -141,6 +142,7 @@ async def _open(driver: Driver) -> None:
         instructions,
         tools_off=state.abandoned and not run.has_sender,
         briefing=None if briefing == state.briefing else briefing,
+        recap=prompts.recap(state.unheard) if state.unheard else None,
         attached=[call.id for call in reported if call.media],
     )
     driver.add(opened)

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -35,6 +35,8 @@ _FIND = sa.select(conversations).where(conversations.c.id == _ID)
 _LOCK = _FIND.with_for_update()
 _UPDATE = conversations.update().where(conversations.c.id == _ID)
 _NEXT_BATCH = _UPDATE.values(secrets=sa.func.coalesce(conversations.c.secrets, 0) + 1)
+_LAST_BATCH = sa.select(conversations.c.secrets).where(conversations.c.id == _ID)
+_ROWS_AT_ONCE = 200  # a single statement for thousands would pause the other threads
 _ACCOUNT = (
     sa.select(accounts.c.id)
     .where(accounts.c.name == sa.bindparam("name"))
@@ -146,6 +148,7 @@ def _header(connection: sa.Connection, row: sa.Row[Any], agent: str | None) -> H
         seq=row.seq,
         secrets=row.secrets or 0,
         data=row.data and unseal(row.data, "data", row.id),
+        with_staff=row.staff_since is not None,
         channel=row.channel,
         parent=row.parent,
         top=row.top,
@@ -185,7 +188,7 @@ def post(connection: sa.Connection, conversation: str, event: Event) -> None:
     connection.execute(mailbox.insert(), {"conversation": conversation, **codec.encode(event, time.time())})
 
 
-def load_secrets(connection: sa.Connection, conversation: str, after: int | None = None) -> list[Secret]:
+def load_secrets(connection: sa.Connection, conversation: str, after: int | None = None) -> Iterator[Secret]:
     """All of them, or those of the batches `after` a number that `Header.secrets` once had."""
     query = _SECRETS if after is None else _SECRETS.where(secrets.c.batch > after)
     rows = connection.execute(query, {"conversation_id": conversation}).all()
@@ -197,18 +200,27 @@ def load_secrets(connection: sa.Connection, conversation: str, after: int | None
         ]
 
 
-def save_secrets(connection: sa.Connection, conversation: str, found: Iterable[Secret]) -> None:
-    rows = [
-        {"conversation": conversation, "placeholder": placeholder, "kind": kind, "value": codec.dumps(value)}
-        for placeholder, kind, value in found
-    ]
-    if rows:
-        seal = keyring_of(connection).sealer(connection)
-        for row in rows:
-            row["value"] = seal(row["value"], "secret", conversation, row["placeholder"], row["kind"])
-        connection.execute(_NEXT_BATCH, {"conversation_id": conversation})
-        batch = sa.select(conversations.c.secrets).where(conversations.c.id == conversation).scalar_subquery()
-        connection.execute(upsert(connection, secrets).values(batch=batch).on_conflict_do_nothing(), rows)
+def save_secrets(connection: sa.Connection, conversation: str, found: Sequence[Secret]) -> int | None:
+    """Stores them as one batch, and returns its number."""
+    if not found:
+        return None
+    seal = keyring_of(connection).sealer(connection)
+    connection.execute(_NEXT_BATCH, {"conversation_id": conversation})
+    batch: int = connection.execute(_LAST_BATCH, {"conversation_id": conversation}).scalar_one()
+    insert = (
+        upsert(connection, secrets).values(conversation=conversation, batch=batch).on_conflict_do_nothing()
+    )
+    for start in range(0, len(found), _ROWS_AT_ONCE):
+        rows = [
+            {
+                "placeholder": name,
+                "kind": kind,
+                "value": seal(codec.dumps(value), "secret", conversation, name, kind),
+            }
+            for name, kind, value in found[start : start + _ROWS_AT_ONCE]
+        ]
+        connection.execute(insert, rows)
+    return batch
 
 
 def due(connection: sa.Connection, agent: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from toolrail.journal import (
     audit,
     conversations,
     decisions,
+    handover,
     mcp_conversations,
     prefixes,
     progress,
@@ -63,6 +64,10 @@ class Store:
             conversations.find(connection, conversation, lock=True)
             conversations.post(connection, conversation, event)
             conversations.save_secrets(connection, conversation, vault.unsaved)
+
+    def post_from_staff(self, conversation: str, event: e.HandoverEvent, vault: Vault) -> None:
+        with self._database.writing() as connection:
+            handover.post(connection, conversation, event, vault)
 
     def decide(
         self,

@@ -10,7 +10,16 @@ from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.errors import JournalError
-from toolrail.journal import approvals, checkpoints, children, codec, conversations, decisions, indexes
+from toolrail.journal import (
+    approvals,
+    checkpoints,
+    children,
+    codec,
+    conversations,
+    decisions,
+    handover,
+    indexes,
+)
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
@@ -30,6 +39,7 @@ _ADVANCE = t.conversations.update().where(
     t.conversations.c.id == sa.bindparam("held_id"),
     t.conversations.c.epoch == sa.bindparam("held_epoch"),
     t.conversations.c.seq == sa.bindparam("held_seq"),
+    t.conversations.c.staff_since.is_not(None) == sa.bindparam("held_with_staff", type_=sa.Boolean),
 )
 _APPEND = t.events.insert()
 _COUNTED = (e.Requested, e.Settled, e.Responded, *get_args(e.Move))
@@ -45,6 +55,7 @@ class Writer:
     def __init__(self, database: Database, header: Header, loaded: Loaded, tray: Tray | None) -> None:
         self.database, self.header, self.loaded, self.vault = database, header, loaded, loaded.vault
         self.uncommitted: list[e.Entry] = []
+        self.has_urgent_mail = False
         self._tray = tray
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
@@ -107,7 +118,7 @@ class Writer:
             header = conversations.find(connection, self.header.id, lock=True)
             if header.epoch != self.header.epoch:
                 raise self._displaced()
-            self.header = header
+            self.header, self.has_urgent_mail = header, False
             # Messages are left to the next driver, which can tell whether they repeat a very old one.
             mail = [entry for entry in self._mail(connection) if not isinstance(entry.event, e.Received)]
             self._take_in(connection, mail)
@@ -165,7 +176,9 @@ class Writer:
                 if event := claim(connection):
                     self.add(event)
             self._write(connection, written)
-            conversations.save_secrets(connection, self.header.id, secrets)
+            batch = conversations.save_secrets(connection, self.header.id, secrets)
+        if batch == (self.loaded.secrets or 0) + 1:  # nobody else has stored any, so the vault has them all
+            self.loaded.secrets = batch
         self.uncommitted = []
         del self.vault.unsaved[: len(secrets)]
         if self._tray:
@@ -182,8 +195,7 @@ class Writer:
             "due_at": state.due_at(now),
             "status": indexes.status(state),
         }
-        if connection.execute(_ADVANCE, values).rowcount != 1:
-            raise self._displaced()
+        self._advance(connection, values)
         if entries:
             rows = [
                 {"conversation_number": header.number, "seq": seq, **codec.encode(event, at)}
@@ -195,6 +207,8 @@ class Writer:
         for digest, body in self._definitions.items():
             insert = upsert(connection, t.definitions).on_conflict_do_nothing()
             connection.execute(insert, {"hash": digest, "body": body})
+        if handover.follow(connection, header.id, entries, state.staff is not None):
+            self.header = self.header._replace(with_staff=state.staff is not None)
         if header.parent and self._for_parent:
             children.post(connection, header.parent, self._for_parent, self.vault)
             self._for_parent.clear()
@@ -204,6 +218,17 @@ class Writer:
         for pending in (self._changed, self._new_calls, self._ended, self._read_mail, self._definitions):
             pending.clear()
         return len(self.uncommitted)
+
+    def _advance(self, connection: sa.Connection, values: dict[str, object]) -> None:
+        """Moves the conversation's row on. That fails if it has another driver, and notices a handover."""
+        if connection.execute(_ADVANCE, {**values, "held_with_staff": self.header.with_staff}).rowcount:
+            return
+        if not connection.execute(
+            _ADVANCE, {**values, "held_with_staff": not self.header.with_staff}
+        ).rowcount:
+            raise self._displaced()
+        self.header = self.header._replace(with_staff=not self.header.with_staff)
+        self.has_urgent_mail = True
 
     def _displaced(self) -> DisplacedError:
         return DisplacedError(

@@ -1,7 +1,7 @@
 """The ways into a conversation, for `Agent`, the HTTP service, the MCP server and workers."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ from toolrail import events
 from toolrail.config.catalogue import Catalogue
 from toolrail.config.kit import Kit
 from toolrail.config.settings import OnEvent, Settings
+from toolrail.core.events import HandoverEvent
 from toolrail.core.state import Call, Run
 from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.scene import Scene
@@ -19,10 +20,12 @@ from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import AgentsJournal, database_of
 from toolrail.journal.store import Store
 from toolrail.logs import log
+from toolrail.options import check_name
 from toolrail.privacy.cutting import off_loop_if_large
+from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
-from toolrail.runtime import completions, edits, intake
+from toolrail.runtime import completions, edits, handover, intake
 from toolrail.runtime.drivers import Drivers, Scheduler
 from toolrail.runtime.intake import Incoming
 from toolrail.runtime.visits import CallVisit, MessageVisit, Visit
@@ -131,6 +134,28 @@ class Runtime:
             stored_completions.record, conversation=conversation, finished=finished, vault=snapshot.vault
         )
         return None if await self._database.run(self._database.write, record) else conversation
+
+    async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
+        """Only stores it, as `say` and `hand_back` do. `catch_up` does what follows from them."""
+        await self._from_staff(conversation, partial(handover.taken_over, by, reason))
+
+    async def say(self, conversation: str, text: str, *, by: str, message_id: str | None = None) -> None:
+        await self._from_staff(conversation, partial(handover.said, text, by, message_id))
+
+    async def hand_back(self, conversation: str, *, by: str) -> None:
+        await self._from_staff(conversation, partial(handover.handed_back, by))
+
+    async def _from_staff(self, conversation: str, make: Callable[[Vault], HandoverEvent]) -> None:
+        check_name("conversation", conversation)
+        vault = await self._database.run(self.store.vault, conversation, self.settings.name)
+        event = await asyncio.to_thread(make, vault)
+        await self._database.run(self.store.post_from_staff, conversation, event, vault)
+
+    async def catch_up(self, conversation: str, on_event: OnEvent | None = None) -> None:
+        """Does what is due, unless the conversation is in other hands. It asks for no result."""
+        await self.catalogue()
+        async with self._drivers.after(Visit(conversation, Errand()), on_event, wait=False):
+            pass
 
     async def carry_out(
         self, id: str, deciding: Awaitable[Approval], on_event: OnEvent | None

@@ -89,5 +89,5 @@ class CallVisit(Visit):
 
     def is_over(self, state: State) -> bool:
         call = state.calls[self._call]
-        is_settled = call.stage.waits_for != "turn" and call.id not in state.unreported
+        is_settled = call.stage.waits_for != "turn" and call.id not in state.to_report
         return is_settled and call.run.ended is not None

@@ -34,6 +34,8 @@ def stopped(run: Run) -> Line | None:
     if run.ended is None or run.ended.failure:
         return Line("unavailable", "The assistant cannot answer just now. Please try again later.")
     reason = run.ended.reason
+    if reason == "handover" and run.opened and not run.said:
+        return Line("with_staff", "A member of staff will answer you here.")
     if reason and run.status in ("limit_reached", "refused", "truncated"):
         return Line(run.status, _BY_REASON.get(reason, _CUT), {"reason": reason})
     return None

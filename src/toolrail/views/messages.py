@@ -28,7 +28,7 @@ def dialogue(snapshot: Snapshot, now: float) -> Dialogue:
         paused = state.run.paused
         working, error = paused is None, paused.error if paused else None
     else:
-        working = bool(state.unreported or state.ready(now))
+        working = bool(state.to_report or state.ready(now))
         error = state.last_run.ended.error if state.last_run and state.last_run.ended else None
     working = working or bool(state.waiting or snapshot.mail)
     return Dialogue(snapshot.header.user, list(messages(snapshot)), working, error)
@@ -51,6 +51,10 @@ def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
                 time=utc(at),
                 message_id=event.message,
                 attachments=tuple(block["type"] for block in event.content if block["type"] != "text"),
+            )
+        elif isinstance(event, e.StaffSaid):
+            yield Message(
+                id=event.message, role="staff", text=vault.display(event.text), time=utc(at), by=event.by
             )
         elif isinstance(event, e.Responded) and event.keep and (text := text_of(event.content)).strip():
             yield Message(id=event.request, role="assistant", text=vault.display(text), time=utc(at))

@@ -88,7 +88,7 @@ def result(
     return Result(
         status=run.status,
         reason=run.ended.reason,
-        text=vault.display(text_of(run.reply)),
+        text=vault.display(_last_words(run)),
         output=_output(run, vault, output),
         calls=[call_record(header, call) for call in run.calls],
         approvals=[waiting_record(header, call) for call in waiting_for(state, "approval")],
@@ -101,6 +101,11 @@ def result(
         replies=[vault.display(text) for text in run.said],
         notice=lines.worded(line, reword) if (line := lines.stopped(run)) else None,
     )
+
+
+def _last_words(run: Run) -> str:
+    """A run that Claude hands over has no final reply, so what it said before that counts."""
+    return run.said[-1] if run.status == "with_staff" and run.said else text_of(run.reply)
 
 
 def as_children_stand(ended: Result[Any], state: State, run: Run) -> Result[Any]:

@@ -8,6 +8,8 @@ from typing import NamedTuple, get_args
 
 from toolrail.core.events.calls import *  # noqa: F403
 from toolrail.core.events.calls import CallEvent
+from toolrail.core.events.handover import *  # noqa: F403
+from toolrail.core.events.handover import HandoverEvent
 from toolrail.core.events.requests import *  # noqa: F403
 from toolrail.core.events.requests import RequestEvent
 from toolrail.core.events.runs import *  # noqa: F403
@@ -15,7 +17,7 @@ from toolrail.core.events.runs import RunEvent
 
 VERSION = 1
 
-Event = RunEvent | RequestEvent | CallEvent
+Event = RunEvent | RequestEvent | CallEvent | HandoverEvent
 
 KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
 

@@ -46,6 +46,8 @@ class Opened:
     instructions: list[str]
     tools_off: bool = False
     briefing: str | None = None
+    recap: str | None = None
+    """What was said while staff had the conversation."""
     attached: list[str] = field(default_factory=list)
     """The calls whose images and documents go with their notes."""
 

@@ -1,7 +1,7 @@
 """Applies an event to the state. It carries out recorded decisions, and makes none."""
 
 from toolrail.core import events as e
-from toolrail.core.fold import calls, requests, runs
+from toolrail.core.fold import calls, handover, requests, runs
 from toolrail.core.state import Call, State
 
 
@@ -14,4 +14,7 @@ def apply(state: State, entry: e.Entry) -> list[Call]:
         changed = requests.apply(state, event, at)
         runs.follow(state, event)
         return changed
+    if isinstance(event, e.HandoverEvent):
+        handover.apply(state, event)
+        return []
     return runs.apply(state, event, at)

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from toolrail.core import events as e
 from toolrail.core import markers, prompts
-from toolrail.core.fold import children
+from toolrail.core.fold import children, handover
 from toolrail.core.state import Call, Run, State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import Block
@@ -83,6 +83,9 @@ def _open(state: State, event: e.Opened) -> None:
         transcript.add("history", earlier["content"], earlier["role"])
         _note_outside_text(state, earlier["content"])
         state.heard_from.update(it.get("name") for it in earlier["content"] if it["type"] == "tool_use")
+    if event.recap:
+        state.unheard = []
+        transcript.add("note", [text_block(event.recap)])
     for call, note in event.notes.items():
         del state.unreported[call]
         media = state.calls[call].media if call in event.attached else []
@@ -112,6 +115,8 @@ def _end(state: State, event: e.RunEnded) -> None:
     run.ended = event
     if event.abandoned == "withdrawn" and run.message:
         del state.runs_by_message[run.message.message]
+    if state.staff and run.message and not run.opened:
+        handover.note_unanswered(state, run.message)
     state.abandoned |= event.abandoned == "halfway"
     if state.owed or (run.message and run.message.delegated):
         children.settle_debts(state, run)

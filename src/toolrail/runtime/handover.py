@@ -1,0 +1,34 @@
+"""Checks and redacts what staff post to a conversation."""
+
+from toolrail.core import events as e
+from toolrail.display import clean_text
+from toolrail.errors import SetupError
+from toolrail.journal.codec import new_id
+from toolrail.journal.decisions import MAX_REASON
+from toolrail.options import check_name
+from toolrail.privacy.vault import Vault
+
+MAX_TEXT = 20_000
+
+
+def taken_over(by: str, reason: str | None, vault: Vault) -> e.HandedOver:
+    check_name("by", by)
+    return e.HandedOver(by, vault.redact(_text("A reason", reason, MAX_REASON)) if reason else None)
+
+
+def said(text: str, by: str, message_id: str | None, vault: Vault) -> e.StaffSaid:
+    id = new_id("msg") if message_id is None else message_id
+    check_name("by", by)
+    check_name("message_id", id)
+    return e.StaffSaid(id, by, vault.from_staff(_text("A message from staff", text, MAX_TEXT)))
+
+
+def handed_back(by: str, vault: Vault) -> e.HandedBack:
+    check_name("by", by)
+    return e.HandedBack(by)
+
+
+def _text(what: str, text: object, limit: int) -> str:
+    if not isinstance(text, str) or not text.strip() or len(text) > limit:
+        raise SetupError(f"{what} is a text of 1 to {limit:,} characters.")
+    return clean_text(text)
