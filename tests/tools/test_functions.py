@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from typing_extensions import Doc
 
+from toolrail import Deferred
 from toolrail.errors import SetupError
+from toolrail.testing import Call
 from toolrail.tools import Context, InvalidArguments, InvalidResult, output_format, tool
 
 read = tool(effect="read")
@@ -290,3 +292,44 @@ def test_aliases_without_the_fields_own_name_are_refused():
 
     with pytest.raises(SetupError, match="p could not be read back"):
         read(find)
+
+
+class Export(BaseModel):
+    url: str
+
+
+def returning(returns):
+    def export() -> returns:
+        return Deferred("It takes a while.")
+
+    return read(export)
+
+
+@pytest.mark.parametrize(
+    ("returns", "contract"),
+    [
+        (Export | Deferred, Export),
+        (typing.Union[Deferred, Export, None], Export | None),  # noqa: UP007
+        (Annotated[Export | Deferred, "An export"], Export),
+        (Order | Deferred, Order),
+        (Deferred, typing.Any),
+    ],
+)
+def test_deferred_is_no_part_of_the_contract(returns, contract):
+    assert returning(returns).output_schema == returning(contract).output_schema
+
+
+@pytest.mark.parametrize(("result", "outcome"), [({"url": "/1"}, "ok"), ({"note": "x"}, "invalid_result")])
+async def test_the_rest_of_the_return_type_is_the_contract_of_the_later_result(scripted, result, outcome):
+    agent, _ = scripted([Call("export"), "Started.", "Ended."], returning(Export | Deferred))
+    [started] = (await agent.run("Export it")).calls
+    await agent.complete(started.id, result=result)
+    assert (started.outcome, agent.journal.calls()[0].outcome) == ("deferred", outcome)
+
+
+def test_deferred_inside_a_result_is_refused():
+    with pytest.raises(SetupError, match="must be the whole result"):
+        returning(list[Deferred])
+    for returns in (dict, typing.Any):
+        with pytest.raises(InvalidResult, match="must be the whole result"):
+            returning(returns).check_result({"job": Deferred()})

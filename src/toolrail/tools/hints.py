@@ -11,6 +11,7 @@ import pydantic
 import typing_extensions
 
 from toolrail.errors import SetupError
+from toolrail.tools.deferred import Deferred
 from toolrail.tools.tables import is_tabular
 
 _UNIONS = (Union, types.UnionType)
@@ -23,7 +24,19 @@ def parameter_type(hint: Any, namespace: Mapping[str, Any]) -> Any:
 
 def result_type(hint: Any, namespace: Mapping[str, Any]) -> Any:
     """The contract in a return annotation. The class of a table or a row says nothing of its columns."""
-    return _Rewriter(namespace, for_result=True).rewrite(hint)
+    return _Rewriter(namespace, for_result=True).rewrite(_final(hint))
+
+
+def _final(hint: Any) -> Any:
+    """`Export | Deferred` promises an `Export`, now or later. `Deferred` alone promises nothing."""
+    if get_origin(hint) is Annotated:
+        inner = _final(hint.__origin__)
+        return hint if inner is hint.__origin__ else Annotated[inner, *hint.__metadata__]
+    members = get_args(hint) if get_origin(hint) in _UNIONS else (hint,)
+    if Deferred not in members:
+        return hint
+    others = [member for member in members if member is not Deferred]
+    return reduce(operator.or_, others) if others else Any
 
 
 def remarks(hint: Any) -> Iterator[str]:
@@ -59,6 +72,10 @@ class _Rewriter:
         origin = get_origin(hint)
         kind = origin or hint
         if self._for_result and isinstance(kind, type):
+            if kind is Deferred:
+                raise SetupError(
+                    "Deferred must be the whole result. Write the return type as `X | Deferred`."
+                )
             if is_tabular(kind):
                 return Any
             if issubclass(kind, tuple) and hasattr(kind, "_fields"):

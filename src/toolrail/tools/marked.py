@@ -13,16 +13,22 @@ from typing import Any, get_type_hints
 import pydantic
 from typing_extensions import TypedDict
 
+from toolrail.tools.deferred import Deferred
+from toolrail.tools.problems import InvalidResult
+
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
 def announce_marks(result: object) -> None:
+    """Visits every part of a result, and lets each marked field note its value."""
     pending: list[Any] = [result]
     seen = {}
     for value in pending:
         if id(value) not in seen:
             seen[id(value)] = value
+            if isinstance(value, Deferred):  # As a dataclass, it would pass for a finished result.
+                raise InvalidResult("Deferred must be the whole result, and not a part of one.")
             pending += [part for part in _parts(value) if type(part) not in _SCALARS]
             for name, adapter in _marked_fields(value.__class__):
                 adapter.dump_python({name: getattr(value, name, None)}, warnings=False)
