@@ -188,6 +188,10 @@ class Agent:
         """
         return await self._runtime.advance_due()
 
+    async def compact(self, conversation: str) -> None:
+        """Summarises all but the latest turns for Claude now, as happens by itself in a long conversation."""
+        await self._runtime.compact(conversation)
+
     async def approve(
         self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
@@ -280,6 +284,7 @@ class Agent:
     run_sync = _blocking(run)
     resume_sync = _blocking(resume)
     resume_due_sync = _blocking(resume_due)
+    compact_sync = _blocking(compact)
     approve_sync = _blocking(approve)
     deny_sync = _blocking(deny)
     resolve_sync = _blocking(resolve)

@@ -109,3 +109,14 @@ async def test_a_run_that_a_limit_stops_has_a_line_that_can_be_translated(script
     assert "one message" in (await agent.run("Hi")).notice
     async with agent.replace(lines=lambda line: f"Grenze: {line.facts['reason']}") as german:
         assert (await german.run("Hi")).notice == "Grenze: usd"
+
+
+async def test_compacting_on_request_keeps_the_briefing_and_what_was_done(scripted):
+    turns = [Call("pay", {}), "Paid.", *["Noted. " * 500] * 6, "Still here."]
+    agent, claude = scripted(turns, pay.replace(approval=False), briefing=lambda ctx: "It is Monday.")
+    for _ in range(7):
+        await agent.run("Go on", conversation="c", data={"tenant": "acme"})
+    await agent.compact("c")
+    assert (await agent.run("And?", conversation="c")).text == "Still here."
+    sent = json.dumps(claude.requests[-1]["messages"])
+    assert sent.count("Noted.") <= 1500 and "It is Monday." in sent and "acme through" in sent

@@ -124,12 +124,8 @@ class Settings:
 
     def _check_price(self, model: str) -> None:
         prices = Prices(self.prices)
-        capped = self.limits.usd is not None or self.limits.user_usd_per_day is not None
-        if capped and prices.ceiling(model, 1, self.request) is None:
-            raise SetupError(
-                f"A dollar cap needs the price of {model!r}, and of any fallback. Per million tokens: "
-                f"prices={{{model!r}: Price(input=..., output=...)}}."
-            )
+        if self.limits.usd is not None or self.limits.user_usd_per_day is not None:
+            prices.check_cap(model, self.request)
 
 
 _EXPECTED = {

@@ -30,6 +30,9 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             if posted.outcome == "unknown" or not call.reviews:
                 return None
             return _second_opinion(call, posted, happened=STAGES[posted.outcome].is_done)
+        case e.Postponed():  # someone asks for a call that met an obstacle to be tried again now
+            call = state.calls[posted.call]
+            return posted if call.obstacle and call.outcome == posted.outcome else None
         case e.StaffSaid():
             return None if posted.message in state.staff_messages else posted
         case e.HandedOver():

@@ -36,6 +36,7 @@ class Errand:
     output: OutputFormat[Any] | None = None
     resume: bool = False
     """The caller asks for what waits after an error to be tried again now."""
+    compact: bool = False
 
 
 @dataclass(kw_only=True)

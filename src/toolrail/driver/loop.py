@@ -19,7 +19,7 @@ from toolrail.core import prompts, repeats
 from toolrail.core.limits import Limits, to_usd
 from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
-from toolrail.driver import calls, precedence, replies, results, routing, telemetry
+from toolrail.driver import calls, compaction, precedence, replies, results, routing, telemetry
 from toolrail.driver.driver import Driver, TakenOver
 from toolrail.driver.scene import HookError
 from toolrail.errors import JournalError, ModelError
@@ -60,7 +60,17 @@ async def _take_runs(driver: Driver, until: Callable[[State], bool]) -> bool:
             # The run is paused now. If it is someone else's, it must not hold up the work behind it.
             if not precedence.is_overtaken(driver, None, time.time()):
                 raise
+    if driver.errand.compact and driver.state.run is None and not driver.state.staff:
+        await _compact(driver)
     return True
+
+
+async def _compact(driver: Driver) -> None:
+    """In a run of its own, since its request is paid for under the caps."""
+    driver.add(e.RunStarted(new_id("run"), None, []))
+    with contextlib.suppress(TakenOver):
+        await compaction.compact(driver)
+    driver.add(end(driver.state, None))
 
 
 def _upcoming(driver: Driver, inherited: Run | None) -> Step | None:
@@ -73,7 +83,9 @@ def _upcoming(driver: Driver, inherited: Run | None) -> Step | None:
 
 async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], Step | None]) -> None:
     state = driver.state
-    with telemetry.run_span(driver.settings.name, driver.conversation) as span:
+    with telemetry.run_span(
+        driver.settings.name, driver.conversation, driver.claude.platform.provider
+    ) as span:
         driver.shutdown.check()
         if isinstance(step, Begin):
             await _take(driver, step)

@@ -194,10 +194,9 @@ def load_secrets(connection: sa.Connection, conversation: str, after: int | None
     rows = connection.execute(query, {"conversation_id": conversation}).all()
     unseal = keyring_of(connection).unseal
     with naming_damage(conversation):
-        return [
-            Secret(placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind)))
-            for placeholder, kind, value in rows
-        ]
+        with rows:
+        for placeholder, kind, value in rows:
+            yield Secret(placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind)))
 
 
 def save_secrets(connection: sa.Connection, conversation: str, found: Sequence[Secret]) -> int | None:

@@ -85,11 +85,10 @@ def _write_usage(connection: sa.Connection, header: Header, entry: e.Entry) -> N
             _RESERVE, {**row, "at": entry.at, "settled": False, "tokens": event.tokens, "cost": event.cost}
         )
     elif isinstance(event, e.Settled | e.Responded):
-        settled: dict[str, Any] = {"request": event.request, "settled": True}
+        estimated = event.estimated or (isinstance(event, e.Settled) and event.lost)
+        settled: dict[str, Any] = {"request": event.request, "settled": True, "estimated": estimated}
         if event.usage is not None:
             settled |= {"tokens": tokens_in(event.usage), "cost": event.cost}
         elif isinstance(event, e.Settled) and not event.lost:
             settled |= {"tokens": 0, "cost": 0}
-        else:
-            settled["estimated"] = True
         connection.execute(_SETTLE, settled)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -21,6 +21,7 @@ from toolrail.privacy.blocks import redact_blocks
 from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.privacy.given import PersonalValues, check_personal
 from toolrail.privacy.vault import Vault
+from toolrail.runtime.history import repaired
 from toolrail.tools import (
     Document,
     Image,
@@ -121,6 +122,8 @@ def message(
             "conv_" + hashlib.sha256(json.dumps([agent, user, message_id]).encode()).hexdigest()[:25]
         )
     blocks = _blocks(content, "The message")
+    if not blocks:
+        raise SetupError("The message is empty.")
     if any(block["type"] in ("tool_use", "tool_result") for block in blocks):
         raise SetupError("A message cannot hold tool calls or results. Those of the past go in `history`.")
     return Incoming(
@@ -196,8 +199,6 @@ def _blocks(content: object, what: str) -> list[Block]:
         for block in as_json(given, what)
         if block["type"] not in THINKING and (block["type"] != "text" or block["text"].strip())
     ]
-    if not blocks:
-        raise SetupError(f"{what} is empty.")
     return blocks
 
 
@@ -247,25 +248,10 @@ def _history(history: Sequence[Mapping[str, Any]]) -> list[Block]:
             raise SetupError(
                 f'Message {number} of `history` needs the role "user" or "assistant", and content.'
             )
-        messages.append(
-            {
-                "role": given["role"],
-                "content": _blocks(given.get("content"), f"Message {number} of `history`"),
-            }
-        )
-    asked: set[str] = set()
-    for number, current in enumerate([*messages, {"content": []}], 1):
-        if unpaired := asked ^ set(_ids(current, "tool_result", "tool_use_id")):
-            raise SetupError(
-                f"In `history`, the call {min(unpaired)!r} needs its tool_use in message {number - 1} "
-                f"and its tool_result in message {number}."
-            )
-        asked = set(_ids(current, "tool_use", "id"))
-    return messages
-
-
-def _ids(message: Block, kind: str, key: str) -> Iterator[str]:
-    return (block[key] for block in message["content"] if block["type"] == kind)
+        # Other stores hold messages with nothing in them, which the API would refuse.
+        if content := _blocks(given.get("content") or [], f"Message {number} of `history`"):
+            messages.append({"role": given["role"], "content": content})
+    return repaired(messages)
 
 
 def _choice(choice: object, catalogue: Catalogue) -> Block | None:

@@ -193,6 +193,11 @@ class Runtime:
         # A child's news is in its parent's mailbox now, and it is the parent who tells the user.
         return None if await self._drivers.wake(parent) else await self.advance(parent, on_event, wait=wait)
 
+    async def compact(self, conversation: str) -> None:
+        await self.catalogue()
+        async with self._drivers.after(Visit(conversation, Errand(compact=True)), None):
+            pass
+
     async def advance_due(self) -> list[Result[Any]]:
         found = []
         for conversation in await self.due():

@@ -37,7 +37,7 @@ def stopped(run: Run) -> Line | None:
     if reason == "handover" and run.opened and not run.said:
         return Line("with_staff", "A member of staff will answer you here.")
     if reason and run.status in ("limit_reached", "refused", "truncated"):
-        return Line(run.status, _BY_REASON.get(reason, _CUT), {"reason": reason})
+        return Line(run.status, _BY_REASON.get(reason, _CUT), {"reason": reason, "detail": run.ended.error})
     return None
 
 

@@ -29,7 +29,8 @@ def dialogue(snapshot: Snapshot, now: float) -> Dialogue:
         working, error = paused is None, paused.error if paused else None
     else:
         working = bool(state.to_report or state.ready(now))
-        error = state.last_run.ended.error if state.last_run and state.last_run.ended else None
+        ended = state.last_run and state.last_run.ended
+        error = ended.error if ended and ended.failure else None
     working = working or bool(state.waiting or snapshot.mail)
     return Dialogue(snapshot.header.user, list(messages(snapshot)), working, error)
 

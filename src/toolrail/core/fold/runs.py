@@ -107,7 +107,7 @@ def brief(state: State) -> None:
     if state.briefing:
         blocks = [text_block(prompts.briefing(state.briefing))]
         if all(part.blocks != blocks for part in state.transcript.unsent):
-            state.transcript.add("instruction", blocks)
+            state.transcript.add("briefing", blocks)
 
 
 def _end(state: State, event: e.RunEnded) -> None:
