@@ -29,7 +29,7 @@ def run(part, arguments):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("part", nargs="?", choices=(*PARTS, "profiling"))
+    parser.add_argument("part", nargs="?", choices=(*PARTS, "months", "profiling"))
     parser.add_argument("options", nargs=argparse.REMAINDER, help="the part's own; see PART --help")
     chosen = parser.parse_args()
     if chosen.part:

@@ -191,12 +191,13 @@ def post(connection: sa.Connection, conversation: str, event: Event) -> None:
 def load_secrets(connection: sa.Connection, conversation: str, after: int | None = None) -> Iterator[Secret]:
     """All of them, or those of the batches `after` a number that `Header.secrets` once had."""
     query = _SECRETS if after is None else _SECRETS.where(secrets.c.batch > after)
-    rows = connection.execute(query, {"conversation_id": conversation}).all()
+    rows = connection.execute(query, {"conversation_id": conversation})
     unseal = keyring_of(connection).unseal
-    with naming_damage(conversation):
-        with rows:
+    with naming_damage(conversation), rows:
         for placeholder, kind, value in rows:
-            yield Secret(placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind)))
+            yield Secret(
+                placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind))
+            )
 
 
 def save_secrets(connection: sa.Connection, conversation: str, found: Sequence[Secret]) -> int | None:

@@ -194,12 +194,11 @@ def _blocks(content: object, what: str) -> list[Block]:
     if (size := sum(len(block["text"]) for block in given if block["type"] == "text")) > MAX_MESSAGE:
         raise SetupError(f"{what} has {size:,} characters; the limit is {MAX_MESSAGE:,}.")
     # Cache marks are ours to place, and thinking from elsewhere is bound to another prefix.
-    blocks = [
+    return [
         {key: value for key, value in block.items() if key != "cache_control" and value is not None}
         for block in as_json(given, what)
         if block["type"] not in THINKING and (block["type"] != "text" or block["text"].strip())
     ]
-    return blocks
 
 
 def _as_dicts(parts: Sequence[Any], what: str) -> list[Any]:
