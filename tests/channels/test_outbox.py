@@ -73,6 +73,24 @@ async def test_an_unknown_outcome_is_delivered_as_a_review(scripted, inbox):
     assert [(it.kind, it.request_id) for it in inbox.got] == [("review", review.id), ("reply", None)]
 
 
+async def test_a_confirmation_has_the_real_values_and_the_approval_after_it_has_not(scripted, inbox):
+    def script(request):
+        if len(request["messages"]) > 1:
+            return "Noted."
+        return Call("refund", {"order": re.search(r"\[.+?\]", last_texts(request)[-1])[0]})
+
+    agent, _ = scripted(script, refund.replace(confirm=True), deliver=[inbox])
+    [asked] = (await agent.run(f"I am {EMAIL}", user="maria")).confirmations
+    for _ in range(2):
+        await agent.confirm(asked.id, user="maria")
+    await agent.deliver_due()
+
+    confirmation, _, approval, _ = inbox.got
+    assert (confirmation.kind, confirmation.request_id) == ("confirmation", asked.id)
+    assert (confirmation.text, confirmation.arguments) == (asked.summary, {"order": EMAIL})
+    assert approval.kind == "approval" and EMAIL not in str(approval)
+
+
 async def test_an_mcp_clients_calls_deliver_approvals_but_no_replies(scripted, inbox):
     agent, _ = scripted([], refund, send_label, deliver=[inbox])
     for name in ("send_label", "refund"):

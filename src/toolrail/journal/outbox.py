@@ -27,6 +27,26 @@ from toolrail.views.deliveries import Kind, Letter, delivery_id, letters
 _REMINDER = "reminder"
 
 
+def _in_line(now: float | sa.BindParameter[float]) -> sa.ColumnElement[bool]:
+    """Only a reminder waits for a clock, so processes whose clocks differ still agree on the order."""
+    is_its_time = sa.or_(outbox.c.kind != _REMINDER, outbox.c.due_at <= now, outbox.c.attempts > 0)
+    return sa.and_(outbox.c.due_at > 0, is_its_time)
+
+
+_INSERT = outbox.insert()
+_NEXT = (
+    sa.select(outbox)
+    .where(outbox.c.conversation == sa.bindparam("conversation"))
+    .where(outbox.c.destination == sa.bindparam("destination"), _in_line(sa.bindparam("now")))
+    .order_by(outbox.c.number)
+    .limit(1)
+)
+# The id as well, since SQLite gives an erased row's number to the next one.
+_THE_ROW = (outbox.c.number == sa.bindparam("row_number"), outbox.c.id == sa.bindparam("row_id"))
+_UPDATE = outbox.update().where(*_THE_ROW)
+_DELETE = outbox.delete().where(*_THE_ROW)
+
+
 class Address(NamedTuple):
     """What the journal knows of a destination."""
 
@@ -114,7 +134,7 @@ class Tray:
             "attempts": 0,
             "payload": _payload(letter.body, once=letter.once),
         }
-        connection.execute(outbox.insert(), row)
+        connection.execute(_INSERT, row)
         self._lanes.add(lane)
         if address.remind and letter.kind == "approval":
             expires_at = letter.body["expires_at"]
@@ -124,7 +144,7 @@ class Tray:
                 "due_at": expires_at - min(address.remind, (expires_at - letter.at) / 2),
                 "payload": _payload({**letter.body, "reminder": True}),
             }
-            connection.execute(outbox.insert(), row | reminder)
+            connection.execute(_INSERT, row | reminder)
 
 
 def _payload(body: dict[str, Any], *, once: bool = False, sent: Sequence[str] = ()) -> str:
@@ -151,23 +171,16 @@ def due_lanes(connection: sa.Connection, agent: str, destination: str, *, hurry:
     return [Lane(conversation, destination) for conversation in connection.scalars(query)]
 
 
-def _in_line(now: float) -> sa.ColumnElement[bool]:
-    """Only a reminder waits for a clock, so processes whose clocks differ still agree on the order."""
-    is_its_time = sa.or_(outbox.c.kind != _REMINDER, outbox.c.due_at <= now, outbox.c.attempts > 0)
-    return sa.and_(outbox.c.due_at > 0, is_its_time)
-
-
 def next_in(connection: sa.Connection, lane: Lane, hurry: bool) -> Row | None:
     """The first delivery of a lane, unless it waits for a retry and there is no `hurry`."""
     now = time.time()
-    query = sa.select(outbox).where(
-        outbox.c.conversation == lane.conversation,
-        outbox.c.destination == lane.destination,
-        _in_line(now),
-    )
-    row = connection.execute(query.order_by(outbox.c.number).limit(1)).first()
+    row = connection.execute(_NEXT, {**lane._asdict(), "now": now}).first()
     if row is None or (row.attempts and row.due_at > now and not hurry):
         return None
+    return _row(row)
+
+
+def _row(row: sa.Row[Any]) -> Row:
     return Row(row.number, row.id, _kind(row.kind), row.created_at, row.attempts, **json.loads(row.payload))
 
 
@@ -175,36 +188,27 @@ def _kind(stored: Any) -> Any:
     return "approval" if stored == _REMINDER else stored
 
 
-def _the(row: Row) -> sa.ColumnElement[bool]:
-    """SQLite gives a deleted row's number to the next one, and erasure may delete a row at any time."""
-    return sa.and_(outbox.c.number == row.number, outbox.c.id == row.id)
+def _key(row: Row) -> dict[str, object]:
+    return {"row_number": row.number, "row_id": row.id}
 
 
 def note_parts(connection: sa.Connection, row: Row) -> None:
-    payload = _payload(row.body, once=row.once, sent=row.sent)
-    connection.execute(outbox.update().where(_the(row)).values(payload=payload))
+    connection.execute(_UPDATE, {**_key(row), "payload": _payload(row.body, once=row.once, sent=row.sent)})
 
 
 def note_arrival(connection: sa.Connection, row: Row) -> None:
-    _remove(connection, _the(row), once=row.once)
-
-
-def _remove(connection: sa.Connection, where: sa.ColumnElement[bool], *, once: bool) -> None:
-    if once:
-        connection.execute(
-            outbox.update().where(where).values(due_at=None, failed_at=None, error=None, payload="{}")
-        )
+    if row.once:
+        receipt = {"due_at": None, "failed_at": None, "error": None, "payload": "{}"}
+        connection.execute(_UPDATE, {**_key(row), **receipt})
     else:
-        connection.execute(outbox.delete().where(where))
+        connection.execute(_DELETE, _key(row))
 
 
 def note_failure(connection: sa.Connection, row: Row, error: str, retry_in: float | None) -> None:
     """Without `retry_in` the delivery is given up, and its lane moves on."""
     now = time.time()
     when = {"due_at": None, "failed_at": now} if retry_in is None else {"due_at": now + retry_in}
-    connection.execute(
-        outbox.update().where(_the(row)).values(attempts=row.attempts + 1, error=error, **when)
-    )
+    connection.execute(_UPDATE, {**_key(row), "attempts": row.attempts + 1, "error": error, **when})
 
 
 def undelivered(
@@ -259,12 +263,12 @@ def send_again(connection: sa.Connection, id: str | None, destination: str | Non
 
 def discard(connection: sa.Connection, id: str, destination: str | None) -> int:
     """Takes a delivery out of the outbox without sending it."""
-    query = sa.select(outbox.c.number, outbox.c.payload).where(_matching(id, destination))
+    query = sa.select(outbox).where(_matching(id, destination))
     rows = connection.execute(query.with_for_update()).all()
     if not rows:
         raise _not_found(id)
-    for number, payload in rows:
-        _remove(connection, outbox.c.number == number, once=json.loads(payload)["once"])
+    for row in rows:
+        note_arrival(connection, _row(row))
     return len(rows)
 
 

@@ -8,12 +8,13 @@ import asyncio
 import concurrent.futures
 import contextlib
 import inspect
+import os
 import random
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
@@ -30,7 +31,6 @@ from toolrail.journal.locks import Locks
 from toolrail.journal.outbox import Address, Lane, Row, Tray
 from toolrail.journal.state_cache import Loaded, StateCache
 from toolrail.logs import log
-from toolrail.privacy.vault import Vault
 from toolrail.records import utc
 from toolrail.runtime import background_loop
 from toolrail.tools.execution import Attempt
@@ -45,8 +45,19 @@ LANES_AT_ONCE = 16
 """For each destination, when a backlog is sent."""
 MAX_ERROR = 500
 
+T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop
 Job = concurrent.futures.Future[int]
+
+
+class _Opened(NamedTuple):
+    """A row, with what it takes to fill it in."""
+
+    row: Row
+    header: Header
+    loaded: Loaded
+    is_wanted: bool
+    """False for the reminder of an approval that has been decided."""
 
 
 class Deliveries:
@@ -124,7 +135,7 @@ class Deliveries:
 
     async def _send_backlog(self, destination: str, home: Loop, *, hurry: bool) -> int:
         due = partial(outbox.due_lanes, agent=self._kit.settings.name, destination=destination, hurry=hurry)
-        lanes = await self._database.run(self._database.read, due)
+        lanes = await self._read(due)
 
         async def take_from(rest: Iterator[Lane]) -> int:
             arrived = 0
@@ -146,88 +157,84 @@ class Deliveries:
         return await sender
 
     async def _send_lane(self, lane: Lane, home: Loop, *, hurry: bool) -> int:
-        async def next_row() -> Row | None:
-            return await self._database.run(self._database.read, outbox.next_in, lane, hurry)
-
         arrived = 0
-        # Whoever adds a row while we hold the lock leaves it to us, so we look again after letting go.
-        while await next_row():
+        while True:
             async with self._locks.ticket("\n".join(lane)) as ticket:
                 if not await ticket.try_acquire() and hurry:
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(ticket.acquire(), SEND_SECONDS)
                 if not ticket.held:
-                    break
-                while row := await next_row():
-                    if await self._send_row(lane, row, home):
-                        arrived += 1
-                    else:
+                    return arrived
+                opened = await self._read(self._open_next, lane, hurry)
+                while opened:
+                    failure = await self._attempt(lane, opened, home)
+                    if failure:
+                        await self._note_failure(lane, opened, failure, home)
                         hurry = False
-        return arrived
+                    else:
+                        arrived += opened.is_wanted
+                    opened = await self._database.run(self._move_on, lane, opened, not failure, hurry)
+            # Whoever added a row while we held the lock has left it to us.
+            if not await self._read(outbox.next_in, lane, hurry):
+                return arrived
 
-    async def _send_row(self, lane: Lane, row: Row, home: Loop) -> bool:
-        """Makes one attempt, stores what came of it, and says whether the delivery arrived."""
-        opened = await self._database.run(self._database.read, self._open, lane, row)
-        if opened is None:
-            await self._store(outbox.note_arrival, row)
-            return False
-        header, loaded = opened
-        destination = self._destinations[lane.destination]
-        try:
-            delivery = await _call(partial(self._fill_in, header, loaded.vault, row), home)
-            await self._send_parts(destination, delivery, row, destination.loop or home)
-        except Exception as error:
-            await self._note_failure(lane, row, error, loaded.vault, home)
-            return False
-        self._vaults.keep(header, loaded)
-        await self._store(outbox.note_arrival, row)
-        return True
-
-    def _open(self, connection: Connection, lane: Lane, row: Row) -> tuple[Header, Loaded] | None:
-        """What it takes to fill a row in, or None if nobody needs to hear it any more."""
-        if row.body.get("reminder") and approvals.find(connection, row.body["request_id"]).state != "pending":
+    def _open_next(self, connection: Connection, lane: Lane, hurry: bool) -> _Opened | None:
+        if (row := outbox.next_in(connection, lane, hurry)) is None:
             return None
         try:
             header = conversations.find(connection, lane.conversation)
-        except AccessError:  # it was erased just now
+        except AccessError:  # it was erased just now, and the row with it
             return None
         loaded = self._vaults.take(header) or Loaded(self._kit.new_vault(header))
-        loaded.vault.load(conversations.load_secrets(connection, header.id, loaded.secrets))
-        loaded.secrets = header.secrets
-        return header, loaded
+        if loaded.secrets != header.secrets:
+            loaded.vault.load(conversations.load_secrets(connection, header.id, loaded.secrets))
+            loaded.secrets = header.secrets
+        is_stale = row.body.get("reminder") and not _is_pending(connection, row.body["request_id"])
+        return _Opened(row, header, loaded, is_wanted=not is_stale)
 
-    def _fill_in(self, header: Header, vault: Vault, row: Row) -> Delivery:
-        return Delivery(
+    def _move_on(self, lane: Lane, done: _Opened, has_arrived: bool, hurry: bool) -> _Opened | None:
+        if has_arrived:
+            self._database.write(partial(outbox.note_arrival, row=done.row))
+            self._vaults.keep(done.header, done.loaded)
+        return self._database.read(self._open_next, lane, hurry)
+
+    async def _attempt(self, lane: Lane, opened: _Opened, home: Loop) -> Exception | None:
+        """Sends the parts that have not arrived, and returns what went wrong, if anything did."""
+        destination, row, hopeless = self._destinations[lane.destination], opened.row, None
+        try:
+            parts = await _call(partial(self._parts, destination, opened), home)
+            for name in [name for name in parts if name not in row.sent]:
+                try:
+                    await _call(parts[name], destination.loop or home)
+                except DeliveryError as error:
+                    if not error.final:
+                        raise
+                    hopeless = error  # a part that can never arrive does not keep the others back
+                    continue
+                row.sent.append(name)
+                if len(row.sent) < len(parts):
+                    await self._store(outbox.note_parts, row)
+        except Exception as error:
+            return error
+        return hopeless
+
+    def _parts(self, destination: Destination, opened: _Opened) -> Mapping[str, Send]:
+        row, header, loaded, is_wanted = opened
+        if not is_wanted:
+            return {}
+        delivery = Delivery(
             id=row.id,
             kind=row.kind,
             agent=header.agent,
             conversation=header.id,
             user=header.user,
             time=utc(row.created_at),
-            **filled_in(row.body, row.kind, vault, self._kit.settings.lines),
+            **filled_in(row.body, row.kind, loaded.vault, self._kit.settings.lines),
         )
+        return destination.parts(delivery)
 
-    async def _send_parts(self, destination: Destination, delivery: Delivery, row: Row, home: Loop) -> None:
-        """A part that can never arrive does not keep the others back."""
-        parts = await _call(partial(destination.parts, delivery), home)
-        hopeless = None
-        for name, send in parts.items():
-            if name in row.sent:
-                continue
-            try:
-                await _call(send, home)
-            except DeliveryError as error:
-                if not error.final:
-                    raise
-                hopeless = error
-                continue
-            row.sent.append(name)
-            if len(row.sent) < len(parts):
-                await self._store(outbox.note_parts, row)
-        if hopeless:
-            raise hopeless
-
-    async def _note_failure(self, lane: Lane, row: Row, error: Exception, vault: Vault, home: Loop) -> None:
+    async def _note_failure(self, lane: Lane, opened: _Opened, error: Exception, home: Loop) -> None:
+        row, vault = opened.row, opened.loaded.vault
         ours = isinstance(error, DeliveryError)
         text = str(error) if ours else traceback.format_exception_only(error)[0].strip()
         cause = plain(vault.mask(clean_text(text[: 10 * MAX_ERROR])))[:MAX_ERROR]
@@ -247,8 +254,15 @@ class Deliveries:
         if not self._closing:
             self._start(lane, home)
 
+    async def _read(self, query: Callable[..., T], *arguments: object) -> T:
+        return await self._database.run(self._database.read, query, *arguments)
+
     async def _store(self, note: Callable[..., None], *arguments: object) -> None:
         await self._database.run(self._database.write, lambda connection: note(connection, *arguments))
+
+
+def _is_pending(connection: Connection, approval: str) -> bool:
+    return approvals.find(connection, approval).state == "pending"
 
 
 def _pause(attempts: int, error: Exception) -> float | None:
@@ -312,6 +326,7 @@ async def _await_on(home: Loop, pending: Awaitable[object], again: Callable[[], 
 def _jobs_at_exit() -> set[Job]:
     """The jobs that this process waits for when it exits, so that a short script delivers too."""
     jobs: set[Job] = set()
+    os.register_at_fork(after_in_child=jobs.clear)
     # Not `atexit`: by the time its functions run, thread pools take no more work, and the journal needs one.
     threading._register_atexit(lambda: concurrent.futures.wait(jobs.copy(), PARTING_SECONDS))  # type: ignore[attr-defined]
     return jobs
