@@ -6,7 +6,7 @@ import pytest
 
 from tests.agents import eventually
 from tests.channels.shop import EMAIL, REFUND, lookup, refund, send_label
-from toolrail import Limits, ModelError
+from toolrail import Deferred, Limits, ModelError, tool
 from toolrail.testing import Call, Fault, Reply
 
 DONE = "Your request (refund) has been carried out."
@@ -102,3 +102,17 @@ async def test_the_application_rewords_a_line_and_its_placeholders_are_filled_in
     await agent.deliver_due()
     german, default = inbox.texts()
     assert german.startswith("Erstattet: m") and german.endswith("@example.com") and default == UNAVAILABLE
+
+
+async def test_the_outcome_of_a_deferred_call_is_told(scripted, inbox):
+    @tool(effect="write")
+    def export() -> str | Deferred:
+        """Exports."""
+        return Deferred("It has begun.")
+
+    agent, _ = scripted(Outage(Call("export"), "It has begun."), export, deliver=[inbox])
+    [call] = (await agent.run("Export it")).calls
+    with pytest.raises(ModelError):
+        await agent.complete(call.id, error="The disk is full.")
+    await agent.deliver_due()
+    assert inbox.texts() == ["It has begun.", "Your request (export) could not be carried out."]

@@ -8,7 +8,7 @@ import pytest
 
 from tests.channels.receivers import Receiver
 from tests.channels.shop import EMAIL, REFUND, refund, send_label
-from toolrail import SetupError
+from toolrail import SetupError, hand_over
 from toolrail.channels import Notify
 from toolrail.testing import Call
 
@@ -65,6 +65,19 @@ async def test_staff_are_reminded_once_of_an_approval_that_still_waits(
         await agent.deliver_due()
         assert (len(service.notes), agent.journal.deliveries()) == (2 + reminders, [])
     assert "still waits" in service.notes[-1] and service.notes[-1].endswith(open.id)
+
+
+async def test_staff_hear_of_a_handover_and_of_messages_during_it_but_not_what_was_said(scripted, service):
+    notify = Notify(service.address, console="https://shop.example")
+    agent, _ = scripted([Call("hand_over", {"reason": "Maria is angry."})], hand_over, deliver=[notify])
+    await agent.run("A person, please", conversation="c")
+    await agent.take_over("c", by="rita")
+    await agent.run("It is Maria again", conversation="c")
+    await agent.hand_back("c", by="rita")
+    await agent.deliver_due()
+    handed_over, wrote = service.notes
+    assert "waits for a member of staff" in handed_over and "has written" in wrote
+    assert "Maria" not in str(service.requests)
 
 
 async def test_one_service_that_is_down_neither_stops_nor_repeats_another(scripted, service, no_retries):

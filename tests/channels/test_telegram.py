@@ -12,14 +12,14 @@ import pytest
 from tests.agents import eventually, last_texts, results
 from tests.channels.bot_api import TOKEN, BotApi, Refusal, buttons
 from tests.channels.shop import EMAIL, REFUND, refund, send_label
-from toolrail import JournalError, SetupError, tool
+from toolrail import Agent, JournalError, SetupError, hand_over, tool
 from toolrail.channels.telegram import polling
 from toolrail.channels.telegram.api import Api
 from toolrail.channels.telegram.bot import Audience, Bot
 from toolrail.driver import calls
 from toolrail.journal.store import Store
 from toolrail.runtime import sweeper
-from toolrail.testing import Call, Fault
+from toolrail.testing import Call, FakeClaude, Fault
 
 MARIA, JONAS, DANA, STRANGER = 101, 102, 201, 666
 PEOPLE = Audience({MARIA, JONAS}, reviewers={DANA: "Dana"})
@@ -276,6 +276,34 @@ async def test_an_approval_in_a_process_that_knows_no_telegram_reaches_the_chat(
     async with running(agent, telegram):
         await eventually(lambda: not agent.journal.deliveries())
     assert telegram.texts(MARIA) == ["It waits.", "Good news."]
+
+
+async def test_a_childs_buttons_reach_the_chat_and_the_reviewers(scripted, telegram):
+    claude = FakeClaude([REFUND, "It waits.", "It waits again.", "Paid."])
+    child = Agent("billing", tools=[refund.replace(confirm=True)], client=claude.client())
+    script = [Call("billing", {"message": "Refund A1"}), "Please confirm.", "Good news."]
+    agent, _ = scripted(script, child.as_tool("Refunds."))
+    async with running(agent, telegram):
+        telegram.write(MARIA, "Refund A1")
+        await pressed(telegram, MARIA, await card(telegram, MARIA), "Confirm")
+        await pressed(telegram, DANA, await card(telegram, DANA), "Approve")
+        await eventually(lambda: "Good news." in telegram.texts(MARIA))
+    assert telegram.texts(MARIA)[1:] == ["Please confirm.", "Good news."]
+
+
+async def test_reviewers_hear_of_a_handover_and_staff_reach_the_chat(scripted, telegram):
+    agent, _ = scripted([Call("hand_over", {"reason": "She is angry."})], hand_over)
+    async with running(agent, telegram):
+        telegram.write(MARIA, "A person, please")
+        await eventually(lambda: telegram.texts(MARIA))
+        telegram.write(MARIA, "Anyone?")
+        await eventually(lambda: len(telegram.texts(DANA)) == 2)
+        [conversation] = agent.journal.conversations()
+        await agent.say(conversation.id, "I am here.", by="Dana")
+        await eventually(lambda: len(telegram.texts(MARIA)) == 2)
+    assert telegram.texts(MARIA) == ["A member of staff will answer you here.", "I am here."]
+    waits, wrote = telegram.texts(DANA)
+    assert conversation.id in waits and waits.endswith("She is angry.") and wrote.endswith("Anyone?")
 
 
 async def test_with_claude_down_the_customer_hears_so_and_the_chat_goes_on(scripted, telegram):

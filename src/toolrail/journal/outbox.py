@@ -72,6 +72,8 @@ class Row(NamedTuple):
     created_at: float
     attempts: int
     body: dict[str, Any]
+    source: str
+    """The conversation that it comes from: its lane's own, or that of an agent which is a tool there."""
     once: bool
     sent: list[str]
     """The parts of it that have arrived."""
@@ -98,6 +100,7 @@ class Tray:
 
     def __init__(self, header: Header, addresses: Sequence[Address], send: Callable[[Lane], object]) -> None:
         self._header, self._addresses, self._send = header, addresses, send
+        self._conversation = header.top or header.id
         self._letters: list[Letter] = []
         self._lanes: set[Lane] = set()
 
@@ -120,10 +123,10 @@ class Tray:
             self._send(self._lanes.pop())
 
     def _rows_of(self, id: str) -> tuple[sa.ColumnElement[bool], ...]:
-        return outbox.c.conversation == self._header.id, outbox.c.id == id
+        return outbox.c.conversation == self._conversation, outbox.c.id == id
 
     def _insert(self, connection: sa.Connection, address: Address, letter: Letter, id: str) -> None:
-        lane = Lane(self._header.id, address.name)
+        lane = Lane(self._conversation, address.name)
         row = {
             **lane._asdict(),
             "id": id,
@@ -132,7 +135,7 @@ class Tray:
             "created_at": letter.at,
             "due_at": letter.at,
             "attempts": 0,
-            "payload": _payload(letter.body, once=letter.once),
+            "payload": _payload(letter.body, self._header.id, once=letter.once),
         }
         connection.execute(_INSERT, row)
         self._lanes.add(lane)
@@ -142,13 +145,13 @@ class Tray:
                 "id": delivery_id(self._header, f"{letter.key}/{_REMINDER}"),
                 "kind": _REMINDER,
                 "due_at": expires_at - min(address.remind, (expires_at - letter.at) / 2),
-                "payload": _payload({**letter.body, "reminder": True}),
+                "payload": _payload({**letter.body, "reminder": True}, self._header.id),
             }
             connection.execute(_INSERT, row | reminder)
 
 
-def _payload(body: dict[str, Any], *, once: bool = False, sent: Sequence[str] = ()) -> str:
-    return codec.dumps({"body": body, "once": once, "sent": sent})
+def _payload(body: dict[str, Any], source: str, *, once: bool = False, sent: Sequence[str] = ()) -> str:
+    return codec.dumps({"body": body, "source": source, "once": once, "sent": sent})
 
 
 def due_lanes(connection: sa.Connection, agent: str, destination: str, *, hurry: bool) -> list[Lane]:
@@ -193,7 +196,9 @@ def _key(row: Row) -> dict[str, object]:
 
 
 def note_parts(connection: sa.Connection, row: Row) -> None:
-    connection.execute(_UPDATE, {**_key(row), "payload": _payload(row.body, once=row.once, sent=row.sent)})
+    connection.execute(
+        _UPDATE, {**_key(row), "payload": _payload(row.body, row.source, once=row.once, sent=row.sent)}
+    )
 
 
 def note_arrival(connection: sa.Connection, row: Row) -> None:

@@ -56,8 +56,6 @@ class _Opened(NamedTuple):
     row: Row
     header: Header
     loaded: Loaded
-    is_wanted: bool
-    """False for the reminder of an approval that has been decided."""
 
 
 class Deliveries:
@@ -165,38 +163,42 @@ class Deliveries:
                         await asyncio.wait_for(ticket.acquire(), SEND_SECONDS)
                 if not ticket.held:
                     return arrived
-                opened = await self._read(self._open_next, lane, hurry)
+                opened = await self._database.run(self._open_next, lane, hurry)
                 while opened:
-                    failure = await self._attempt(lane, opened, home)
-                    if failure:
+                    if failure := await self._attempt(lane, opened, home):
                         await self._note_failure(lane, opened, failure, home)
                         hurry = False
+                        opened = await self._database.run(self._open_next, lane, hurry)
                     else:
-                        arrived += opened.is_wanted
-                    opened = await self._database.run(self._move_on, lane, opened, not failure, hurry)
+                        arrived += 1
+                        opened = await self._database.run(self._move_on, lane, opened, hurry)
             # Whoever added a row while we held the lock has left it to us.
             if not await self._read(outbox.next_in, lane, hurry):
                 return arrived
 
-    def _open_next(self, connection: Connection, lane: Lane, hurry: bool) -> _Opened | None:
-        if (row := outbox.next_in(connection, lane, hurry)) is None:
-            return None
-        try:
-            header = conversations.find(connection, lane.conversation)
-        except AccessError:  # it was erased just now, and the row with it
-            return None
+    def _open_next(self, lane: Lane, hurry: bool) -> _Opened | None:
+        """The lane's next row. Those that nobody needs to hear any more are dropped on the way."""
+        while True:
+            with self._database.reading() as connection:
+                if (row := outbox.next_in(connection, lane, hurry)) is None:
+                    return None
+                with contextlib.suppress(AccessError):  # its conversation was erased just now
+                    if not _is_needless_reminder(connection, row):
+                        return self._open(connection, row)
+            self._database.write(partial(outbox.note_arrival, row=row))
+
+    def _open(self, connection: Connection, row: Row) -> _Opened:
+        header = conversations.find(connection, row.source)
         loaded = self._vaults.take(header) or Loaded(self._kit.new_vault(header))
         if loaded.secrets != header.secrets:
             loaded.vault.load(conversations.load_secrets(connection, header.id, loaded.secrets))
             loaded.secrets = header.secrets
-        is_stale = row.body.get("reminder") and not _is_pending(connection, row.body["request_id"])
-        return _Opened(row, header, loaded, is_wanted=not is_stale)
+        return _Opened(row, header, loaded)
 
-    def _move_on(self, lane: Lane, done: _Opened, has_arrived: bool, hurry: bool) -> _Opened | None:
-        if has_arrived:
-            self._database.write(partial(outbox.note_arrival, row=done.row))
-            self._vaults.keep(done.header, done.loaded)
-        return self._database.read(self._open_next, lane, hurry)
+    def _move_on(self, lane: Lane, arrived: _Opened, hurry: bool) -> _Opened | None:
+        self._database.write(partial(outbox.note_arrival, row=arrived.row))
+        self._vaults.keep(arrived.header, arrived.loaded)
+        return self._open_next(lane, hurry)
 
     async def _attempt(self, lane: Lane, opened: _Opened, home: Loop) -> Exception | None:
         """Sends the parts that have not arrived, and returns what went wrong, if anything did."""
@@ -219,14 +221,12 @@ class Deliveries:
         return hopeless
 
     def _parts(self, destination: Destination, opened: _Opened) -> Mapping[str, Send]:
-        row, header, loaded, is_wanted = opened
-        if not is_wanted:
-            return {}
+        row, header, loaded = opened
         delivery = Delivery(
             id=row.id,
             kind=row.kind,
             agent=header.agent,
-            conversation=header.id,
+            conversation=header.top or header.id,
             user=header.user,
             time=utc(row.created_at),
             **filled_in(row.body, row.kind, loaded.vault, self._kit.settings.lines),
@@ -261,8 +261,8 @@ class Deliveries:
         await self._database.run(self._database.write, lambda connection: note(connection, *arguments))
 
 
-def _is_pending(connection: Connection, approval: str) -> bool:
-    return approvals.find(connection, approval).state == "pending"
+def _is_needless_reminder(connection: Connection, row: Row) -> bool:
+    return "reminder" in row.body and approvals.find(connection, row.body["request_id"]).state != "pending"
 
 
 def _pause(attempts: int, error: Exception) -> float | None:

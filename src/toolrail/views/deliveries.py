@@ -4,7 +4,7 @@ A `Letter` is what the outbox stores, with placeholders. A `Delivery` is a lette
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -31,6 +31,7 @@ _OUTCOMES = {
     "call_denied": "Your request ({}) was declined, and has not been carried out.",
     "call_declined": "As you asked, your request ({}) has not been carried out.",
     "call_expired": "Your request ({}) has expired. Ask again if you still want it.",
+    "call_answered": "There is news about your request ({}). Please ask about it later.",
     "call_in_doubt": "It is not certain whether your request ({}) went through. It is being checked.",
 }
 
@@ -85,19 +86,43 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
         yield _request(header, state, entry, state.calls[event.call])
     if state.direct:
         return
-    match event:
+    run = state.last_run if isinstance(event, e.RunEnded) else state.run
+    stops = isinstance(event, e.Paused | e.RunEnded)
+    if run and stops and (lines.stopped(run) or not text_of(run.reply).strip()):
+        yield from _outcomes(entry, run, [*run.calls, *state.unreported.values()])
+    elif state.staff and isinstance(event, e.Move | e.HandedOver):
+        yield from _outcomes(entry, None, state.unreported.values())
+    if header.parent is None:  # what a child says is for its parent
+        yield from _dialogue(state, run, entry)
+
+
+def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]:
+    match event := entry.event:
         case e.Responded() if event.keep and event.then != "retry":
             if (text := text_of(event.content)).strip():
-                yield _letter(entry, "reply", state.run, text=text)
-        case e.Paused():
-            yield from _in_claudes_place(state, state.open_run, entry)
-        case e.RunEnded():
-            assert state.last_run is not None
-            yield from _in_claudes_place(state, state.last_run, entry)
+                yield _letter(entry, "reply", run, text=text)
+        case e.StaffSaid():
+            yield _letter(entry, "reply", None, text=event.text, by=event.by)
+        case e.HandedOver():
+            yield _letter(entry, "handover", run, handover="started", text=event.reason or "", by=event.by)
+        case e.HandedBack():
+            yield _letter(entry, "handover", None, handover="ended", text="", by=event.by)
+        case e.RunEnded(reason="cancelled" | "interrupted"):
+            pass  # its sender has moved on
+        case e.Paused() | e.RunEnded() if run and run.message and run.has_sender:
+            if state.staff and run.ended and not run.opened:
+                yield _letter(entry, "handover", run, handover="message", text=_as_text(run.message))
+            elif why := lines.stopped(run):
+                yield _line(entry, run, f"{run.id}/{why.kind}", why)
+
+
+def _as_text(message: e.Received) -> str:
+    files = [f"[{block['type']}]" for block in message.content if block["type"] != "text"]
+    return " ".join([*files, text_of(message.content)]).strip()
 
 
 def _letter(entry: e.Entry, kind: Kind, run: Run | None, **body: Any) -> Letter:
-    message_id = run.message.message if run and run.message else None
+    message_id = run.message.message if run and run.message and run.has_sender else None
     return Letter(f"{entry.seq}/{kind}", kind, entry.at, {"message_id": message_id, **body})
 
 
@@ -116,16 +141,11 @@ def _request(header: Header, state: State, entry: e.Entry, call: Call) -> Letter
     )
 
 
-def _in_claudes_place(state: State, run: Run, entry: e.Entry) -> Iterator[Letter]:
-    """Plain lines for a run that stops short: what became of its calls, and why there is no answer."""
-    why = lines.stopped(run)
-    if why or not text_of(run.reply).strip():
-        for call in filter(_is_news, [*run.calls, *state.unreported.values()]):
-            if line := _outcome(call):
-                yield _line(entry, run, f"{call.id}/{call.outcome}/{call.reviews}", line)
-    has_moved_on = run.ended is not None and run.ended.reason in ("cancelled", "interrupted")
-    if why and run.message and not has_moved_on:
-        yield _line(entry, run, f"{run.id}/{why.kind}", why)
+def _outcomes(entry: e.Entry, run: Run | None, calls: Iterable[Call]) -> Iterator[Letter]:
+    """Plain lines about calls on which Claude cannot report."""
+    for call in filter(_is_news, calls):
+        if line := _outcome(call):
+            yield _line(entry, run, f"{call.id}/{call.outcome}/{call.reviews}", line)
 
 
 def _is_news(call: Call) -> bool:
@@ -135,7 +155,9 @@ def _is_news(call: Call) -> bool:
 
 
 def _outcome(call: Call) -> Line | None:
-    if call.stage.is_done:
+    if call.deferred and call.deferred.child:  # an agent has answered, which may have been a no
+        kind = "call_answered"
+    elif call.stage.is_done:
         kind = "call_done"
     elif call.stage.is_in_doubt:
         kind = "call_in_doubt"

@@ -116,8 +116,8 @@ class Bot:
                 conversation=await self._conversation(chat, message, fresh=False),
                 message_id=str(update_id),
             )
-            await self._runtime.post(incoming)
-            self._start_run(incoming.conversation, chat)
+            before = await self._runtime.post(incoming)
+            self._start_run(incoming.conversation, None if before.header.with_staff else chat)
 
     async def _conversation(self, chat: int, message: telegram.Message, *, fresh: bool) -> str:
         find = partial(
@@ -163,7 +163,7 @@ class Bot:
         run.add_done_callback(self._runs.pop)
 
     async def _run(self, conversation: str, chat: int | None) -> None:
-        """Whatever the customer must hear of this, also of its failure, comes through the outbox."""
+        """Shows `chat` that it is at work. All else, also a failure, reaches people through the outbox."""
         try:
             async with at_work(self._api, chat) if chat else contextlib.nullcontext() as on_event:
                 await self._runtime.advance(conversation, on_event)
