@@ -1,0 +1,141 @@
+"""Whether a turn costs as much after months as in the first week: in CPU, memory, dollars and start-up."""
+
+import asyncio
+import resource
+import tempfile
+import time
+from decimal import Decimal
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import anthropic
+
+from benchmarks import processes, report
+from toolrail import Agent, Limits, Usage, tool
+from toolrail.testing import Call, FakeClaude
+
+LEVEL = 1.25
+TAKE_UPS = 3
+SUMMARY = "The customer asked about their orders, one after another, and all had shipped. " * 25
+
+
+@tool(effect="read")
+def lookup_order(number: int) -> str:
+    """Gives an order's status and contents."""
+    return f"Order {number} has shipped. " + "It holds one desk lamp and two spare bulbs. " * 22
+
+
+@tool(effect="write", rate="10000/minute")
+def add_note(number: int) -> str:
+    """Notes that the customer asked about an order."""
+    return "Noted."
+
+
+def play(request):
+    last = request["messages"][-1]["content"][-1]
+    if not last.get("text", "").startswith("Where is order"):
+        return "It has shipped, and should arrive within the week."
+    number = int(last["text"].split()[-1])
+    note = [Call("add_note", {"number": number})] if number % 10 == 0 else []
+    return [Call("lookup_order", {"number": number}), *note]
+
+
+def serve(pipe):
+    with FakeClaude(play, thinking=True, record=False, summary=SUMMARY).serve() as url:
+        pipe.send(url)
+        pipe.recv()
+
+
+def agent_on(url, db):
+    client = anthropic.AsyncAnthropic(api_key="fake", base_url=url)
+    return Agent("shop", tools=[lookup_order, add_note], client=client, db=db, limits=Limits(usd=0.25))
+
+
+def take_up(pipe, url, db):
+    """Reports the CPU time of a new process's first message to the conversation, imports aside."""
+    agent = agent_on(url, db)
+    agent.run_sync("Hello")
+    began = time.process_time()
+    agent.run_sync("Hello", conversation="chat")
+    pipe.send(time.process_time() - began)
+    pipe.recv()
+
+
+class Stretch(NamedTuple):
+    """What some turns in a row used."""
+
+    cpu_ms: float
+    peak_mb: float
+    dollars: Decimal
+    take_up_ms: float
+    usage: Usage
+
+
+async def turn(agent, number):
+    result = await agent.run(f"Where is order {number}", conversation="chat")
+    assert result.status == "completed" and result.cost <= Decimal("0.25"), result
+    return result
+
+
+async def measure(agent, numbers, url, db):
+    began, cost, usage, take_ups = time.process_time(), Decimal(0), Usage(), []
+    for count, number in enumerate(numbers, 1):
+        result = await turn(agent, number)
+        cost, usage = cost + result.cost, usage + result.usage
+        if count % (len(numbers) // TAKE_UPS) == 0:
+            with processes.child(take_up, url, db) as pipe:
+                take_ups.append(pipe.recv() * 1000)
+    cpu = (time.process_time() - began) * 1000 / len(numbers)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    return Stretch(cpu, peak, cost / len(numbers), median(take_ups), usage)
+
+
+async def converse(options, url, db):
+    stretches, done = {}, 0
+    async with agent_on(url, db) as agent:
+        for start in options.starts:
+            for number in range(done, start):
+                await turn(agent, number)
+            done = start + options.turns
+            stretches[f"{start:,} to {done:,}"] = await measure(agent, range(start, done), url, db)
+    return stretches
+
+
+def add_options(parser):
+    parser.add_argument("--starts", nargs="+", type=int, default=[100, 1000, 5000, 9600], help="of the stretches")
+    parser.add_argument("--turns", type=int, default=400, help="in each stretch that is measured")
+
+
+def cached(usage):
+    return usage.cache_read_tokens / usage.prompt_tokens
+
+
+def main(options):
+    with tempfile.TemporaryDirectory() as folder, processes.child(serve) as pipe:
+        stretches = asyncio.run(converse(options, pipe.recv(), Path(folder) / "journal.db"))
+    report.table(
+        "One conversation over months",
+        ["Turns", "CPU per turn", "Peak memory", "Dollars per turn", "Take-up, CPU", "Cache reads"],
+        [
+            [
+                turns,
+                f"{it.cpu_ms:.1f} ms",
+                f"{it.peak_mb:.0f} MB",
+                f"${it.dollars:.4f}",
+                f"{it.take_up_ms:.0f} ms",
+                f"{cached(it.usage):.1%}",
+            ]
+            for turns, it in stretches.items()
+        ],
+        "Each turn has two requests and a result of 1 kB, and every tenth has a write, under Limits(usd=0.25). "
+        f"Dollars and the cache are simulated. Take-up is the median of {TAKE_UPS} new processes. "
+        f"Level means at most {LEVEL} times as much in the last stretch as in the first.",
+    )
+    first, *_, last = stretches.values()
+    targets = []
+    for name in ("cpu_ms", "peak_mb", "dollars", "take_up_ms"):
+        ratio = float(getattr(last, name) / getattr(first, name))
+        targets.append((f"{name} is level", f"{ratio:.2f} times", ratio <= LEVEL))
+    least = min(cached(it.usage) for it in stretches.values())
+    report.targets([*targets, ("at least 80% of prompt tokens are cache reads", f"{least:.1%}", least >= 0.8)])
