@@ -103,7 +103,9 @@ async def converse(options, url, db):
 
 
 def add_options(parser):
-    parser.add_argument("--starts", nargs="+", type=int, default=[100, 1000, 5000, 9600], help="of the stretches")
+    parser.add_argument(
+        "--starts", nargs="+", type=int, default=[100, 1000, 5000, 9600], help="of the stretches"
+    )
     parser.add_argument("--turns", type=int, default=400, help="in each stretch that is measured")
 
 
@@ -138,4 +140,6 @@ def main(options):
         ratio = float(getattr(last, name) / getattr(first, name))
         targets.append((f"{name} is level", f"{ratio:.2f} times", ratio <= LEVEL))
     least = min(cached(it.usage) for it in stretches.values())
-    report.targets([*targets, ("at least 80% of prompt tokens are cache reads", f"{least:.1%}", least >= 0.8)])
+    report.targets(
+        [*targets, ("at least 80% of prompt tokens are cache reads", f"{least:.1%}", least >= 0.8)]
+    )

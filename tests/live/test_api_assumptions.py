@@ -4,14 +4,18 @@
 checks against FakeClaude, which shows that the checks work and that the fake shares the assumptions.
 """
 
+import base64
 import json
 import os
+import struct
 import uuid
+import zlib
 from decimal import Decimal
 
 import anthropic
 import pytest
 
+from toolrail import Agent, Limits, tool
 from toolrail.claude import (
     REQUEST_OVERHEAD,
     Claude,
@@ -22,6 +26,8 @@ from toolrail.claude import (
     profile,
     storable,
 )
+from toolrail.driver.prompt import with_margin
+from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude
 
 CAP = Decimal("0.25")
@@ -35,6 +41,7 @@ ORDER = {
 }
 LOOKUP = {"name": "lookup_order", "description": "Gives an order's status.", "input_schema": ORDER}
 LOOKUP_CALL = Call("lookup_order", {"order_id": "ORD-000001"})
+NOWHERE = "https://images.invalid/gone.png"
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
@@ -103,7 +110,9 @@ async def claude(request, script):
         yield request.param, real
         await real.aclose()
     else:
-        with FakeClaude(lambda _: script.pop(0), thinking=True).serve() as url:
+        fake = FakeClaude(lambda _: script.pop(0), thinking=True, summary="The user's dog is Biscuit.")
+        fake.gone.add(NOWHERE)
+        with fake.serve() as url:
             async with anthropic.AsyncAnthropic(api_key="fake", base_url=url) as sdk:
                 yield request.param, Claude(sdk)
 
@@ -206,3 +215,90 @@ async def test_the_input_bound_holds_for_dense_content(ask, script, block):
     messages = [user(block, text("Say OK."))]
     reply = await ask(FAST, messages, tools=[], max_tokens=50)
     assert 0 < reply.usage.prompt_tokens <= input_bound(messages)
+
+
+def line_of_pixels(width):
+    """A valid PNG, one pixel high."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, 1, 8, 0, 0, 0, 0))
+    png = (
+        b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(width + 1))) + chunk(b"IEND", b"")
+    )
+    source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(png).decode()}
+    return {"type": "image", "source": source}
+
+
+def counting(messages):
+    return build_request(model=FAST, system=[], tools=[LOOKUP], messages=messages, max_tokens=50, extra={})
+
+
+async def test_a_count_with_its_margin_covers_what_is_billed(claude, ask, script):
+    script.append("OK")
+    messages = [user(text("Orders ship on Mondays. " * 2000 + "Say OK."))]
+    counted = await claude[1].count(counting(messages))
+    reply = await ask(FAST, messages, max_tokens=50)
+    assert counted / 2 < reply.usage.prompt_tokens <= with_margin(counted)
+    assert reply.has_usage and reply.context == reply.usage.total_tokens
+
+
+async def test_a_file_id_cannot_be_counted(claude):
+    document = {"type": "document", "source": {"type": "file", "file_id": "file_011CNha8iCJcU1wXNR6q4V8w"}}
+    error = await refusal(claude[1].count(counting([user(document, text("Read it."))])))
+    assert error.status == 400, str(error)
+
+
+async def test_a_prompt_beyond_the_context_is_refused_as_too_long(claude):
+    # The purse could not reserve this, so it is sent only once a count shows that it will be refused.
+    request = counting([user(text("a b c d e f g h i j " * 250_000))])
+    assert await claude[1].count(request) > profile(FAST).context * 1.2
+    assert (await refusal(claude[1].send(request))).cause == "too_long"
+
+
+async def test_an_image_that_does_not_download_is_named_by_its_path(ask):
+    image = {"type": "image", "source": {"type": "url", "url": NOWHERE}}
+    error = await refusal(ask(FAST, [user(text("What is this?"), image)]))
+    assert (error.cause, error.paths) == ("media", ["messages.0.content.1"]), str(error)
+
+
+async def test_above_twenty_images_each_must_be_small(ask, script):
+    script.append("OK")
+    images = [line_of_pixels(2001), *[line_of_pixels(8)] * 20]
+    error = await refusal(ask(FAST, [user(*images, text("Say OK."))], max_tokens=50))
+    assert (error.code, error.paths) == ("image_dimensions_too_large", ["messages.0.content.0"]), str(error)
+    await ask(FAST, [user(*images[:20], text("Say OK."))], max_tokens=50)
+
+
+@pytest.mark.parametrize("claude", [pytest.param("claude", marks=pytest.mark.live)], indirect=True)
+async def test_an_unknown_beta_is_an_error_in_settings(ask):
+    assert (await refusal(ask(FAST, extra={"betas": ["no-such-beta-2099-01-01"]}))).cause == "settings"
+
+
+async def test_parallel_calls_can_be_turned_off(ask, script):
+    script.append(LOOKUP_CALL)
+    both = user(text("Look up the orders ORD-000001 and ORD-000002, both at once."))
+    reply = await ask(DEFAULT, [both], tool_choice={"type": "auto", "disable_parallel_tool_use": True})
+    assert len(calls(reply)) == 1
+
+
+async def test_a_conversation_is_summarised_and_carried_on(claude, purses, script):
+    @tool(effect="write")
+    def create_refund(order_id: str) -> str:
+        """Refunds an order."""
+        return "refunded, reference RF-ALPHA"
+
+    script.extend([Call("create_refund", {"order_id": "ORD-A"}), "Done.", *["OK"] * 3, "Biscuit, RF-ALPHA"])
+    filler = "Here is my diary; just say OK. " + "It rained again today. " * 130
+    messages = ["My dog is Biscuit. Refund order ORD-A now.", *[filler] * 3]
+    limits, purse = Limits(usd=0.02), purses[claude[0]]
+    settings = {"model": FAST, "max_tokens": 2000, "compact": 2000, "limits": limits, "db": ":memory:"}
+    async with Agent("live", tools=[create_refund], client=claude[1], **settings) as agent:
+        for message in [*messages, "What is my dog called, and what was the refund's reference?"]:
+            assert purse.spent + Decimal("0.02") <= CAP
+            result = await agent.run(message, conversation="c")
+            purse.spent += result.cost
+        transcript = Store(agent.journal).snapshot("c").state.transcript
+    assert "Biscuit" in transcript.summary and "RF-ALPHA" in transcript.parts[0].blocks[0]["text"]
+    assert "Biscuit" in result.text and "RF-ALPHA" in result.text
