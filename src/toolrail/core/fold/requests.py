@@ -114,7 +114,9 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
 
 
 def _repeats(turn: list[Call], previous: list[Call]) -> bool:
-    if not turn or len(turn) != len(previous) or any(call.stage.fault == "upstream" for call in previous):
+    # Asking anew is right after a failure upstream, and after `verify` has found that nothing happened.
+    may_retry = any(call.stage.fault == "upstream" or call.outcome == "not_happened" for call in previous)
+    if not turn or len(turn) != len(previous) or may_retry:
         return False
     return _signature(turn) == _signature(previous)
 
