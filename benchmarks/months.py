@@ -130,7 +130,7 @@ def main(options):
             ]
             for turns, it in stretches.items()
         ],
-        "Each turn has two requests and a result of 1 kB, and every tenth has a write, under Limits(usd=0.25). "
+        "Each turn has two requests and a result of 1 kB, and every tenth has a write. The cap is $0.25. "
         f"Dollars and the cache are simulated. Take-up is the median of {TAKE_UPS} new processes. "
         f"Level means at most {LEVEL} times as much in the last stretch as in the first.",
     )

@@ -13,8 +13,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.claude.test_client import aws_frame
-from toolrail import Agent, SetupError
-from toolrail.claude import Prices
+from toolrail import Agent, Limits, SetupError
 from toolrail.claude.media import longest_side
 from toolrail.claude.profiles import canonical
 from toolrail.driver import telemetry
@@ -89,7 +88,7 @@ def test_a_gateways_spelling_of_a_model_is_recognised(model):
 )
 def test_a_cap_names_the_fallback_that_it_cannot_price(fallbacks, named):
     with pytest.raises(SetupError, match=named):
-        Prices().check_cap("claude-sonnet-5-6", {"fallbacks": fallbacks})
+        Agent("support", request={"fallbacks": fallbacks}, limits=Limits(usd=1))
 
 
 WEBP = b"RIFF\0\0\0\0WEBP"

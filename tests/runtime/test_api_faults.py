@@ -11,6 +11,8 @@ from anthropic.lib.middleware import BetaAutoResumeMiddleware, BetaRefusalFallba
 
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
 from toolrail import Agent, Image, Limits, ModelError, SetupError, tool
+from toolrail.core.events import Responded
+from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
@@ -316,6 +318,8 @@ async def test_a_reply_without_usage_costs_its_reservation(scripted, usage):
         lambda _: Reply("Hi", usage=dict.fromkeys(kinds, usage)), limits=Limits(user_usd_per_day=0.4)
     )
     runs = [await agent.run("Go", user="a") for _ in range(4)]
+    events = [entry.event for entry in Store(agent.journal).snapshot(runs[0].conversation).entries]
+    assert [event.estimated for event in events if isinstance(event, Responded)] == [True]
     assert [run.reason for run in runs] == [None, None, None, "user_usd_per_day"]
     assert Decimal("0.39") < sum(run.cost for run in runs) <= Decimal("0.4")
 

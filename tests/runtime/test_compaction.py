@@ -333,3 +333,20 @@ async def test_a_long_given_history_is_compacted_before_its_first_request(script
     agent, claude = scripted(["Hello."], compact=4000, redact=False)
     assert (await agent.run("Hi", history=history, conversation="c")).text == "Hello."
     assert notice(claude.requests[-1])[1]["summary"] and len(json.dumps(claude.requests[-1])) < 10_000
+
+
+async def test_under_a_cap_too_low_even_for_the_summary_that_is_cut_too(scripted):
+    agent, claude = scripted(
+        fake(summary="They chatted. " * 200, count_tokens=False), read, refund, compact=3000
+    )
+    await agent.run(order("refund", order="A"), conversation="c")
+    await chat(agent, 7, 1900)
+    assert (await agent.replace(limits=Limits(usd=0.012)).run("Hello", conversation="c")).text == "Done."
+    _, data = notice(claude.requests[-1])
+    assert data["summary"].endswith("…") and data["calls"][0]["tool"] == "refund"
+
+
+async def test_a_prefix_above_the_size_is_no_reason_to_compact_every_turn(scripted):
+    agent, _ = scripted(fake(), read, compact=2000, system="Be kind. " * 1000)
+    await chat(agent, 8)
+    assert len(compactions(agent)) == 1

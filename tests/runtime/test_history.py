@@ -4,7 +4,6 @@ import pytest
 
 from toolrail import SetupError
 from toolrail.runtime.history import repaired
-from toolrail.testing import FakeClaude
 
 HI = {"type": "text", "text": "Hi"}
 
@@ -41,11 +40,9 @@ HISTORIES = {
 
 
 @pytest.mark.parametrize("history", HISTORIES.values(), ids=HISTORIES)
-async def test_an_ordinary_history_is_accepted(history):
-    messages = [*repaired([user(HI), *history]), user(HI)]
-    client = FakeClaude(["Hello."]).client()
-    reply = await client.messages.create(model="claude-sonnet-5-6", max_tokens=9, messages=messages)
-    assert reply.content[0].text == "Hello."
+async def test_an_ordinary_history_is_accepted(scripted, history):
+    agent, _ = scripted(["Hello."], db=":memory:")
+    assert (await agent.run("Hi", history=[user(HI), *history])).text == "Hello."
 
 
 def test_each_result_stays_with_its_call():

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from toolrail.core import markers, prompts
 from toolrail.core.vocabulary import SERVER_CALLS, THINKING, Block, Source
 
-Origin = Source | Literal["briefing", "reply", "summary", "record"]
+Origin = Source | Literal["reply", "summary", "record"]
 """A summary stands in for the turns that were dropped, and a record for one that was withdrawn."""
 
 _FROM_OTHERS = ("history", "message", "result")

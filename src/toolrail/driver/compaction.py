@@ -9,6 +9,7 @@ from toolrail.claude.bounds import BYTES_PER_TOKEN
 from toolrail.core import events as e
 from toolrail.core import stand_ins
 from toolrail.core.limits import Allowance
+from toolrail.core.transcript import text_of
 from toolrail.driver.context import SMALL, Context
 from toolrail.driver.driver import Driver
 from toolrail.driver.prompt import Prompt, Size
@@ -25,6 +26,7 @@ TOKEN_SHARE = 1 / 5
 """The same for the cap on tokens. It is less, because there every request counts them in full."""
 _LEAST_LIMIT = 1_000  # tokens of earlier turns that are allowed under any cap
 _STAND_IN = (1_500, 24_000)  # the least and the most characters of a summary, and of the calls beside it
+_LEAST_LAST_RESORT = 200
 
 
 async def compact(driver: Driver) -> None:
@@ -69,7 +71,9 @@ async def keep_short(prompt: Prompt, size: Size) -> bool:
     by_caps = min(usual, max(min(left) / 2, usual / 2, _LEAST_LIMIT))
     spare = (min(left) - context.fixed) / 2
     if size.likely > most:
-        return await _shorten(context, "size", min(by_caps, max(most - context.fixed, most / 4)), spare)
+        # Where the prefix and the message alone are too much, compacting at every turn would not help.
+        limit = min(by_caps, most if context.fixed >= most else max(most - context.fixed, most / 4))
+        return context.weight() > limit and await _shorten(context, "size", limit, spare)
     return context.weight(0, context.last) > by_caps and await _shorten(context, "limit", by_caps, spare)
 
 
@@ -98,8 +102,7 @@ async def make_room(prompt: Prompt, size: Size, tokens: float, cause: e.Shorteni
     if may_drop and context.movable(context.last) >= SMALL:
         await _drop(context, cause, context.last, allowed, spare)
         return True
-    if may_drop and earlier > max(2 * allowed, _STAND_IN[0] / 2):  # even the last summary is too much
-        await _drop(context, cause, context.last, allowed, spare=0)
+    if may_drop and earlier + min(context.fresh, SMALL) > available and _cut_summary(context, cause, allowed):
         return True
     return _replace(driver, cause, context.cut_fresh(available - earlier))
 
@@ -138,6 +141,18 @@ async def _shorten(context: Context, cause: e.Shortening, limit: float, spare: f
     if aside and context.movable(end) <= limit / 4:
         return _replace(context.prompt.driver, cause, aside)
     await _drop(context, cause, end, limit, spare)
+    return True
+
+
+def _cut_summary(context: Context, cause: e.Shortening, limit: float) -> bool:
+    """Shortens the notice for earlier turns itself, where even that is too much."""
+    first, state = context.parts[0], context.prompt.driver.state
+    characters = max(int(limit / 4), _LEAST_LAST_RESORT)  # of the summary, and of the calls
+    summary = stand_ins.beginning(state.transcript.summary or "", characters) or None
+    notice = stand_ins.for_turns(state, summary, is_whole=False, room=characters, detail="results")
+    if first.source != "summary" or len(notice) >= len(text_of(first.blocks)):
+        return False
+    context.prompt.driver.add(e.Compacted(cause, dropped=1, notice=notice, summary=summary))
     return True
 
 

@@ -107,7 +107,7 @@ def _older_half(media: Media) -> Media:
 def withdraw_unsent(driver: Driver) -> None:
     """Withdraws all that the API has not accepted, since it refuses something in it for good."""
     unsent = driver.state.transcript.unsent
-    sources: list[Source] = ["history", "message", "result", "note", "instruction"]
+    sources: list[Source] = ["history", "message", "result", "note", "briefing", "instruction"]
     driver.add(e.Withdrawn(sources, notice=_record(driver) if _has_notes(unsent) else None))
 
 

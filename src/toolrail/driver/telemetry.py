@@ -38,9 +38,7 @@ def _fail(span: Span, kind: str) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-def run_span(
-    agent: str, conversation: str, provider: str = "anthropic"
-) -> contextlib.AbstractContextManager[Span]:
+def run_span(agent: str, conversation: str, provider: str) -> contextlib.AbstractContextManager[Span]:
     attributes = {
         "gen_ai.provider.name": provider,
         "gen_ai.agent.name": agent,
