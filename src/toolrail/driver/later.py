@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from collections.abc import Sized
 from dataclasses import replace
 from typing import Any
 
@@ -69,20 +70,21 @@ async def _verify(driver: Driver, call: Call, tool: Tool) -> e.CallFinished | No
         found = await ask(
             tool.verify, driver.scene.context(call), checked.arguments.values, seconds=tool.timeout
         )
+        is_result = await ask(_is_a_result, found, seconds=tool.timeout)  # a lazy query runs only now
     except Exception as error:
         if isinstance(error, ToolError) and not isinstance(error, TransientError):
             said = scrubbing.scrub_within(driver.vault, error, MAX_NOTE)
             return e.CallFinished(call.id, "not_happened", prompts.verified_not_happened(said))
         scrubbing.log_failure(driver.vault, f"verify of {tool.name} ({call.id}) raised.", error)
         return None
-    return await _happened(driver, call, tool, found) if _is_a_result(found) else None
+    return await _happened(driver, call, tool, found) if is_result else None
 
 
 def _is_a_result(found: Any) -> bool:
-    """False or an empty list is what a search gives that found nothing, so it must not mean "it happened"."""
-    return (
-        found is not None and found is not False and not (isinstance(found, list | dict | str) and not found)
-    )
+    """A search that finds nothing gives False, 0 or something empty, which must not mean "it happened"."""
+    if isinstance(found, Sized):
+        return len(found) > 0
+    return bool(found) if isinstance(found, int | None) else True
 
 
 async def _happened(driver: Driver, call: Call, tool: Tool, found: Any) -> e.CallFinished:
