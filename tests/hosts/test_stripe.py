@@ -1,0 +1,183 @@
+"""The manual's refund recipe, with the real stripe client, is killed at seeded moments and resumed.
+
+localstripe ignores idempotency keys and allows over-refunds, so any repeat shows. It is GPL, and so runs
+only as a process of its own, from an environment of its own.
+"""
+
+import os
+import random
+import socket
+import subprocess
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+from unittest import mock
+
+import pytest
+import stripe
+
+from tests.agents import outcomes
+from tests.processes.children import Child, at, context, die
+from tests.processes.shop import Shop, reach
+from tests.test_docs import ROOT, examples
+from toolrail.testing import Call, FakeClaude
+
+# Its own command would listen on every interface, and keep its data in a fixed file under /tmp.
+SERVE = """
+import socket, sys
+from aiohttp import web
+from localstripe import resources, server
+resources.Store.dump_to_disk = lambda store: None
+web.run_app(server.app, sock=socket.socket(fileno=int(sys.argv[1])), print=None)
+"""
+LATER = 100
+"""Seconds by which the clock is put forward, after which `verify` may be asked."""
+
+COMMITS = [f"{when} commit {number}" for when in ("before", "after") for number in range(1, 7)]
+FIRST_POINTS = [*COMMITS, *["before post", "after post"] * 4]
+RECOVERY_POINTS = [*COMMITS, "before get", "after get", "before post", "after post"]
+
+context.set_forkserver_preload(["tests.processes.preload", "stripe"])  # it is slow to import
+
+recipe = {}
+exec(next(code for code in examples(ROOT / "docs/tools.md") if "import stripe" in code), recipe)
+
+
+@pytest.fixture(scope="module")
+def localstripe(unavailable):
+    python = os.environ.get("TOOLRAIL_TEST_LOCALSTRIPE")
+    if not python:
+        unavailable("TOOLRAIL_TEST_LOCALSTRIPE does not name a Python that has localstripe")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = subprocess.Popen([python, "-c", SERVE, str(listener.fileno())], pass_fds=[listener.fileno()])
+    yield url
+    server.kill()
+    server.wait()
+
+
+@dataclass(frozen=True)
+class Payments:
+    """An application with the recipe's tool, whose every Stripe address is on loopback."""
+
+    shop: Shop
+    url: str
+
+    def client(self):
+        addresses = dict.fromkeys(("api", "connect", "files", "meter_events"), self.url)
+        return recipe["stripe_client"]("sk_test_local", base_addresses=addresses)
+
+    def agent(self):
+        return self.shop.agent(tools=[recipe["create_refund"]], deps=self.client())
+
+    def new_charge(self):
+        api = self.client().v1
+        card = {"number": "4242424242424242", "exp_month": 12, "exp_year": 2040, "cvc": "123"}
+        customer = api.customers.create({"source": api.tokens.create({"card": card}).id})
+        return api.charges.create({"customer": customer.id, "amount": 5_000, "currency": "eur"}).id
+
+    def refunds(self, charge):
+        return [refund.to_dict() for refund in self.client().v1.refunds.list({"charge": charge}).data]
+
+
+def model(request):
+    """Asks for the refund, and asks anew whenever it hears that Stripe has none."""
+    messages = request["messages"]
+    if len(messages) == 1 or "Stripe has no refund" in str(messages[-1]):
+        return Call("create_refund", {"charge": messages[0]["content"][0]["text"], "cents": 1_250})
+    return "Noted."
+
+
+def clock_ahead(seconds):
+    now = time.time
+    return mock.patch("time.time", lambda: now() + seconds)
+
+
+async def carry_on(agent, charge, ahead):
+    """Delivers the customer's message, which may be a repeat, and does what is due."""
+    with clock_ahead(ahead):
+        await agent.run(charge, user=charge, conversation=charge, message_id="1")
+        await agent.resume_due()
+
+
+async def die_on_the_way(payments, charge, ahead, point, delay):
+    request = stripe.RequestsClient.request
+
+    def announced(client, method, *arguments, **options):
+        reach(f"before {method}")
+        response = request(client, method, *arguments, **options)
+        reach(f"after {method}")
+        return response
+
+    stripe.RequestsClient.request = announced
+    at(point, threading.Timer(delay, die).start if delay else die)
+    await carry_on(payments.agent(), charge, ahead)
+
+
+@pytest.fixture
+async def story(db, localstripe, tmp_path):
+    """Takes the moments at which one process after another is killed, then recovers and checks."""
+    claude = FakeClaude(model)
+    with claude.serve() as api:
+        payments = Payments(Shop(db, api, tmp_path), localstripe)
+        agent = payments.agent()
+
+        async def tell(*moments):
+            charge, kills = payments.new_charge(), 0
+            for number, (point, delay) in enumerate(moments):
+                kills += Child(die_on_the_way, payments, charge, number * LATER, point, delay).was_killed()
+                # The clock is about to jump, so let the server finish any request that the dead child sent.
+                payments.refunds(charge)
+            for number in (len(moments) - 1, len(moments)):
+                await carry_on(agent, charge, number * LATER)
+            return kills, check(agent, charge, payments.refunds(charge), moments)
+
+        async with agent:
+            yield tell
+    assert claude.refused == []
+
+
+def check(agent, charge, refunds, moments):
+    """The customer is paid once, the journal names that call and no other, and nothing is left open."""
+    calls = sorted(agent.journal.calls(conversation=charge), key=lambda call: call.time)
+    assert [refund["amount"] for refund in refunds] == [1_250], moments
+    *failed, paid = calls
+    assert refunds[0]["metadata"] == {"call": paid.id}, moments
+    assert paid.outcome in ("ok", "happened") and refunds[0]["id"] in paid.output, moments
+    assert all(call.outcome == "not_happened" for call in failed), moments
+    assert all(call.resolved_by == "verify" for call in calls if call.outcome != "ok"), moments
+    assert agent.journal.approvals() == agent.journal.due() == [], moments
+    return [call.outcome for call in calls]
+
+
+@pytest.mark.parametrize(
+    ("points", "expected"),
+    [
+        (["before post"], ["not_happened", "ok"]),
+        (["after post", "after get"], ["happened"]),
+        (["before post", "after post"], ["not_happened", "happened"]),
+    ],
+)
+async def test_a_killed_refund_is_settled_by_asking_stripe(story, points, expected):
+    assert await story(*((point, 0) for point in points)) == (len(points), expected)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3_600)
+async def test_200_seeded_kills_pay_each_refund_once_and_leave_no_review(story):
+    dice, kills, endings = random.Random(15), 0, Counter()
+    while kills < 200:
+        points = [dice.choice(FIRST_POINTS), *dice.choices(RECOVERY_POINTS, k=dice.randrange(2))]
+        killed, ending = await story(*((point, dice.choice([0, dice.uniform(0, 0.02)])) for point in points))
+        kills += killed
+        endings[", ".join(ending)] += 1
+    print(f"{kills} kills in {endings.total()} refunds: {dict(endings)}")
+    assert endings.keys() >= {"ok", "happened", "not_happened, ok"}
+
+
+async def test_a_refund_that_stripe_rejects_is_an_error_and_needs_no_review(sqlite_db, localstripe, tmp_path):
+    with FakeClaude(model).serve() as api:
+        async with Payments(Shop(sqlite_db, api, tmp_path), localstripe).agent() as agent:
+            result = await agent.run("ch_missing")
+    assert (result.status, outcomes(result)) == ("completed", ["error"])
