@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from toolrail.journal.statements import Statement
 from toolrail.journal.tables import accounts, calls, usage
 
 DAY = 86_400
@@ -15,12 +16,14 @@ IN_FLIGHT = 900
 """A reservation older than this many seconds is taken for one that a dead process left."""
 
 _ACCOUNT = sa.bindparam("account", type_=sa.Text)
-_LOCK = sa.select(accounts.c.id).where(accounts.c.id == _ACCOUNT).with_for_update(key_share=True)
+_LOCK = Statement(sa.select(accounts.c.id).where(accounts.c.id == _ACCOUNT).with_for_update(key_share=True))
 _IS_IN_FLIGHT = sa.and_(sa.not_(usage.c.settled), usage.c.at > sa.bindparam("recent"))
-_SPEND = sa.select(sa.func.sum(usage.c.cost), sa.func.sum(sa.case((_IS_IN_FLIGHT, usage.c.cost)))).where(
-    usage.c.account == _ACCOUNT, usage.c.at >= sa.bindparam("midnight")
+_SPEND = Statement(
+    sa.select(sa.func.sum(usage.c.cost), sa.func.sum(sa.case((_IS_IN_FLIGHT, usage.c.cost)))).where(
+        usage.c.account == _ACCOUNT, usage.c.at >= sa.bindparam("midnight")
+    )
 )
-_SLOT = (
+_SLOT = Statement(
     sa.select(calls.c.started_at)
     .where(
         calls.c.account == _ACCOUNT,
@@ -43,15 +46,13 @@ class Spend(NamedTuple):
 
 def _lock(connection: sa.Connection, account: str) -> None:
     if connection.dialect.name != "sqlite":  # where a writer holds the whole database anyway
-        connection.execute(_LOCK, {"account": account})
+        _LOCK.queue(connection, {"account": account})
 
 
 def spend_today(connection: sa.Connection, account: str, now: float) -> Spend:
     _lock(connection, account)
-    row = connection.execute(
-        _SPEND, {"account": account, "midnight": now - now % DAY, "recent": now - IN_FLIGHT}
-    )
-    return Spend(*(int(value or 0) for value in row.one()))
+    row = _SPEND.run(connection, {"account": account, "midnight": now - now % DAY, "recent": now - IN_FLIGHT})
+    return Spend(*(int(value or 0) for value in row.fetchall()[0]))
 
 
 def next_slot(
@@ -59,7 +60,7 @@ def next_slot(
 ) -> float:
     """When the user may next start this tool, under a sliding window."""
     _lock(connection, account)
-    oldest = connection.scalar(
-        _SLOT, {"account": account, "tool": tool, "since": now - seconds, "newer": count - 1}
-    )
-    return now if oldest is None else float(oldest + seconds)
+    oldest = _SLOT.run(
+        connection, {"account": account, "tool": tool, "since": now - seconds, "newer": count - 1}
+    ).fetchall()
+    return float(oldest[0][0] + seconds) if oldest else now

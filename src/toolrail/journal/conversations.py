@@ -15,6 +15,7 @@ from toolrail.errors import AccessError, ConflictError, NotFoundError
 from toolrail.journal import codec
 from toolrail.journal.database import upsert
 from toolrail.journal.encryption import keyring_of
+from toolrail.journal.statements import Statement
 from toolrail.journal.tables import accounts, approvals, calls, conversations, events, mailbox, secrets
 from toolrail.views.damage import naming_damage
 
@@ -48,7 +49,7 @@ _EVENTS = (
     .where(conversations.c.id == _ID, events.c.seq > sa.bindparam("after"), events.c.payload.is_not(None))
     .order_by(events.c.seq)
 )
-_MAIL = (
+_MAIL = Statement(
     sa.select(mailbox.c.id, mailbox.c.at, mailbox.c.version, mailbox.c.kind, mailbox.c.payload)
     .where(mailbox.c.conversation == _ID)
     .order_by(mailbox.c.id)
@@ -178,7 +179,7 @@ def entries(connection: sa.Connection, conversation: str, after: int = 0) -> lis
 
 def mail(connection: sa.Connection, conversation: str) -> list[Entry]:
     """Here `seq` is the mailbox's own id."""
-    rows = connection.execute(_MAIL, {"conversation_id": conversation}).all()
+    rows = _MAIL.run(connection, {"conversation_id": conversation}).fetchall()
     with naming_damage(conversation):
         return [Entry(id, at, codec.decode(*stored)) for id, at, *stored in rows]
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError
-from toolrail.journal import postgres, schema
+from toolrail.journal import postgres, schema, statements
 from toolrail.journal.encryption import Keyring
 from toolrail.journal.forks import after_fork, before_fork, held_back
 
@@ -69,8 +69,12 @@ class Database:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         with self._in_use(), self.errors("written"), self.engine().begin() as connection:
-            self._begin(connection)
-            yield connection
+            try:
+                self._begin(connection)
+                yield connection
+                statements.commit(connection)
+            finally:
+                statements.discard(connection)
 
     def read(self, query: Callable[..., T], *arguments: Any) -> T:
         with self.reading() as connection:
@@ -83,28 +87,35 @@ class Database:
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """Runs `work` on the journal's threads. A cancel is held back until it has finished, since the
         caller must know whether it committed."""
-        future = asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+        loop = asyncio.get_running_loop()
+        future, finished = self._threads.submit(work, *arguments), asyncio.Event()
+        future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finished.set))
         cancel = None
-        while not future.done():
+        while not finished.is_set():
             try:
-                await asyncio.shield(future)
+                await finished.wait()
             except asyncio.CancelledError as error:
                 cancel = error
+        result = future.result()
         if cancel is not None:
-            future.result()
             raise cancel
-        return future.result()
+        return result
 
     @contextlib.contextmanager
     def errors(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+        except (sa.exc.SQLAlchemyError, OSError, self._driver_error()) as error:
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
             raise JournalError(
                 f"The journal at {self.name} cannot be {verb}: {cause}. Nothing new is started without it; "
                 "resume once it is back."
             ) from error
+
+    def _driver_error(self) -> type[Exception]:
+        """What a statement raises that went straight to the driver."""
+        error: type[Exception] = self._engine.dialect.loaded_dbapi.Error if self._engine else sqlite3.Error
+        return error
 
     def engine(self) -> sa.Engine:
         if self._engine is None:
@@ -120,8 +131,8 @@ class Database:
             self._engine.dispose()
 
     def _begin(self, connection: sa.Connection) -> None:
-        if not self.postgres:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        """Connections are in autocommit mode, so that a read costs no transaction."""
+        statements.queue(connection, "BEGIN" if self.postgres else "BEGIN IMMEDIATE")
 
     def _open(self) -> sa.Engine:
         engine = self._postgres_engine() if self.postgres else self._sqlite_engine()
@@ -138,11 +149,11 @@ class Database:
 
     def _install(self, engine: sa.Engine) -> None:
         with engine.begin() as connection:
-            if self.postgres:
-                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('toolrail'), 0)")
-            else:
+            if not self.postgres:
                 _switch_to_wal(connection)
             self._begin(connection)
+            if self.postgres:
+                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('toolrail'), 0)")
             schema.install(connection)
 
     def _postgres_engine(self) -> sa.Engine:

@@ -10,12 +10,13 @@ from toolrail.core.fold.requests import tokens_in
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.vocabulary import RunEnding
 from toolrail.journal import approvals, codec, totals
+from toolrail.journal.statements import Statement
 from toolrail.journal.tables import calls, usage
 
-_INSERT_CALL = calls.insert()
-_UPDATE_CALL = calls.update().where(calls.c.id == sa.bindparam("call_id"))
-_RESERVE = usage.insert()
-_SETTLE = usage.update().where(usage.c.id == sa.bindparam("request"))
+_INSERT_CALL = Statement(calls.insert())
+_UPDATE_CALL = Statement(calls.update().where(calls.c.id == sa.bindparam("call_id")))
+_RESERVE = Statement(usage.insert())
+_SETTLE = Statement(usage.update().where(usage.c.id == sa.bindparam("request")))
 
 
 def status(state: State) -> RunEnding | None:
@@ -31,10 +32,11 @@ def write(
     ended: list[Run],
 ) -> None:
     now = time.time()
-    if rows := [_identity(header, call) | _progress(call, now) for call in changed if call.id in new]:
-        connection.execute(_INSERT_CALL, rows)
-    if rows := [{"call_id": call.id} | _progress(call, now) for call in changed if call.id not in new]:
-        connection.execute(_UPDATE_CALL, rows)
+    for call in changed:
+        if call.id in new:
+            _INSERT_CALL.queue(connection, _identity(header, call) | _progress(call, now))
+        else:
+            _UPDATE_CALL.queue(connection, {"call_id": call.id} | _progress(call, now))
     for entry in entries:
         _write_usage(connection, header, entry)
     approvals.index(connection, header.id, entries, changed)
@@ -81,8 +83,8 @@ def _write_usage(connection: sa.Connection, header: Header, entry: e.Entry) -> N
             "account": header.account,
             "model": event.model,
         }
-        connection.execute(
-            _RESERVE, {**row, "at": entry.at, "settled": False, "tokens": event.tokens, "cost": event.cost}
+        _RESERVE.queue(
+            connection, {**row, "at": entry.at, "settled": False, "tokens": event.tokens, "cost": event.cost}
         )
     elif isinstance(event, e.Settled | e.Responded):
         estimated = event.estimated or (isinstance(event, e.Settled) and event.lost)
@@ -91,4 +93,4 @@ def _write_usage(connection: sa.Connection, header: Header, entry: e.Entry) -> N
             settled |= {"tokens": tokens_in(event.usage), "cost": event.cost}
         elif isinstance(event, e.Settled) and not event.lost:
             settled |= {"tokens": 0, "cost": 0}
-        connection.execute(_SETTLE, settled)
+        _SETTLE.queue(connection, settled)

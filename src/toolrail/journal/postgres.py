@@ -1,10 +1,12 @@
 """Sessions with PostgreSQL: their settings, and the poolers that would take them away."""
 
+import select
 from typing import Any
 
 import sqlalchemy as sa
 
 from toolrail.errors import SetupError, missing_extra
+from toolrail.journal import statements
 
 # Both ends give a silent peer up after 30 seconds. That frees the locks of a host that has lost power.
 _KEEPALIVES = {"idle": 15, "interval": 5, "count": 3}
@@ -26,14 +28,13 @@ def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
     }
 
     def prepare(connection: Any, _: object) -> None:
+        connection.autocommit = True
         connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in server.items()))
-        connection.commit()
 
     try:
         engine = sa.create_engine(
             url.set(query={**client, **url.query}),
             pool_size=pool_size,
-            pool_pre_ping=True,
             hide_parameters=True,
         )
     except ImportError:
@@ -50,7 +51,19 @@ def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
             "to PostgreSQL directly, or through a pooler in session mode."
         )
     sa.event.listen(engine, "connect", prepare)
+    sa.event.listen(engine, "checkout", _refuse_if_closed)
+    sa.event.listen(engine, "before_cursor_execute", lambda connection, *_: statements.flush(connection))
     return engine
+
+
+def _refuse_if_closed(connection: Any, *_: object) -> None:
+    """An idle session has nothing to read unless the server has ended it, so this needs no round trip."""
+    if connection.closed:
+        raise sa.exc.DisconnectionError
+    waiting = select.poll()
+    waiting.register(connection.fileno(), select.POLLIN)
+    if waiting.poll(0):
+        raise sa.exc.DisconnectionError
 
 
 def _shares_sessions(engine: sa.Engine) -> bool:

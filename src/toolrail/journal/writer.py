@@ -1,7 +1,7 @@
 """One driver's hold on a conversation: its state, and the events that are not yet committed."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import get_args
 
 import sqlalchemy as sa
@@ -25,6 +25,7 @@ from toolrail.journal.conversations import Sender
 from toolrail.journal.database import Database, upsert
 from toolrail.journal.outbox import Tray
 from toolrail.journal.state_cache import Loaded
+from toolrail.journal.statements import Statement
 from toolrail.views.damage import naming_damage
 
 Claim = Callable[[sa.Connection], e.Event | None]
@@ -35,13 +36,17 @@ class DisplacedError(JournalError):
     """Another driver has taken the conversation, or it was erased."""
 
 
-_ADVANCE = t.conversations.update().where(
-    t.conversations.c.id == sa.bindparam("held_id"),
-    t.conversations.c.epoch == sa.bindparam("held_epoch"),
-    t.conversations.c.seq == sa.bindparam("held_seq"),
-    t.conversations.c.staff_since.is_not(None) == sa.bindparam("held_with_staff", type_=sa.Boolean),
+_IS_OURS = t.conversations.c.id == sa.bindparam("held_id")
+_UPDATE = Statement(t.conversations.update().where(_IS_OURS))
+_ADVANCE = Statement(
+    t.conversations.update().where(
+        _IS_OURS,
+        t.conversations.c.epoch == sa.bindparam("held_epoch"),
+        t.conversations.c.seq == sa.bindparam("held_seq"),
+        t.conversations.c.staff_since.is_not(None) == sa.bindparam("held_with_staff", type_=sa.Boolean),
+    )
 )
-_APPEND = t.events.insert()
+_APPEND = Statement(t.events.insert())
 _COUNTED = (e.Requested, e.Settled, e.Responded, *get_args(e.Move))
 """These change what is spent or claimed, so they are written before a claim counts."""
 
@@ -89,7 +94,7 @@ class Writer:
             else:
                 header = conversations.enter(connection, conversation, agent, sender)
             header = header._replace(epoch=header.epoch + 1)
-            conversations.update(connection, conversation, epoch=header.epoch)
+            _UPDATE.queue(connection, {"held_id": conversation, "epoch": header.epoch})
             writer = cls(database, header, known(header), tray(header))
             writer._catch_up(connection, about)
         return writer
@@ -168,7 +173,7 @@ class Writer:
     def commit(self, claim: Claim | None = None) -> None:
         secrets = self.vault.unsaved.copy()
         with self.database.writing() as connection:
-            written = 0
+            written = None
             if claim:
                 # PostgreSQL must lock the conversation before the claim locks its account, as erasure does.
                 if self.database.postgres or any(isinstance(it.event, _COUNTED) for it in self.uncommitted):
@@ -184,24 +189,24 @@ class Writer:
         if self._tray:
             self._tray.committed()
 
-    def _write(self, connection: sa.Connection, start: int) -> int:
-        entries, header, state, now = self.uncommitted[start:], self.header, self.state, time.time()
+    def _write(self, connection: sa.Connection, written: int | None) -> int:
+        """Writes the uncommitted events. `written` says how many this transaction has written already."""
+        entries, header, state = self.uncommitted[written:], self.header, self.state
+        now = time.time()
         values = {
-            "held_id": header.id,
-            "held_epoch": header.epoch,
-            "held_seq": state.seq - len(entries),
             "seq": state.seq,
             "updated_at": now,
             "due_at": state.due_at(now),
             "status": indexes.status(state),
         }
-        self._advance(connection, values)
-        if entries:
-            rows = [
-                {"conversation_number": header.number, "seq": seq, **codec.encode(event, at)}
-                for seq, at, event in entries
-            ]
-            connection.execute(_APPEND, rows)
+        if written is None:
+            self._advance(connection, values, state.seq - len(entries))
+        else:  # the row is locked since then
+            _UPDATE.queue(connection, {"held_id": header.id, **values})
+        for seq, at, event in entries:
+            _APPEND.queue(
+                connection, {"conversation_number": header.number, "seq": seq, **codec.encode(event, at)}
+            )
         if self._read_mail:
             connection.execute(t.mailbox.delete().where(t.mailbox.c.id.in_(self._read_mail)))
         for digest, body in self._definitions.items():
@@ -219,16 +224,15 @@ class Writer:
             pending.clear()
         return len(self.uncommitted)
 
-    def _advance(self, connection: sa.Connection, values: dict[str, object]) -> None:
+    def _advance(self, connection: sa.Connection, values: Mapping[str, object], seq: int) -> None:
         """Moves the conversation's row on. That fails if it has another driver, and notices a handover."""
-        if connection.execute(_ADVANCE, {**values, "held_with_staff": self.header.with_staff}).rowcount:
+        header = self.header
+        held = {**values, "held_id": header.id, "held_epoch": header.epoch, "held_seq": seq}
+        if _ADVANCE.run(connection, {**held, "held_with_staff": header.with_staff}).rowcount:
             return
-        if not connection.execute(
-            _ADVANCE, {**values, "held_with_staff": not self.header.with_staff}
-        ).rowcount:
+        if not _ADVANCE.run(connection, {**held, "held_with_staff": not header.with_staff}).rowcount:
             raise self._displaced()
-        self.header = self.header._replace(with_staff=not self.header.with_staff)
-        self.has_urgent_mail = True
+        self.header, self.has_urgent_mail = header._replace(with_staff=not header.with_staff), True
 
     def _displaced(self) -> DisplacedError:
         return DisplacedError(

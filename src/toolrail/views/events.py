@@ -7,7 +7,7 @@ from toolrail.core import events as e
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Header, State
 from toolrail.privacy.vault import Vault
-from toolrail.views.results import call_record, confirmation_record, waiting_record
+from toolrail.views.results import call_record, confirmation_record, copied, waiting_record
 
 
 def announcements(header: Header, state: State, vault: Vault, event: e.Event) -> Iterator[events.Event]:
@@ -16,7 +16,7 @@ def announcements(header: Header, state: State, vault: Vault, event: e.Event) ->
         return
     call = state.calls[event.call]
     if isinstance(event, e.CallStarted):
-        yield events.CallStarted(call.id, call.tool, call_record(header, call).arguments)
+        yield events.CallStarted(call.id, call.tool, copied(call.arguments))
     elif not STAGES[event.outcome].is_yet_to_start:
         yield events.CallFinished(call_record(header, call))
     still_waits = call.outcome == event.outcome and (event is call.approval or event is call.finished)

@@ -1,6 +1,5 @@
 """A run's result, and the records of its calls and approvals."""
 
-import copy
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +20,11 @@ from toolrail.tools import InvalidArguments, OutputFormat
 from toolrail.views import lines
 
 
+def copied(value: Any) -> Any:
+    """A copy of JSON, so that no listener can change the state."""
+    return json.loads(json.dumps(value))
+
+
 def call_record(header: Header, call: Call) -> CallRecord:
     finished = call.finished
     return CallRecord(
@@ -30,7 +34,7 @@ def call_record(header: Header, call: Call) -> CallRecord:
         user=header.user,
         conversation=header.id,
         name=call.shown_name,
-        arguments=copy.deepcopy(call.arguments),
+        arguments=copied(call.arguments),
         outcome=call.outcome,
         output=output_of(finished),
         error=call.cause,
@@ -57,7 +61,7 @@ def waiting_record(header: Header, call: Call) -> Approval:
         agent=header.agent,
         user=header.user,
         tool=call.tool,
-        arguments=copy.deepcopy(call.arguments),
+        arguments=copied(call.arguments),
         summary=gate.summary if gate else cause or "",
         created_at=utc(call.held_at),
         expires_at=utc(gate.expires_at) if gate else None,
