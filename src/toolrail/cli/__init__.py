@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from toolrail.cli import (
     approvals,
     audit,
+    chat,
     checks,
     deliveries,
     demo,
@@ -48,7 +49,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-_EVERYDAY = (demo, starter, running, approvals, deliveries, audit, show, upkeep, keys)
+_EVERYDAY = (demo, starter, running, chat, approvals, deliveries, audit, show, upkeep, keys)
 for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker):
     app.add_typer(module.commands)
 

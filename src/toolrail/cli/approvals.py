@@ -104,6 +104,7 @@ def _print(approval: "Approval", since: list["Message"]) -> None:
     expiry = f", expires {stamp(approval.expires_at)}" if approval.expires_at else ""
     rows = [
         ("summary" if approval.kind == "approval" else "cause", approval.summary),
+        ("why", approval.cause or ""),
         ("arguments", "" if approval.arguments is None else compact(approval.arguments)),
         (
             "from",

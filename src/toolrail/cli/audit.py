@@ -22,6 +22,7 @@ from toolrail.errors import SetupError
 if TYPE_CHECKING:
     from toolrail import CallRecord, Journal
     from toolrail.journal.audit import CallFilter
+    from toolrail.records import Verdict
 
 commands = typer.Typer()
 
@@ -125,10 +126,18 @@ def print_table(calls: Iterable["CallRecord"]) -> int:
             "decided by": call.decided_by,
             "resolved by": call.resolved_by,
         }
-        for label, detail in details.items():
+        rules = [("rule", _verdict(it)) for it in call.verdicts if it.result != "passed"]
+        rules.append(
+            ("rules passed", ", ".join(it.rule for it in call.verdicts if it.result == "passed") or None)
+        )
+        for label, detail in [*details.items(), *rules]:
             if detail is not None:
                 say(line(f"    {label}: {detail}", width), "dim")
     return shown
+
+
+def _verdict(verdict: "Verdict") -> str:
+    return f"{verdict.rule} ({verdict.result})" + (f": {verdict.detail}" if verdict.detail else "")
 
 
 def _print_csv(calls: Iterable["CallRecord"]) -> None:
@@ -143,9 +152,11 @@ def _print_csv(calls: Iterable["CallRecord"]) -> None:
 
 
 def _cell(name: str, value: Any) -> str:
-    if value is None:
+    if value is None or value == ():
         return ""
-    if name in ("arguments", "output"):
+    if name == "verdicts":
+        value = [vars(verdict) for verdict in value]
+    if name in ("arguments", "output", "verdicts"):
         text = compact(value)
         text = text if plain(text) == text else as_json(value)  # JSON's own escapes keep it readable as JSON
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,7 +18,7 @@ from toolrail.errors import ToolrailError
 from toolrail.loading import describe, load_agent
 
 if TYPE_CHECKING:
-    from toolrail import Agent, CallRecord, Result
+    from toolrail import Agent, Approval, CallRecord, Result
     from toolrail.events import Event
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -113,7 +114,24 @@ def report(event: "Event", write: Callable[[str, str], None] = remark) -> None:
             write(labelled("  <- ", text), colour_of(call.outcome))
         case "approval_requested":
             it = event.approval
-            write(labelled("  ?? ", f"{it.tool} waits for {it.kind} ({it.id}): {line(it.summary)}"), "yellow")
+            why = f" ({line(it.cause)})" if it.cause else ""
+            write(
+                labelled("  ?? ", f"{it.tool} waits for {it.kind} ({it.id}): {line(it.summary)}{why}"),
+                "yellow",
+            )
+
+
+def print_confirmation(confirmation: "Approval", how: str) -> None:
+    """Shows the user what they are asked to agree to, whole and with real values."""
+    remark(f"Please confirm {confirmation.tool} ({confirmation.id}):", "yellow")
+    remark(labelled("  ", line(confirmation.summary)))
+    remark(labelled("  ", line(compact(confirmation.arguments))))
+    remark(f"  {how}", "dim")
+
+
+def answer_of(result: "Result[Any]") -> str:
+    """What the customer is told: Claude's last text, and why the run stopped short if it did."""
+    return "\n".join(filter(None, [result.text, result.notice]))
 
 
 def summary(result: "Result[Any]") -> str:
@@ -126,8 +144,12 @@ def conclude(result: "Result[Any]", *, json: bool, quiet: bool) -> typer.Exit:
     """Prints the answer, and gives the exit for its status."""
     if json:
         say(as_json(result))
-    elif result.text:
-        say(result.text)
+    else:
+        if answer := answer_of(result):
+            say(answer)
+        for asked in result.confirmations:
+            user = "" if asked.user is None else f" --user={shlex.quote(asked.user)}"
+            print_confirmation(asked, f"To answer: toolrail run APP{user} --confirm {asked.id}, or --decline")
     if not quiet or result.status != "completed":
         remark(summary(result), "dim")
     return typer.Exit(EXIT_CODES[result.status])

@@ -1,4 +1,4 @@
-"""`run`, `chat` and `resume`."""
+"""`run` and `resume`."""
 
 import contextlib
 import io
@@ -12,18 +12,19 @@ from toolrail.cli import progress
 from toolrail.cli.progress import Json, Quiet, Verbose, working_agent
 from toolrail.cli.targets import App, Db
 from toolrail.cli.terminal import as_json, labelled, remark, say
+from toolrail.cli.values import parse_json
 from toolrail.display import count
 from toolrail.errors import ModelError, SetupError, ToolrailError
 from toolrail.loading import describe
 
 if TYPE_CHECKING:
     from toolrail import Agent, Result
-    from toolrail.events import Event
 
 commands = typer.Typer()
 
 User = Annotated[str | None, typer.Option(help="Who is writing. Tools get it as ctx.user.")]
 Conversation = Annotated[str | None, typer.Option(help="Continue this conversation, or start it by this id.")]
+Data = Annotated[str | None, typer.Option(metavar="JSON", help="For the tools, as ctx.data.")]
 
 
 @commands.command()
@@ -33,6 +34,13 @@ def run(
     user: User = None,
     conversation: Conversation = None,
     message_id: Annotated[str | None, typer.Option(help="A repeat of this id is not run again.")] = None,
+    data: Data = None,
+    confirm: Annotated[
+        str | None, typer.Option(metavar="ID", help="In place of a message: the user's yes.")
+    ] = None,
+    decline: Annotated[
+        str | None, typer.Option(metavar="ID", help="In place of a message: the user's no.")
+    ] = None,
     db: Db = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -41,24 +49,33 @@ def run(
     """Answer one message: the answer on stdout, progress on stderr.
 
     Exits with 0 if completed, 2 on an error, 3 pending_approval, 4 needs_review, 5 limit_reached,
-    6 truncated, 7 refused, and 130 on Ctrl-C.
+    6 truncated, 7 refused, 8 pending_confirmation, and 130 on Ctrl-C.
     """
     from toolrail.journal.codec import new_id
 
-    if conversation is None and message_id is None:
+    answers = [id for id in (confirm, decline) if id is not None]
+    if len(answers) > 1 or (answers and (message, message_id, data) != ("-", None, None)):
+        raise SetupError("Give one of these: a message, --confirm or --decline.")
+    on_event = None if quiet else progress.report
+    if conversation is None and message_id is None and not answers:
         conversation = new_id("conv")  # known beforehand, so that it can be named after Ctrl-C
     try:
         with working_agent(app, db, verbose=verbose) as agent, contextlib.redirect_stdout(sys.stderr):
-            result = agent.run_sync(
-                _read_message() if message == "-" else message,
-                user=user,
-                conversation=conversation,
-                message_id=message_id,
-                on_event=None if quiet else progress.report,
-            )
+            if answers:
+                answer = agent.decline_sync if confirm is None else agent.confirm_sync
+                result = answer(answers[0], user=user, on_event=on_event)
+            else:
+                result = agent.run_sync(
+                    _read_message() if message == "-" else message,
+                    user=user,
+                    conversation=conversation,
+                    message_id=message_id,
+                    data=parse_json("--data", data),
+                    on_event=on_event,
+                )
     except ToolrailError as error:
         if json:
-            say(as_json({"status": "error", "error": str(error), "conversation": error.conversation}))
+            say(_failure(error, error.conversation))
         raise
     except KeyboardInterrupt:
         remark(
@@ -68,12 +85,22 @@ def run(
     raise progress.conclude(result, json=json, quiet=quiet)
 
 
+def _described(error: Exception) -> str:
+    return str(error) if isinstance(error, ToolrailError) else describe(error)
+
+
+def _failure(error: Exception, conversation: str | None) -> str:
+    """An error as a line of JSON."""
+    cause = {"cause": error.cause} if isinstance(error, ModelError) and error.cause else {}
+    return as_json({"status": "error", "error": _described(error), "conversation": conversation, **cause})
+
+
 def _read_message() -> str:
     from toolrail.runtime.intake import MAX_MESSAGE
 
     if sys.stdin is None or sys.stdin.isatty():
         raise SetupError('There is no message. Write toolrail run APP "message", or pipe one in.')
-    with _utf8_stdin():
+    with utf8_stdin():
         text = sys.stdin.read(MAX_MESSAGE + 1)
     if len(text) > MAX_MESSAGE:
         raise SetupError(f"The message on stdin is over the limit of {MAX_MESSAGE:,} characters.")
@@ -81,7 +108,7 @@ def _read_message() -> str:
 
 
 @contextlib.contextmanager
-def _utf8_stdin() -> Iterator[None]:
+def utf8_stdin() -> Iterator[None]:
     if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     try:
@@ -90,66 +117,6 @@ def _utf8_stdin() -> Iterator[None]:
         raise SetupError(
             "The text on stdin is not UTF-8. Save it as UTF-8, or convert it with iconv."
         ) from None
-
-
-@commands.command()
-def chat(
-    app: App, user: User = None, conversation: Conversation = None, db: Db = None, verbose: Verbose = False
-) -> None:
-    """Talk to an agent, with streamed answers. Ctrl-C stops an answer, and Ctrl-D leaves."""
-    from toolrail.journal.codec import new_id
-
-    conversation = new_id("conv") if conversation is None else conversation
-    interactive = sys.stdin.isatty()
-    with working_agent(app, db, verbose=verbose) as agent, _utf8_stdin():
-        remark(f"Talking to {agent.name} in conversation {conversation}. Ctrl-D leaves.", "dim")
-        for message in _typed() if interactive else sys.stdin:
-            if not message.strip():
-                continue
-            try:
-                _answer(agent, message.strip(), user, conversation)
-            except (ModelError, KeyboardInterrupt) as error:
-                if not interactive:
-                    raise
-                remark(f"Error: {error}" if isinstance(error, ModelError) else "Stopped.", "red")
-
-
-def _typed() -> Iterator[str]:
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401 (gives `input` line editing and history)
-    with contextlib.suppress(EOFError):
-        while True:
-            yield input("> ")
-    say()
-
-
-def _answer(agent: "Agent", message: str, user: str | None, conversation: str) -> None:
-    mid_line = False
-
-    def end_line() -> None:
-        nonlocal mid_line
-        if mid_line:
-            say()
-        mid_line = False
-
-    def show(event: "Event") -> None:
-        nonlocal mid_line
-        with contextlib.suppress(BrokenPipeError):  # raised again once the run is over
-            if event.kind == "text":
-                mid_line = True
-                say(event.text, end="")
-            elif event.kind not in ("thinking", "arguments"):
-                end_line()
-                progress.report(event)
-            if event.kind == "discard" and event.characters:
-                say("(That reply broke off. Disregard it.)", "yellow")
-
-    try:
-        result = agent.run_sync(message, user=user, conversation=conversation, on_event=show)
-    finally:
-        end_line()
-    if result.status != "completed":
-        remark(progress.summary(result), "dim")
 
 
 @commands.command()
@@ -172,17 +139,18 @@ def resume(
             try:
                 result = _advance(agent, id, quiet=quiet, named=conversation is not None)
             except Exception as error:
-                failed, cause = True, str(error) if isinstance(error, ToolrailError) else describe(error)
-                remark(f"Error in {id}: {cause}", "red")
+                failed = True
+                remark(f"Error in {id}: {_described(error)}", "red")
                 if json:
-                    say(as_json({"status": "error", "error": cause, "conversation": id}))
+                    say(_failure(error, id))
                 continue
             if result is None:
                 remark(f"{id} is left alone: another process has it, or it holds no message.")
             elif json:
                 say(as_json(result))
             else:
-                say(f"{id} {result.status}" + (f"\n{labelled('  ', result.text)}" if result.text else ""))
+                answer = progress.answer_of(result)
+                say(f"{id} {result.status}" + (f"\n{labelled('  ', answer)}" if answer else ""))
         delivered = _deliver(agent)
         if not quiet and (delivered or not due):
             remark(f"Sent {count(delivered, 'delivery', 'deliveries')}." if delivered else "Nothing is due.")

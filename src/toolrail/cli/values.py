@@ -1,6 +1,7 @@
 """Checks on what was typed on the command line."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,14 +26,20 @@ def filled(value: str | None) -> str | None:
     return value
 
 
-def parse_arguments(text: str) -> dict[str, Any]:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not a number")
+def parse_json(option: str, text: str | None) -> Any:
+    def finite(number: str) -> float:
+        if not math.isfinite(value := float(number)):
+            raise ValueError(f"{number[:40]} is not a number")
+        return value
 
     try:
-        value = json.loads(text, parse_constant=refuse)
+        return None if text is None else json.loads(text, parse_constant=finite, parse_float=finite)
     except (ValueError, RecursionError) as error:
-        raise SetupError(f"--arguments is not JSON: {error}. Put single quotes around it.") from None
+        raise SetupError(f"{option} is not JSON: {error}. Put single quotes around it.") from None
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    value = parse_json("--arguments", text)
     if not isinstance(value, dict):
         raise SetupError("--arguments must be a JSON object, such as '{\"amount\": 20}'.")
     return value

@@ -46,10 +46,23 @@ class RunResult(Result[None]):
 
 
 def _takes(body: type[BaseModel]) -> dict[str, Any]:
+    """Describes a body that its route reads itself."""
     schema = body.model_json_schema()
+    schema = _inlined(schema, schema.pop("$defs", {}))
     return {
         "requestBody": {"required": "required" in schema, "content": {"application/json": {"schema": schema}}}
     }
+
+
+def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
+    """In the description, a reference would point to the wrong document."""
+    if isinstance(schema, list):
+        return [_inlined(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if "$ref" in schema:
+        return _inlined(definitions[schema["$ref"].removeprefix("#/$defs/")], definitions)
+    return {key: _inlined(value, definitions) for key, value in schema.items()}
 
 
 @for_anyone.head("/healthz", include_in_schema=False)
@@ -79,12 +92,13 @@ async def send_message(
 ) -> Response:
     """Answers a customer's message. The run goes on if the client goes away."""
     body = await read_json(request, shapes.Send, service.options.max_body)
+    files = [await asyncio.to_thread(attachment.decoded) for attachment in body.attachments]
     feed = await service.send(
         service.agent(body.agent),
-        body.message,
+        [*files, body.message],
         streamed=body.stream,
         last_event_id=last_event_id,
-        **body.model_dump(include={"user", "conversation", "message_id", "consent"}),
+        **body.model_dump(include={"user", "conversation", "message_id", "consent", "data"}),
     )
     return await feed.response(last_event_id) if body.stream else json_response(await feed.result())
 
@@ -93,6 +107,24 @@ async def send_message(
 async def read_conversation(service: Served, id: str, user: Name = None, agent: Name = None) -> Response:
     """What the customer would see. `user` must be the one that it belongs to."""
     return json_response(await asyncio.to_thread(_conversation, service.agent(agent), id, user))
+
+
+@for_applications.post(
+    "/confirmations/{id}/confirm", response_model=RunResult, openapi_extra=_takes(shapes.Answer)
+)
+async def confirm(request: Request, service: Served, id: str) -> Response:
+    """Gives the customer's yes to a call."""
+    body = await read_json(request, shapes.Answer, service.options.max_body)
+    return await _report(await service.answer(id, "confirmed", user=body.user))
+
+
+@for_applications.post(
+    "/confirmations/{id}/decline", response_model=RunResult, openapi_extra=_takes(shapes.Answer)
+)
+async def decline(request: Request, service: Served, id: str) -> Response:
+    """Gives the customer's no to a call."""
+    body = await read_json(request, shapes.Answer, service.options.max_body)
+    return await _report(await service.answer(id, "declined", user=body.user))
 
 
 @for_reviewers.get("", response_model=shapes.Inbox)
@@ -146,7 +178,7 @@ async def _report(feed: Feed) -> Response:
         return json_response(await feed.result())
     except Problem as problem:
         message = f"The decision is stored, and the call may have run. {problem.message}"
-        raise Problem(problem.type, message, problem.conversation) from None
+        raise Problem(problem.type, message, problem.conversation, problem.cause) from None
 
 
 def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversation:
@@ -162,4 +194,5 @@ def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversatio
         error=said.error,
         messages=said.messages,
         approvals=agent.journal.approvals(conversation=id),
+        confirmations=agent.journal.confirmations(conversation=id),
     )

@@ -70,7 +70,10 @@ def json_response(value: object, status: int = 200, headers: Mapping[str, str] |
 
 
 async def _read(request: Request, limit: int) -> bytes:
-    too_large = Problem("too_large", f"The body is larger than the limit of {limit:,} bytes.")
+    too_large = Problem(
+        "too_large",
+        f"The body is larger than the limit of {limit:,} bytes. The service's --max-body sets it.",
+    )
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()

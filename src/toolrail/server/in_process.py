@@ -17,7 +17,7 @@ class Dispatch(Protocol):
 
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]: ...
 
-    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]: ...
+    async def carry_out(self, agent: Agent, approval: Approval, on_event: OnEvent | None) -> Result[Any]: ...
 
     async def aclose(self) -> None: ...
 
@@ -38,8 +38,8 @@ class InProcess:
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]:
         return await host(agent).send(message, on_event)
 
-    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]:
-        result = await host(agent).advance(approval.conversation, call=approval.call_id)
+    async def carry_out(self, agent: Agent, approval: Approval, on_event: OnEvent | None) -> Result[Any]:
+        result = await host(agent).advance(approval.conversation, on_event, call=approval.call_id)
         assert result is not None
         return result
 

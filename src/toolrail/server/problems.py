@@ -55,14 +55,17 @@ _TYPES: dict[type[errors.ToolrailError], ProblemType] = {
 class Problem(Exception):
     """An error as the API answers it."""
 
-    def __init__(self, type: ProblemType, message: str, conversation: str | None = None) -> None:
+    def __init__(
+        self, type: ProblemType, message: str, conversation: str | None = None, cause: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.type, self.message, self.conversation = type, message, conversation
+        self.type, self.message, self.conversation, self.cause = type, message, conversation, cause
         self.status = STATUS[type]
 
     @property
     def body(self) -> dict[str, Any]:
-        return {"error": {"type": self.type, "message": self.message, "conversation": self.conversation}}
+        error = {"type": self.type, "message": self.message, "conversation": self.conversation}
+        return {"error": error | ({"cause": self.cause} if self.cause else {})}
 
     @property
     def headers(self) -> dict[str, str]:
@@ -76,7 +79,8 @@ def problem_of(error: BaseException) -> Problem:
         return error
     for kind, type in _TYPES.items():
         if isinstance(error, kind):
-            return Problem(type, str(error), error.conversation)
+            cause = error.cause if isinstance(error, errors.ModelError) else None
+            return Problem(type, str(error), error.conversation, cause)
     # Any other exception's text could hold personal data.
     return Problem("internal", "The service failed unexpectedly. Its log has the cause.")
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import json
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,10 @@ from typing import Any, NamedTuple
 from toolrail.agent import Agent
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.internals import host, store_of
-from toolrail.journal.decisions import ReviewerDecision
+from toolrail.journal import approvals
+from toolrail.journal.decisions import ReviewerDecision, UserDecision
+from toolrail.journal.journal import database_of
+from toolrail.journal.store import Store
 from toolrail.logs import log
 from toolrail.records import Approval, Result
 from toolrail.runtime.intake import Content, Incoming
@@ -39,12 +44,13 @@ class Options:
 
 
 class Key(NamedTuple):
-    """Names a run in progress. With the user in it, nobody attaches to another's run."""
+    """Names a run in progress. Only the same user, with the same content, attaches to it."""
 
     agent: Agent
     conversation: str
     user: str | None
     message: str | None = None
+    content: bytes | None = None
     approval: str | None = None
 
 
@@ -109,7 +115,7 @@ class Service:
         await runtime.catalogue()  # an MCP server that cannot start is not the caller's mistake
         with callers_input():
             message = await runtime.message(text, **options)
-        key = Key(agent, message.conversation, message.sender.user, message=message.id)
+        key = Key(agent, message.conversation, message.sender.user, message.id, await _digest(message))
         if (finished := self._finished.get(key)) and finished.issued(last_event_id):
             return finished
         if last_event_id and key not in self._running:
@@ -135,19 +141,41 @@ class Service:
         self._check_open()
         with callers_input():
             approval = await host(agent).decide(id, decision, by=by, reason=reason, arguments=arguments)
-        key = Key(agent, approval.conversation, approval.user, approval=approval.id)
-        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, approval))
+        return self._carry_out(agent, approval, streamed=False)
+
+    async def answer(self, id: str, decision: UserDecision, *, user: str | None) -> Feed:
+        """Stores a user's answer to a confirmation, and starts to carry it out."""
+        agent, _ = await self._find(_confirmation, id, "confirmation")
+        self._check_open()
+        with callers_input():
+            answered = await host(agent).answer(id, decision, user=user)
+        return self._carry_out(agent, answered, streamed=True)
 
     async def approval(self, id: str) -> tuple[Agent, Approval]:
-        """With real values. A shared journal also holds those of agents that are not served here."""
+        """Finds an approval or a review, with real values."""
+        return await self._find(
+            lambda store, id: store.journal.approval(id, reveal=True), id, "approval or unknown outcome"
+        )
+
+    async def _find(
+        self, read: Callable[[Store, str], Approval], id: str, what: str
+    ) -> tuple[Agent, Approval]:
+        """Asks each journal. A shared one also holds the records of agents that are not served here."""
         for agent in self.agents.values():
             try:
-                approval = await asyncio.to_thread(agent.journal.approval, id, reveal=True)
+                found = await asyncio.to_thread(read, store_of(agent), id)
             except NotFoundError:
                 continue
-            if approval.agent == agent.name:
-                return agent, approval
-        raise Problem("not_found", f"There is no approval or unknown outcome {id[:200]!r}.")
+            if found.agent == agent.name:
+                return agent, found
+        raise Problem("not_found", f"There is no {what} {id[:200]!r}.")
+
+    def _carry_out(self, agent: Agent, decided: Approval, *, streamed: bool) -> Feed:
+        key = Key(agent, decided.conversation, decided.user, approval=decided.id)
+        return self._join(
+            key,
+            lambda dispatch, feed: dispatch.carry_out(agent, decided, feed.on_event if streamed else None),
+        )
 
     async def _connect(self) -> Dispatch:
         agents = list(self.agents.values())
@@ -194,6 +222,10 @@ class Service:
         asyncio.get_running_loop().call_later(FINISHED_SECONDS, self._finished.pop, key, None)
 
 
+def _confirmation(store: Store, id: str) -> Approval:
+    return database_of(store.journal).read(approvals.find, id, approvals.FOR_USERS)
+
+
 def _require_sent(agent: Agent, message: Incoming) -> None:
     """A client that re-attaches with other ids would otherwise have its message run a second time."""
     with contextlib.suppress(NotFoundError):
@@ -205,6 +237,16 @@ def _require_sent(agent: Agent, message: Incoming) -> None:
         "There is no such message to re-attach to. With Last-Event-ID, send the same `user`, and the "
         "`conversation` and `message_id` of the `accepted` event.",
     )
+
+
+async def _digest(message: Incoming) -> bytes:
+    """A reused id with other content must go on to the journal, which refuses it."""
+
+    def digest() -> bytes:
+        return hashlib.sha256(json.dumps([message.content, message.sender.data]).encode()).digest()
+
+    has_files = any(block["type"] != "text" for block in message.content)
+    return await asyncio.to_thread(digest) if has_files else digest()
 
 
 async def _send(

@@ -1,5 +1,6 @@
 """The JSON that the API takes and gives, beside the records that the Python interface has too."""
 
+import base64
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,9 @@ from toolrail.options import MAX_NAME
 from toolrail.records import Approval
 from toolrail.runtime.intake import MAX_MESSAGE
 from toolrail.server.inbox import InboxItem
-from toolrail.server.problems import ProblemType
+from toolrail.server.problems import Problem, ProblemType
+from toolrail.tools import Document, Image
+from toolrail.tools.media import MAX_MEDIA
 from toolrail.views.messages import Message
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -23,17 +26,51 @@ class _Input(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class Attachment(_Input):
+    """An image or a document. It is not redacted."""
+
+    media_type: str = Field(description="A PNG, JPEG, GIF or WebP image, application/pdf or text/plain.")
+    data: str = Field(description="The file in base64.")
+    title: str | None = Field(None, description="For a document.")
+
+    def decoded(self) -> Image | Document:
+        try:
+            data = base64.b64decode("".join(self.data.split()), validate=True)
+        except ValueError:
+            raise Problem(
+                "invalid_request",
+                "An attachment's `data` must be the file in base64, with no `data:` prefix.",
+            ) from None
+        if self.media_type.startswith("image/"):
+            return Image(data, self.media_type)
+        return Document(data, self.media_type, self.title)
+
+
 class Send(_Input):
-    message: str = Field(min_length=1, max_length=MAX_MESSAGE)
+    """A customer's message."""
+
+    message: str = Field("", max_length=MAX_MESSAGE, description="May be left out beside attachments.")
+    attachments: list[Attachment] = Field([], max_length=MAX_MEDIA)
     user: Name | None = Field(None, description="Your id of the signed-in customer.")
     conversation: Name | None = Field(None, description="Continues it, or starts it under this id.")
     message_id: Name | None = Field(None, description="A repeat joins the first run, or gets its result.")
     agent: Name | None = Field(None, description="Needed if several are served.")
     consent: bool | None = Field(None, description="The conversation may be recorded for tests.")
+    data: Any = Field(None, description="JSON for the tools, as `ctx.data`. Claude never sees it.")
     stream: bool = Field(False, description="Answer with server-sent events.")
 
 
+class Answer(_Input):
+    """Who answers a confirmation."""
+
+    user: Name | None = Field(
+        None, description="Your id of the signed-in customer, whose conversation it is."
+    )
+
+
 class Filter(_Input):
+    """Which approvals to list."""
+
     agent: Name | None = None
     user: Name | None = None
     conversation: Name | None = None
@@ -41,14 +78,20 @@ class Filter(_Input):
 
 
 class Approve(_Input):
+    """A reviewer's yes."""
+
     arguments: dict[str, Any] | None = Field(None, description="All of them, in place of Claude's.")
 
 
 class Deny(_Input):
+    """A reviewer's no."""
+
     reason: Remark | None = Field(None, description="Claude reads it, and may pass it on.")
 
 
 class Resolve(_Input):
+    """What a reviewer found out about an unknown outcome."""
+
     happened: bool
     note: Remark | None = None
 
@@ -65,26 +108,36 @@ class Conversation:
     error: str | None
     messages: list[Message]
     approvals: list[Approval]
+    confirmations: list[Approval]
 
 
 @dataclass(frozen=True)
 class Inbox:
+    """A page of what waits for a reviewer."""
+
     approvals: list[InboxItem]
     has_more: bool
 
 
 @dataclass(frozen=True)
 class Health:
+    """Whether the journals answer."""
+
     status: Literal["ok", "unavailable"]
 
 
 @dataclass(frozen=True)
 class Error:
+    """What went wrong. Only a failure of the model has a `cause`."""
+
     type: ProblemType
     message: str
     conversation: str | None
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
 class Failure:
+    """The body of every error."""
+
     error: Error

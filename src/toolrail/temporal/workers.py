@@ -1,9 +1,7 @@
 """`Workers`: hands runs to worker processes, and follows them in the journal."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from toolrail import events
@@ -17,6 +15,7 @@ from toolrail.errors import ModelError, in_conversation
 from toolrail.internals import host, settings_of, store_of
 from toolrail.records import Approval, Result
 from toolrail.runtime.intake import Incoming
+from toolrail.temporal.awaited import Awaited, AwaitedDecision, AwaitedMessage
 from toolrail.temporal.following import Watch
 from toolrail.temporal.scheduler import Scheduler
 from toolrail.views import results
@@ -40,57 +39,50 @@ class Workers:
         """Stores the message, and waits for the end of its run."""
         with in_conversation(message.conversation):
             snapshot = await host(agent).post(message)
-            its_run = partial(snapshot.state.runs_by_message.get, message.id)
-            return await self._follow(agent, snapshot, its_run, on_event, message)
+            return await self._follow(agent, snapshot, AwaitedMessage(message, snapshot), on_event)
 
-    async def carry_out(self, agent: Agent, approval: Approval) -> Result[Any]:
-        """For a decision that is stored. Waits for the end of the run that acts on it and reports it."""
+    async def carry_out(
+        self, agent: Agent, approval: Approval, on_event: OnEvent | None = None
+    ) -> Result[Any]:
+        """Waits for the end of the run that acts on a stored decision and reports it."""
         with in_conversation(approval.conversation):
             snapshot = await host(agent).snapshot(approval.conversation, about=approval.call_id)
-            return await self._follow(agent, snapshot, partial(_run_after, approval, snapshot))
+            return await self._follow(agent, snapshot, AwaitedDecision(approval, snapshot), on_event)
 
     async def aclose(self) -> None:
         for watch in self._watches.values():
             await watch.aclose()
 
     async def _follow(
-        self,
-        agent: Agent,
-        snapshot: Snapshot,
-        its_run: Callable[[], Run | None],
-        on_event: OnEvent | None = None,
-        message: Incoming | None = None,
+        self, agent: Agent, snapshot: Snapshot, awaited: Awaited, on_event: OnEvent | None
     ) -> Result[Any]:
-        state, run = snapshot.state, its_run()
-        if not (run and run.ended):
-            await self._scheduler.wake(agent.name, snapshot.header.id, resume=bool(run and run.paused))
+        id, state = snapshot.header.id, snapshot.state
+        if not awaited.is_over():
+            await self._scheduler.wake(agent.name, id, resume=awaited.needs_retry)
         async with Listeners(on_event) as listeners:
-            while not (run and run.ended):
-                await self._watches[agent.name].moved_on(snapshot.header.id, state.seq)
-                paused = False
+            while not awaited.is_over():
+                await self._watches[agent.name].moved_on(id, state.seq)
+                pause = None
                 for event in await asyncio.to_thread(store_of(agent).news, snapshot):
-                    run = its_run() or run  # a run whose message is withdrawn is no longer found by it
-                    paused |= state.run is run and isinstance(event, e.Paused)
-                    concerns_caller = message is None or state.run is run
-                    for shown in _announcements(snapshot, event, with_text=concerns_caller):
+                    run = awaited.run()
+                    is_callers = run is not None and run is state.run
+                    if is_callers and isinstance(event, e.Paused):
+                        pause = event
+                    for shown in _announcements(snapshot, event, with_text=is_callers):
                         listeners.emit(shown)
-                if paused and run and run.paused and not run.ended:
-                    raise ModelError(run.paused.error, cause=run.paused.cause)
-            result = results.result(
-                snapshot.header, state, run, snapshot.vault, None, settings_of(agent).lines
-            )
+                if pause and not _was_answered(awaited.run()):
+                    raise ModelError(pause.error, cause=pause.cause)
+            run = awaited.run()
+            assert run is not None
+            lines = settings_of(agent).lines
+            result = results.result(snapshot.header, state, run, snapshot.vault, None, lines)
             listeners.emit(events.Done(result))
         return result
 
 
-def _run_after(decided: Approval, snapshot: Snapshot) -> Run | None:
-    """The run that has taken the decision up, once one has."""
-    state = snapshot.state
-    call = state.calls[decided.call_id]
-    if call.stage.waits_for == "turn":
-        return call.run if call.not_before > time.time() else None  # it is postponed
-    unread = call.id in state.held and results.waiting_record(snapshot.header, call).id == decided.id
-    return None if unread or call.id in state.unreported else call.run
+def _was_answered(run: Run | None) -> bool:
+    """Whether a run that was paused has been taken up again, and has come to its own end."""
+    return run is not None and run.ended is not None and run.ended.reason != "interrupted"
 
 
 def _announcements(snapshot: Snapshot, event: e.Event, *, with_text: bool) -> Iterator[events.Event]:
