@@ -125,11 +125,9 @@ def print_table(calls: Iterable["CallRecord"]) -> int:
             "attempts": call.attempts if call.attempts > 1 else None,
             "decided by": call.decided_by,
             "resolved by": call.resolved_by,
+            "rules passed": ", ".join(it.rule for it in call.verdicts if it.result == "passed") or None,
         }
         rules = [("rule", _verdict(it)) for it in call.verdicts if it.result != "passed"]
-        rules.append(
-            ("rules passed", ", ".join(it.rule for it in call.verdicts if it.result == "passed") or None)
-        )
         for label, detail in [*details.items(), *rules]:
             if detail is not None:
                 say(line(f"    {label}: {detail}", width), "dim")

@@ -1,4 +1,4 @@
-"""`run` and `resume`."""
+"""`run`, `complete` and `resume`."""
 
 import contextlib
 import io
@@ -117,6 +117,43 @@ def utf8_stdin() -> Iterator[None]:
         raise SetupError(
             "The text on stdin is not UTF-8. Save it as UTF-8, or convert it with iconv."
         ) from None
+
+
+@commands.command()
+def complete(
+    app: App,
+    call: Annotated[str, typer.Argument(metavar="CALL", help="The call's id: its ctx.idempotency_key.")],
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="As the tool would have returned it.")
+    ] = None,
+    error: Annotated[str | None, typer.Option(help="Says why nothing happened. Claude reads it.")] = None,
+    db: Db = None,
+    json: Json = False,
+    quiet: Quiet = False,
+    verbose: Verbose = False,
+) -> None:
+    """Bring the result of a deferred call, and print Claude's report."""
+    from toolrail.internals import host
+    from toolrail.runtime.background_loop import wait_for
+
+    if (result is None) == (error is None):
+        raise SetupError("Pass --result JSON, or --error with the reason why nothing happened.")
+    value, report = parse_json("--result", result), None
+    with (
+        working_agent(app, db, verbose=verbose, create=False) as agent,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        if conversation := wait_for(host(agent).complete(call, value, error)):
+            try:
+                report = wait_for(
+                    host(agent).advance(conversation, None if quiet else progress.report, call=call)
+                )
+            except ToolrailError:
+                remark(f"The result is stored. `toolrail resume {app}` does what is left.")
+                raise
+    if report:
+        raise progress.conclude(report, json=json, quiet=quiet)
+    say(as_json({"status": "stored"}) if json else "The result is stored. The tool has not returned yet.")
 
 
 @commands.command()

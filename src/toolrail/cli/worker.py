@@ -40,6 +40,7 @@ def worker(
 async def _work(agents: "list[Agent]", address: str, namespace: str | None, concurrency: int) -> None:
     import asyncio
     import contextlib
+    import gc
     import importlib
     import signal
 
@@ -52,6 +53,8 @@ async def _work(agents: "list[Agent]", address: str, namespace: str | None, conc
     async with contextlib.AsyncExitStack() as stack:
         for agent in agents:
             await host(await stack.enter_async_context(agent)).open()
+        gc.collect()
+        gc.freeze()  # later collections skip all that is loaded, and so hold the event loop up less
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -98,7 +98,7 @@ async def send_message(
         [*files, body.message],
         streamed=body.stream,
         last_event_id=last_event_id,
-        **body.model_dump(include={"user", "conversation", "message_id", "consent", "data"}),
+        **body.model_dump(include={"user", "conversation", "message_id", "consent", "data", "personal"}),
     )
     return await feed.response(last_event_id) if body.stream else json_response(await feed.result())
 
@@ -125,6 +125,33 @@ async def decline(request: Request, service: Served, id: str) -> Response:
     """Gives the customer's no to a call."""
     body = await read_json(request, shapes.Answer, service.options.max_body)
     return await _report(await service.answer(id, "declined", user=body.user))
+
+
+@for_applications.post(
+    "/conversations/{id:path}/notify", response_model=RunResult, openapi_extra=_takes(shapes.Notify)
+)
+async def notify(request: Request, service: Served, id: str) -> Response:
+    """Tells Claude of an outside event."""
+    body = await read_json(request, shapes.Notify, service.options.max_body)
+    feed = await service.notify(service.agent(body.agent), id, body.data, body.message_id)
+    return json_response(await feed.result())
+
+
+@for_applications.post(
+    "/calls/{id}/complete",
+    response_model=RunResult,
+    responses={202: {"model": shapes.Stored, "description": "The tool has not returned yet."}},
+    openapi_extra=_takes(shapes.Complete),
+)
+async def complete(request: Request, service: Served, id: str) -> Response:
+    """Brings the result of a deferred call, and has Claude report it."""
+    body = await read_json(request, shapes.Complete, service.options.max_body)
+    if not body.model_fields_set & {"result", "error"}:
+        raise Problem("invalid_request", "Give a `result`, or an `error` that says why nothing happened.")
+    feed = await service.complete(service.agent(body.agent), id, body.result, body.error)
+    if feed is None:
+        return json_response(shapes.Stored("stored"), 202)
+    return await _report(feed, "The result is stored.")
 
 
 @for_reviewers.get("", response_model=shapes.Inbox)
@@ -173,11 +200,11 @@ async def resolve(request: Request, service: Served, reviewer: Reviewer, id: str
     )
 
 
-async def _report(feed: Feed) -> Response:
+async def _report(feed: Feed, stored: str = "The decision is stored, and the call may have run.") -> Response:
     try:
         return json_response(await feed.result())
     except Problem as problem:
-        message = f"The decision is stored, and the call may have run. {problem.message}"
+        message = f"{stored} {problem.message}"
         raise Problem(problem.type, message, problem.conversation, problem.cause) from None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from toolrail.agent import Agent
 from toolrail.config.settings import OnEvent
@@ -12,12 +12,21 @@ from toolrail.runtime.intake import Incoming
 from toolrail.runtime.sweeper import Sweeper
 
 
+class Completion(NamedTuple):
+    """A deferred call whose result is stored."""
+
+    conversation: str
+    call_id: str
+
+
 class Dispatch(Protocol):
-    """Takes a message or a stored decision to whoever drives its run."""
+    """Takes a message, or a stored decision or result, to whoever drives its run."""
 
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]: ...
 
-    async def carry_out(self, agent: Agent, approval: Approval, on_event: OnEvent | None) -> Result[Any]: ...
+    async def carry_out(
+        self, agent: Agent, news: Approval | Completion, on_event: OnEvent | None
+    ) -> Result[Any]: ...
 
     async def aclose(self) -> None: ...
 
@@ -38,8 +47,10 @@ class InProcess:
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]:
         return await host(agent).send(message, on_event)
 
-    async def carry_out(self, agent: Agent, approval: Approval, on_event: OnEvent | None) -> Result[Any]:
-        result = await host(agent).advance(approval.conversation, on_event, call=approval.call_id)
+    async def carry_out(
+        self, agent: Agent, news: Approval | Completion, on_event: OnEvent | None
+    ) -> Result[Any]:
+        result = await host(agent).advance(news.conversation, on_event, call=news.call_id)
         assert result is not None
         return result
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import socket
 import sys
 from collections.abc import Callable
@@ -38,6 +39,8 @@ def run(app: App, host: str, port: int, announce: Callable[[str], None]) -> None
 
     async def serve(listener: socket.socket) -> None:
         async with app.lifespan():
+            gc.collect()
+            gc.freeze()  # later collections skip all that is loaded, and so hold the event loop up less
             announce(_address(listener))
             await _Server(config).serve([listener])
 

@@ -18,9 +18,10 @@ from toolrail.journal.journal import database_of
 from toolrail.journal.store import Store
 from toolrail.logs import log
 from toolrail.records import Approval, Result
+from toolrail.runtime import intake
 from toolrail.runtime.intake import Content, Incoming
 from toolrail.server.feed import Feed
-from toolrail.server.in_process import Dispatch, InProcess
+from toolrail.server.in_process import Completion, Dispatch, InProcess
 from toolrail.server.problems import Problem, callers_input, problem_of
 from toolrail.server.tokens import Tokens
 from toolrail.views.messages import messages
@@ -52,6 +53,7 @@ class Key(NamedTuple):
     message: str | None = None
     content: bytes | None = None
     approval: str | None = None
+    call: str | None = None
 
 
 class Service:
@@ -115,17 +117,25 @@ class Service:
         await runtime.catalogue()  # an MCP server that cannot start is not the caller's mistake
         with callers_input():
             message = await runtime.message(text, **options)
-        key = Key(agent, message.conversation, message.sender.user, message.id, await _digest(message))
-        if (finished := self._finished.get(key)) and finished.issued(last_event_id):
-            return finished
-        if last_event_id and key not in self._running:
-            await asyncio.to_thread(_require_sent, agent, message)
-        if key not in self._running and len(self._running) >= self.options.max_runs:
-            limit = f"{self.options.max_runs:,}"
-            raise Problem(
-                "too_many_runs", f"The limit of {limit} runs at once is reached. Try again shortly."
-            )
-        return self._join(key, lambda dispatch, feed: _send(dispatch, feed, agent, message, streamed))
+        return await self._receive(agent, message, streamed, last_event_id)
+
+    async def notify(self, agent: Agent, conversation: str, data: Any, message_id: str | None) -> Feed:
+        """Starts the run in which Claude hears of an outside event, or joins it if this is a repeat."""
+        await host(agent).catalogue()
+        with callers_input():
+            event = intake.outside_event(conversation, data, message_id)
+        return await self._receive(agent, event, streamed=False, last_event_id=None)
+
+    async def complete(self, agent: Agent, call: str, result: Any, error: str | None) -> Feed | None:
+        """Stores a deferred call's result, and starts its report. None if the tool has not returned yet."""
+        self._check_open()
+        await host(agent).catalogue()
+        with callers_input():
+            conversation = await host(agent).complete(call, result, error)
+        if conversation is None:
+            return None
+        key, news = Key(agent, conversation, None, call=call), Completion(conversation, call)
+        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, news, None))
 
     async def decide(
         self,
@@ -156,6 +166,21 @@ class Service:
         return await self._find(
             lambda store, id: store.journal.approval(id, reveal=True), id, "approval or unknown outcome"
         )
+
+    async def _receive(
+        self, agent: Agent, message: Incoming, streamed: bool, last_event_id: str | None
+    ) -> Feed:
+        key = Key(agent, message.conversation, message.sender.user, message.id, await _digest(message))
+        if (finished := self._finished.get(key)) and finished.issued(last_event_id):
+            return finished
+        if last_event_id and key not in self._running:
+            await asyncio.to_thread(_require_sent, agent, message)
+        if key not in self._running and len(self._running) >= self.options.max_runs:
+            limit = f"{self.options.max_runs:,}"
+            raise Problem(
+                "too_many_runs", f"The limit of {limit} runs at once is reached. Try again shortly."
+            )
+        return self._join(key, lambda dispatch, feed: _send(dispatch, feed, agent, message, streamed))
 
     async def _find(
         self, read: Callable[[Store, str], Approval], id: str, what: str
@@ -243,7 +268,9 @@ async def _digest(message: Incoming) -> bytes:
     """A reused id with other content must go on to the journal, which refuses it."""
 
     def digest() -> bytes:
-        return hashlib.sha256(json.dumps([message.content, message.sender.data]).encode()).digest()
+        return hashlib.sha256(
+            json.dumps([message.content, message.outside, message.sender.data]).encode()
+        ).digest()
 
     has_files = any(block["type"] != "text" for block in message.content)
     return await asyncio.to_thread(digest) if has_files else digest()

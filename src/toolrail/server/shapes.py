@@ -21,6 +21,12 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Remark = Annotated[str, Field(max_length=MAX_REASON)]
 
 
+Personal = Annotated[
+    dict[str, str | list[str | None] | None] | None,
+    Field(description='Values to mask from now on, by kind, such as {"name": ["Erika Muster"]}.'),
+]
+
+
 class _Input(BaseModel):
     # A misspelt `message_id`, `arguments` or filter must not pass for one that was left out.
     model_config = ConfigDict(extra="forbid")
@@ -49,7 +55,7 @@ class Attachment(_Input):
 class Send(_Input):
     """A customer's message."""
 
-    message: str = Field("", max_length=MAX_MESSAGE, description="May be left out beside attachments.")
+    message: str = Field(max_length=MAX_MESSAGE, description="It may be empty beside attachments.")
     attachments: list[Attachment] = Field([], max_length=MAX_MEDIA)
     user: Name | None = Field(None, description="Your id of the signed-in customer.")
     conversation: Name | None = Field(None, description="Continues it, or starts it under this id.")
@@ -57,6 +63,7 @@ class Send(_Input):
     agent: Name | None = Field(None, description="Needed if several are served.")
     consent: bool | None = Field(None, description="The conversation may be recorded for tests.")
     data: Any = Field(None, description="JSON for the tools, as `ctx.data`. Claude never sees it.")
+    personal: Personal = None
     stream: bool = Field(False, description="Answer with server-sent events.")
 
 
@@ -66,6 +73,22 @@ class Answer(_Input):
     user: Name | None = Field(
         None, description="Your id of the signed-in customer, whose conversation it is."
     )
+
+
+class Notify(_Input):
+    """An outside event."""
+
+    data: Any = Field(description="JSON, which Claude reads as data.")
+    message_id: Name | None = Field(None, description="A repeat gets the first result.")
+    agent: Name | None = Field(None, description="Needed if several are served.")
+
+
+class Complete(_Input):
+    """What became of a deferred call: a `result` or an `error`."""
+
+    result: Any = Field(None, description="As the tool would have returned it.")
+    error: Remark | None = Field(None, description="Says why nothing happened. Claude reads it.")
+    agent: Name | None = Field(None, description="Needed if several are served.")
 
 
 class Filter(_Input):
@@ -117,6 +140,13 @@ class Inbox:
 
     approvals: list[InboxItem]
     has_more: bool
+
+
+@dataclass(frozen=True)
+class Stored:
+    """It is kept, and no run has come of it yet."""
+
+    status: Literal["stored"]
 
 
 @dataclass(frozen=True)

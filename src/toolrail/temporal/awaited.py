@@ -3,21 +3,19 @@
 import time
 from typing import Protocol
 
+from toolrail.core import mailbox
 from toolrail.core.state import Run
-from toolrail.records import Approval
 from toolrail.runtime.intake import Incoming
-from toolrail.views.results import waiting_record
 from toolrail.views.snapshot import Snapshot
 
 
 class Awaited(Protocol):
     """Reads a snapshot that its follower keeps up to date."""
 
-    needs_retry: bool
-    """The caller asks again for something that waits after an error."""
+    snapshot: Snapshot
 
     def run(self) -> Run | None:
-        """The run that the caller has come for, once it has begun."""
+        """The run that the caller has come for, as far as that is known."""
 
     def is_over(self) -> bool: ...
 
@@ -25,18 +23,13 @@ class Awaited(Protocol):
 class AwaitedMessage:
     """The run of a message."""
 
-    def __init__(self, message: Incoming, snapshot: Snapshot) -> None:
-        self._message, self._snapshot = message, snapshot
-        self._run: Run | None = None
-        run = self.run()
-        self.needs_retry = bool(run and run.paused)
+    def __init__(self, snapshot: Snapshot, message: Incoming) -> None:
+        self.snapshot, self._message = snapshot, message
+        self._run = snapshot.state.runs_by_message.get(message.id)
 
     def run(self) -> Run | None:
         # It is kept, since a run whose message is withdrawn is no longer found by that.
-        state = self._snapshot.state
-        if (found := state.runs_by_message.get(self._message.id)) and found is not self._run:
-            self._message.is_new(state, self._snapshot.vault)  # raises if another sender won the id
-            self._run = found
+        self._run = self.snapshot.state.runs_by_message.get(self._message.id, self._run)
         return self._run
 
     def is_over(self) -> bool:
@@ -44,31 +37,38 @@ class AwaitedMessage:
         return run is not None and run.ended is not None
 
 
-class AwaitedDecision:
-    """The run that carries a decision out and reports on it."""
+class AwaitedCall:
+    """The run that acts on a decision or a result that was posted for a call, and reports on it."""
 
-    def __init__(self, decided: Approval, snapshot: Snapshot) -> None:
-        self._decided, self._snapshot = decided, snapshot
-        self._call = call = snapshot.state.calls[decided.call_id]
-        self.needs_retry = call.stage.waits_for == "turn" and call.obstacle is not None
-        self._earlier = call.run if self.needs_retry or self._is_unread() else None
+    def __init__(self, snapshot: Snapshot, call: str) -> None:
+        self.snapshot, self._call = snapshot, snapshot.state.calls[call]
 
     def run(self) -> Run | None:
-        if self._call.run is self._earlier and not self._is_settled():
-            return None
-        return self._call.run
+        return None if self._is_unread() else self._call.run
 
     def is_over(self) -> bool:
-        return self._is_settled() and self._call.run.ended is not None
-
-    def _is_settled(self) -> bool:
-        """Whether a run has done all that can be done about the decision for now."""
         call = self._call
-        if call.stage.waits_for == "turn":
-            was_tried = call.run is not self._earlier or not self.needs_retry
-            return was_tried and call.not_before > time.time()
-        return not self._is_unread() and call.id not in self._snapshot.state.unreported
+        may_run = call.stage.waits_for == "turn" and call.is_ready(time.time())
+        if self._is_unread() or may_run or call.id in self.snapshot.state.unreported:
+            return False
+        return call.run.ended is not None
 
     def _is_unread(self) -> bool:
-        call = self._call
-        return call.stage.needs_person and waiting_record(self._snapshot.header, call).id == self._decided.id
+        posted = (it.event for it in self.snapshot.posted if mailbox.subject(it.event) == self._call.id)
+        return any(mailbox.accept(self.snapshot.state, event) for event in posted)
+
+
+class AwaitedParent:
+    """The run in which a parent passes on its child's news, or its last one if there is none to pass on."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    def run(self) -> Run | None:
+        state = self.snapshot.state
+        return state.run if state.run and not state.run.has_sender else state.last_run
+
+    def is_over(self) -> bool:
+        state = self.snapshot.state
+        is_at_rest = state.run is None or (state.run.paused is not None and state.run.has_sender)
+        return is_at_rest and not (self.snapshot.mail or state.unreported)

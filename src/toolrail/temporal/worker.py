@@ -2,7 +2,7 @@
 
 import asyncio
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -12,8 +12,10 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from toolrail.agent import Agent
 from toolrail.driver.shutdown import StoppedError
-from toolrail.errors import ToolrailError
+from toolrail.errors import ModelError, SetupError, ToolrailError
 from toolrail.internals import host
+from toolrail.journal import families
+from toolrail.journal.journal import database_of
 from toolrail.journal.writer import DisplacedError
 from toolrail.logs import log
 from toolrail.runtime.sweeper import Sweeper
@@ -104,8 +106,29 @@ class AgentWorker:
         return None
 
     async def _advance(self, conversation: str, resume: bool) -> None:
-        """Raises only if the conversation needs another pass."""
+        """Raises only if the conversation needs another pass.
+
+        A parent drives its children within its own run, so only the top one's workflow may drive any of them.
+        """
         self._runtime.shutdown.check()
+        [top] = await self._read(families.tops, [conversation])
+        if top != conversation:
+            return await self._scheduler.wake(self._name, top)
+        failure = None
+        for child in await self._read(families.due_children, top):
+            try:
+                await self._drive(child, resume=False)
+            except (ModelError, SetupError) as error:  # the user must still be answered
+                failure = error
+        await self._drive(top, resume)
+        if failure:
+            raise failure
+        return None
+
+    async def _read(self, query: Callable[..., list[str]], about: object) -> list[str]:
+        return await asyncio.to_thread(database_of(self._runtime.store.journal).read, query, about)
+
+    async def _drive(self, conversation: str, resume: bool) -> None:
         # A spare wake-up must not resume a paused run: its sender saw the error, and may have moved on.
         if not (await asyncio.to_thread(self._is_due, conversation) or resume):
             return
@@ -126,7 +149,8 @@ class AgentWorker:
 
     async def _due(self) -> list[str]:
         """Work that woke nobody: a decision from the command line, an expiry, a sender that died."""
-        due, in_hand = await self._runtime.due(), set(self._passes.values())
+        due = await self._read(families.tops, await self._runtime.due())
+        in_hand = set(self._passes.values())
         return [conversation for conversation in due if conversation not in in_hand]
 
 

@@ -1,8 +1,9 @@
 """`Workers`: hands runs to worker processes, and follows them in the journal."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from toolrail import events
 from toolrail.agent import Agent
@@ -11,16 +12,28 @@ from toolrail.core import events as e
 from toolrail.core.state import Run
 from toolrail.core.transcript import text_of
 from toolrail.driver.listeners import Listeners
+from toolrail.driver.precedence import has_newer_work
 from toolrail.errors import ModelError, in_conversation
 from toolrail.internals import host, settings_of, store_of
-from toolrail.records import Approval, Result
+from toolrail.journal.store import Store
+from toolrail.records import Result
 from toolrail.runtime.intake import Incoming
-from toolrail.temporal.awaited import Awaited, AwaitedDecision, AwaitedMessage
+from toolrail.temporal.awaited import Awaited, AwaitedCall, AwaitedMessage, AwaitedParent
 from toolrail.temporal.following import Watch
 from toolrail.temporal.scheduler import Scheduler
 from toolrail.views import results
 from toolrail.views.events import announcements
 from toolrail.views.snapshot import Snapshot
+
+
+class CallNews(Protocol):
+    """Names the call that a decision or a result was stored for."""
+
+    @property
+    def conversation(self) -> str: ...
+
+    @property
+    def call_id(self) -> str: ...
 
 
 class Workers:
@@ -37,52 +50,88 @@ class Workers:
 
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None = None) -> Result[Any]:
         """Stores the message, and waits for the end of its run."""
-        with in_conversation(message.conversation):
-            snapshot = await host(agent).post(message)
-            return await self._follow(agent, snapshot, AwaitedMessage(message, snapshot), on_event)
+        async with Listeners(on_event) as listeners:
+            with in_conversation(message.conversation):
+                snapshot = await host(agent).post(message)
+                awaited = AwaitedMessage(snapshot, message)
+                earlier = awaited.run()
+                await self._follow(agent, awaited, listeners, resume=bool(earlier and earlier.paused))
+                # It raises if another message was posted under this id at the same moment, and came first.
+                await asyncio.to_thread(message.is_new, snapshot.state, snapshot.vault)
+                return await _conclude(agent, awaited, listeners)
 
-    async def carry_out(
-        self, agent: Agent, approval: Approval, on_event: OnEvent | None = None
-    ) -> Result[Any]:
-        """Waits for the end of the run that acts on a stored decision and reports it."""
-        with in_conversation(approval.conversation):
-            snapshot = await host(agent).snapshot(approval.conversation, about=approval.call_id)
-            return await self._follow(agent, snapshot, AwaitedDecision(approval, snapshot), on_event)
+    async def carry_out(self, agent: Agent, news: CallNews, on_event: OnEvent | None = None) -> Result[Any]:
+        """Waits for the end of the run that acts on a stored decision or result, and tells the user."""
+        async with Listeners(on_event) as listeners:
+            with in_conversation(news.conversation):
+                snapshot = await asyncio.to_thread(_hurried, store_of(agent), news)
+                awaited: Awaited = AwaitedCall(snapshot, news.call_id)
+                while parent := awaited.snapshot.header.parent:
+                    await self._follow(agent, awaited, listeners)
+                    awaited = AwaitedParent(await host(agent).snapshot(parent, about=""))
+                await self._follow(agent, awaited, listeners)
+                return await _conclude(agent, awaited, listeners)
 
     async def aclose(self) -> None:
         for watch in self._watches.values():
             await watch.aclose()
 
     async def _follow(
-        self, agent: Agent, snapshot: Snapshot, awaited: Awaited, on_event: OnEvent | None
-    ) -> Result[Any]:
-        id, state = snapshot.header.id, snapshot.state
+        self, agent: Agent, awaited: Awaited, listeners: Listeners, *, resume: bool = False
+    ) -> None:
+        """Wakes a worker, and reads what it writes until the wait is over."""
+        snapshot = awaited.snapshot
+        header, state = snapshot.header, snapshot.state
         if not awaited.is_over():
-            await self._scheduler.wake(agent.name, id, resume=awaited.needs_retry)
-        async with Listeners(on_event) as listeners:
-            while not awaited.is_over():
-                await self._watches[agent.name].moved_on(id, state.seq)
-                pause = None
-                for event in await asyncio.to_thread(store_of(agent).news, snapshot):
-                    run = awaited.run()
-                    is_callers = run is not None and run is state.run
-                    if is_callers and isinstance(event, e.Paused):
-                        pause = event
-                    for shown in _announcements(snapshot, event, with_text=is_callers):
-                        listeners.emit(shown)
-                if pause and not _was_answered(awaited.run()):
-                    raise ModelError(pause.error, cause=pause.cause)
-            run = awaited.run()
-            assert run is not None
-            lines = settings_of(agent).lines
-            result = results.result(snapshot.header, state, run, snapshot.vault, None, lines)
-            listeners.emit(events.Done(result))
-        return result
+            await self._scheduler.wake(agent.name, header.top or header.id, resume=resume)
+        while not awaited.is_over():
+            seq = state.seq
+            _take_in(await asyncio.to_thread(store_of(agent).news, snapshot), awaited, listeners)
+            # After news the mailbox is read again at once, since it is read first and may be out of date.
+            if state.seq == seq and not awaited.is_over():
+                await self._watches[agent.name].moved_on(header.id, seq)
 
 
-def _was_answered(run: Run | None) -> bool:
-    """Whether a run that was paused has been taken up again, and has come to its own end."""
-    return run is not None and run.ended is not None and run.ended.reason != "interrupted"
+def _hurried(store: Store, news: CallNews) -> Snapshot:
+    """Reads a call's conversation. If an obstacle holds the call up, it first asks for another try."""
+    snapshot = store.snapshot(news.conversation, about=news.call_id)
+    call = snapshot.state.calls[news.call_id]
+    if call.stage.waits_for != "turn" or call.obstacle is None:
+        return snapshot
+    store.post(news.conversation, e.Postponed(call.id, 0, outcome=call.outcome), snapshot.vault)
+    return store.snapshot(news.conversation, about=call.id)
+
+
+def _take_in(news: Iterable[e.Event], awaited: Awaited, listeners: Listeners) -> None:
+    """Folds and announces new events. Raises if a pause means that the caller would wait in vain."""
+    snapshot = awaited.snapshot
+    state = snapshot.state
+    pauses: list[tuple[Run, e.Paused]] = []
+    for event in news:
+        is_callers = awaited.run() is state.run
+        if isinstance(event, e.Paused):
+            pauses.append((state.open_run, event))
+        for shown in _announcements(snapshot, event, with_text=is_callers and not snapshot.header.parent):
+            listeners.emit(shown)
+    for run, pause in reversed(pauses):
+        if run.paused is None:  # it has gone on since
+            continue
+        is_in_the_way = run is state.run and not (snapshot.mail or has_newer_work(state, time.time()))
+        if run is awaited.run() or (is_in_the_way and not awaited.is_over()):
+            raise ModelError(pause.error, cause=pause.cause)
+
+
+async def _conclude(agent: Agent, awaited: Awaited, listeners: Listeners) -> Result[Any]:
+    snapshot, run = awaited.snapshot, awaited.run()
+    assert run is not None
+    state, lines = snapshot.state, settings_of(agent).lines
+    result = results.result(snapshot.header, state, run, snapshot.vault, None, lines)
+    if state.children:
+        result = await asyncio.to_thread(
+            store_of(agent).with_children, results.as_children_stand(result, state, run)
+        )
+    listeners.emit(events.Done(result))
+    return result
 
 
 def _announcements(snapshot: Snapshot, event: e.Event, *, with_text: bool) -> Iterator[events.Event]:
