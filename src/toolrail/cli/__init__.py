@@ -22,6 +22,7 @@ from toolrail.cli import (
     serve,
     show,
     starter,
+    telegram,
     testing,
     upkeep,
     worker,
@@ -50,7 +51,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
 _EVERYDAY = (demo, starter, running, chat, approvals, deliveries, audit, show, upkeep, keys)
-for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker):
+for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker, telegram):
     app.add_typer(module.commands)
 
 

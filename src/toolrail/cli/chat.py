@@ -113,7 +113,7 @@ def _streamed(run: Callable[..., "Result[Any]"]) -> "Result[Any]":
         nonlocal mid_line
         with contextlib.suppress(BrokenPipeError):  # raised again once the run is over
             if event.kind == "text":
-                mid_line = True
+                mid_line = not event.text.endswith("\n")
                 say(event.text, end="")
             elif event.kind not in ("thinking", "arguments"):
                 end_line()

@@ -33,6 +33,7 @@ EXIT_CODES = {
     "truncated": 6,
     "refused": 7,
     "pending_confirmation": 8,
+    "with_staff": 9,
 }
 
 

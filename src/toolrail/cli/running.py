@@ -49,7 +49,7 @@ def run(
     """Answer one message: the answer on stdout, progress on stderr.
 
     Exits with 0 if completed, 2 on an error, 3 pending_approval, 4 needs_review, 5 limit_reached,
-    6 truncated, 7 refused, 8 pending_confirmation, and 130 on Ctrl-C.
+    6 truncated, 7 refused, 8 pending_confirmation, 9 with_staff, and 130 on Ctrl-C.
     """
     from toolrail.journal.codec import new_id
 

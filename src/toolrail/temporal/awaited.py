@@ -49,7 +49,7 @@ class AwaitedCall:
     def is_over(self) -> bool:
         call = self._call
         may_run = call.stage.waits_for == "turn" and call.is_ready(time.time())
-        if self._is_unread() or may_run or call.id in self.snapshot.state.unreported:
+        if self._is_unread() or may_run or call.id in self.snapshot.state.to_report:
             return False
         return call.run.ended is not None
 
@@ -71,4 +71,4 @@ class AwaitedParent:
     def is_over(self) -> bool:
         state = self.snapshot.state
         is_at_rest = state.run is None or (state.run.paused is not None and state.run.has_sender)
-        return is_at_rest and not (self.snapshot.mail or state.unreported)
+        return is_at_rest and not (self.snapshot.mail or state.to_report)

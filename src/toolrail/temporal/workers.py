@@ -139,5 +139,6 @@ def _announcements(snapshot: Snapshot, event: e.Event, *, with_text: bool) -> It
     if with_text and isinstance(event, e.Responded) and event.keep and event.then != "retry":
         text = snapshot.vault.display(text_of(event.content))
         if text:
-            yield events.TextDelta(text)
+            goes_on = event.then == "continue" and not text[-1].isspace()
+            yield events.TextDelta(text + "\n" if goes_on else text)
     yield from announcements(snapshot.header, snapshot.state, snapshot.vault, event)
