@@ -7,6 +7,8 @@ OPEN = {"GET /healthz", "HEAD /healthz", "GET /sign-in", "POST /sign-in"}
 EITHER = {"GET /v1/openapi.json", "POST /sign-out"}
 APPLICATIONS = {"POST /v1/messages", "GET /v1/conversations/x", "GET /chat", "POST /chat"}
 """Any route that is not listed must be a reviewer's."""
+APPLICATIONS |= {f"POST /v1/confirmations/x/{answer}" for answer in ("confirm", "decline")}
+APPLICATIONS |= {"POST /v1/conversations/x/notify", "POST /v1/calls/x/complete"}
 
 
 def routes():

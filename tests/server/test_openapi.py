@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.server import counter
+
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
@@ -19,17 +21,26 @@ async def test_the_description_names_every_route(site):
         "POST /v1/approvals/{id}/approve",
         "POST /v1/approvals/{id}/deny",
         "POST /v1/approvals/{id}/resolve",
+        "POST /v1/confirmations/{id}/confirm",
+        "POST /v1/confirmations/{id}/decline",
+        "POST /v1/calls/{id}/complete",
+        "POST /v1/conversations/{id}/notify",
+        "GET /v1/handovers",
+        "POST /v1/conversations/{id}/take_over",
+        "POST /v1/conversations/{id}/say",
+        "POST /v1/conversations/{id}/hand_back",
     }
 
 
 @pytest.mark.parametrize(
     "examples", [15, pytest.param(300, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
 )
-async def test_schemathesis_finds_no_fault(site, tmp_path, unavailable, examples):
+async def test_schemathesis_finds_no_fault(serve, tmp_path, unavailable, examples):
     """Each route gets its role's token and a real id, or it would only ever be seen to refuse."""
     # It needs an older jsonschema-rs than we do. Beside ours, pip picks a release that installs but crashes.
     if not (command := os.environ.get("TOOLRAIL_TEST_SCHEMATHESIS")):
         unavailable("TOOLRAIL_TEST_SCHEMATHESIS does not name a schemathesis command in a venv of its own")
+    site = await serve(counter.build(tmp_path))
     ids = [
         (await site.send("refund broken", user=None, conversation=name))["approvals"][0]["id"]
         for name in "ab"
@@ -46,7 +57,12 @@ async def test_schemathesis_finds_no_fault(site, tmp_path, unavailable, examples
         "resolve": review,
         "read_approval": ids[0],
         "read_conversation": "a",
+        "complete": (await site.send("export"))["calls"][0]["id"],
     }
+    for operation in ("confirm", "decline"):
+        real[operation] = (await site.send("redirect home", user=None))["confirmations"][0]["id"]
+    for operation in ("notify", "take_over", "say", "hand_back"):
+        real[operation] = (await site.send("hello" if operation == "notify" else "human"))["conversation"]
     for operation, id in real.items():
         settings += f"""
             [[operations]]
@@ -68,4 +84,4 @@ async def test_schemathesis_finds_no_fault(site, tmp_path, unavailable, examples
     assert process.returncode == 0, report.decode()
     made = json.loads((tmp_path / "requests.har").read_text())["log"]["entries"]
     answered = {entry["request"]["url"].split("?")[0] for entry in made if entry["response"]["status"] == 200}
-    assert len(answered) == 8, answered
+    assert len(answered) == 16, answered

@@ -15,6 +15,7 @@ from toolrail.cli import (
     checks,
     deliveries,
     demo,
+    handovers,
     keys,
     mcp,
     recordings,
@@ -50,7 +51,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-_EVERYDAY = (demo, starter, running, chat, approvals, deliveries, audit, show, upkeep, keys)
+_EVERYDAY = (demo, starter, running, chat, approvals, handovers, deliveries, audit, show, upkeep, keys)
 for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker, telegram):
     app.add_typer(module.commands)
 

@@ -60,7 +60,7 @@ def waiting(
     context.obj = _Options(app, db, json)
     if context.invoked_subcommand:
         return
-    with _journal(app, db) as (journal, agents):
+    with named_journal(app, db) as (journal, agents):
         found = journal.approvals(
             agents=agents, user=user, conversation=conversation, pending=not all, reveal=True
         )
@@ -78,7 +78,8 @@ def waiting(
 
 
 @contextlib.contextmanager
-def _journal(app: str | None, db: str | None) -> Iterator[tuple["Journal", list[str] | None]]:
+def named_journal(app: str | None, db: str | None) -> Iterator[tuple["Journal", list[str] | None]]:
+    """Opens the agent's journal or the one that is named, and gives the agents to look for in it."""
     if app is None:
         with open_journal(db) as journal:
             yield journal, None
@@ -186,7 +187,7 @@ def _decide(
     reason: str | None = None,
     arguments: dict[str, Any] | None = None,
 ) -> None:
-    by = _login() if by is None else by
+    by = login_name(by)
     if options.app is None:
         return _record(options, id, decision, by, reason)
 
@@ -233,8 +234,8 @@ def _confirmation(decided: "Approval") -> str:
     return f"{decided.tool} ({decided.id}) is {state}, by {decided.decided_by}."
 
 
-def _login() -> str:
+def login_name(given: str | None) -> str:
     try:
-        return getpass.getuser()
+        return getpass.getuser() if given is None else given
     except (KeyError, OSError):
         raise SetupError("This account has no login name. Say who decides with --by.") from None

@@ -5,6 +5,7 @@ Routes read their own bodies, because FastAPI would read and parse one before it
 
 import asyncio
 import time
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -15,7 +16,7 @@ from toolrail.errors import AccessError, ToolrailError
 from toolrail.internals import store_of
 from toolrail.options import MAX_NAME, check_name
 from toolrail.records import Result
-from toolrail.server import access, inbox, shapes
+from toolrail.server import access, handovers, inbox, shapes
 from toolrail.server.access import Reviewer, Served
 from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
@@ -37,7 +38,7 @@ for_applications = APIRouter(
     prefix="/v1", tags=["application"], dependencies=[Depends(access.application)], responses=_FAILURES
 )
 for_reviewers = APIRouter(
-    prefix="/v1/approvals", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=_FAILURES
+    prefix="/v1", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=_FAILURES
 )
 
 
@@ -154,13 +155,10 @@ async def complete(request: Request, service: Served, id: str) -> Response:
     return await _report(feed, "The result is stored.")
 
 
-@for_reviewers.get("", response_model=shapes.Inbox)
+@for_reviewers.get("/approvals", response_model=shapes.Inbox)
 async def list_approvals(service: Served, wanted: Annotated[shapes.Filter, Query()]) -> Response:
     """Pending approvals and unknown outcomes, oldest first, with real values."""
-    limit, names = wanted.limit, wanted.model_dump(include={"user", "conversation"}, exclude_none=True)
-    with callers_input():
-        for field, value in names.items():
-            check_name(field, value)
+    limit, names = wanted.limit, _names(wanted)
 
     def read() -> shapes.Inbox:
         found = inbox.pending(service.some_agents(wanted.agent), limit + 1, **names)
@@ -169,27 +167,27 @@ async def list_approvals(service: Served, wanted: Annotated[shapes.Filter, Query
     return json_response(await asyncio.to_thread(read))
 
 
-@for_reviewers.get("/{id}", response_model=inbox.InboxItem)
+@for_reviewers.get("/approvals/{id}", response_model=inbox.InboxItem)
 async def read_approval(service: Served, id: str) -> Response:
     """Pending or not, by its own id or its call's."""
     return json_response(await asyncio.to_thread(inbox.item, *await service.approval(id)))
 
 
-@for_reviewers.post("/{id}/approve", response_model=RunResult, openapi_extra=_takes(shapes.Approve))
+@for_reviewers.post("/approvals/{id}/approve", response_model=RunResult, openapi_extra=_takes(shapes.Approve))
 async def approve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Runs the call, and has Claude report on it."""
     body = await read_json(request, shapes.Approve, service.options.max_body)
     return await _report(await service.decide(id, "approved", by=reviewer.name, arguments=body.arguments))
 
 
-@for_reviewers.post("/{id}/deny", response_model=RunResult, openapi_extra=_takes(shapes.Deny))
+@for_reviewers.post("/approvals/{id}/deny", response_model=RunResult, openapi_extra=_takes(shapes.Deny))
 async def deny(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Declines the call, and has Claude say so."""
     body = await read_json(request, shapes.Deny, service.options.max_body)
     return await _report(await service.decide(id, "denied", by=reviewer.name, reason=body.reason))
 
 
-@for_reviewers.post("/{id}/resolve", response_model=RunResult, openapi_extra=_takes(shapes.Resolve))
+@for_reviewers.post("/approvals/{id}/resolve", response_model=RunResult, openapi_extra=_takes(shapes.Resolve))
 async def resolve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Says what became of a call with an unknown outcome."""
     body = await read_json(request, shapes.Resolve, service.options.max_body)
@@ -198,6 +196,56 @@ async def resolve(request: Request, service: Served, reviewer: Reviewer, id: str
             id, "happened" if body.happened else "not_happened", by=reviewer.name, reason=body.note
         )
     )
+
+
+@for_reviewers.get("/handovers", response_model=shapes.Handovers)
+async def list_handovers(service: Served, wanted: Annotated[shapes.Filter, Query()]) -> Response:
+    """The conversations that staff have, oldest first, with their latest messages and real values."""
+    limit, names = wanted.limit, _names(wanted)
+    found = []
+    for agent in service.some_agents(wanted.agent):
+        read = partial(handovers.with_staff, store_of(agent), [agent.name], limit=limit + 1, **names)
+        found += await asyncio.to_thread(read)
+    found.sort(key=lambda handover: handover.since)
+    return json_response(shapes.Handovers(found[:limit], has_more=len(found) > limit))
+
+
+@for_reviewers.post(
+    "/conversations/{id:path}/take_over", response_model=shapes.Stored, openapi_extra=_takes(shapes.TakeOver)
+)
+async def take_over(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
+    """Gives a conversation to staff. From its next step on, Claude is not asked and starts no call."""
+    body = await read_json(request, shapes.TakeOver, service.options.max_body)
+    await service.take_over(service.agent(body.agent), id, by=reviewer.name, reason=body.reason)
+    return json_response(shapes.Stored("stored"))
+
+
+@for_reviewers.post(
+    "/conversations/{id:path}/say", response_model=shapes.Stored, openapi_extra=_takes(shapes.Say)
+)
+async def say(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
+    """Writes to the customer of a conversation that staff have."""
+    body = await read_json(request, shapes.Say, service.options.max_body)
+    await service.say(service.agent(body.agent), id, body.text, by=reviewer.name, message_id=body.message_id)
+    return json_response(shapes.Stored("stored"))
+
+
+@for_reviewers.post(
+    "/conversations/{id:path}/hand_back", response_model=shapes.Stored, openapi_extra=_takes(shapes.HandBack)
+)
+async def hand_back(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
+    """Gives a conversation back to Claude, who is told what was said meanwhile."""
+    body = await read_json(request, shapes.HandBack, service.options.max_body)
+    await service.hand_back(service.agent(body.agent), id, by=reviewer.name)
+    return json_response(shapes.Stored("stored"))
+
+
+def _names(wanted: shapes.Filter) -> dict[str, Any]:
+    names = wanted.model_dump(include={"user", "conversation"}, exclude_none=True)
+    with callers_input():
+        for field, value in names.items():
+            check_name(field, value)
+    return names
 
 
 async def _report(feed: Feed, stored: str = "The decision is stored, and the call may have run.") -> Response:
@@ -209,7 +257,8 @@ async def _report(feed: Feed, stored: str = "The decision is stored, and the cal
 
 
 def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversation:
-    said = dialogue(store_of(agent).snapshot(id, agent.name), time.time())
+    snapshot = store_of(agent).snapshot(id, agent.name)
+    said = dialogue(snapshot, time.time())
     if said.user != user:
         raise AccessError(f"Conversation {id!r} belongs to another user. Name its owner with ?user=.")
     return shapes.Conversation(
@@ -218,6 +267,7 @@ def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversatio
         user=user,
         status=agent.journal.conversation(id).status,
         working=said.working,
+        with_staff=snapshot.header.with_staff,
         error=said.error,
         messages=said.messages,
         approvals=agent.journal.approvals(conversation=id),

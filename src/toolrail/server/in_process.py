@@ -1,11 +1,14 @@
 """Where runs are driven: in this process, or by workers."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from toolrail.agent import Agent
 from toolrail.config.settings import OnEvent
+from toolrail.errors import ToolrailError
 from toolrail.internals import host
 from toolrail.records import Approval, Result
 from toolrail.runtime.intake import Incoming
@@ -28,6 +31,9 @@ class Dispatch(Protocol):
         self, agent: Agent, news: Approval | Completion, on_event: OnEvent | None
     ) -> Result[Any]: ...
 
+    async def wake(self, agent: Agent, conversation: str) -> None:
+        """Has what is due done soon, and does not wait for it. If that fails, a sweep finds the work."""
+
     async def aclose(self) -> None: ...
 
 
@@ -39,6 +45,7 @@ class InProcess:
             found, taken = await host(agent).due(), in_hand(agent)
             return [conversation for conversation in found if conversation not in taken]
 
+        self._woken: set[asyncio.Task[None]] = set()
         self._sweepers = [
             Sweeper(partial(due, it), partial(host(it).advance, wait=False), host(it).deliveries)
             for it in agents
@@ -54,6 +61,18 @@ class InProcess:
         assert result is not None
         return result
 
+    async def wake(self, agent: Agent, conversation: str) -> None:
+        async def catch_up() -> None:
+            with contextlib.suppress(ToolrailError):
+                await host(agent).catch_up(conversation)
+
+        task = asyncio.create_task(catch_up())
+        self._woken.add(task)
+        task.add_done_callback(self._woken.discard)
+
     async def aclose(self) -> None:
+        for task in self._woken:
+            task.cancel()
+        await asyncio.gather(*self._woken, return_exceptions=True)
         for sweeper in self._sweepers:
             await sweeper.aclose()

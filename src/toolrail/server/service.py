@@ -7,6 +7,7 @@ import json
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from toolrail.agent import Agent
@@ -161,6 +162,19 @@ class Service:
             answered = await host(agent).answer(id, decision, user=user)
         return self._carry_out(agent, answered, streamed=True)
 
+    async def take_over(self, agent: Agent, conversation: str, *, by: str, reason: str | None = None) -> None:
+        await self._from_staff(agent, conversation, partial(host(agent).take_over, by=by, reason=reason))
+
+    async def say(
+        self, agent: Agent, conversation: str, text: str, *, by: str, message_id: str | None = None
+    ) -> None:
+        await self._from_staff(
+            agent, conversation, partial(host(agent).say, text=text, by=by, message_id=message_id)
+        )
+
+    async def hand_back(self, agent: Agent, conversation: str, *, by: str) -> None:
+        await self._from_staff(agent, conversation, partial(host(agent).hand_back, by=by))
+
     async def approval(self, id: str) -> tuple[Agent, Approval]:
         """Finds an approval or a review, with real values."""
         return await self._find(
@@ -181,6 +195,15 @@ class Service:
                 "too_many_runs", f"The limit of {limit} runs at once is reached. Try again shortly."
             )
         return self._join(key, lambda dispatch, feed: _send(dispatch, feed, agent, message, streamed))
+
+    async def _from_staff(
+        self, agent: Agent, conversation: str, store: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Returns once it is stored. What follows from it is done in the background."""
+        dispatch = self._check_open()
+        with callers_input():
+            await store(conversation)
+        await dispatch.wake(agent, conversation)
 
     async def _find(
         self, read: Callable[[Store, str], Approval], id: str, what: str

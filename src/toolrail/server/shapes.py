@@ -11,6 +11,7 @@ from toolrail.journal.decisions import MAX_REASON
 from toolrail.options import MAX_NAME
 from toolrail.records import Approval
 from toolrail.runtime.intake import MAX_MESSAGE
+from toolrail.server.handovers import Handover
 from toolrail.server.inbox import InboxItem
 from toolrail.server.problems import Problem, ProblemType
 from toolrail.tools import Document, Image
@@ -21,6 +22,7 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Remark = Annotated[str, Field(max_length=MAX_REASON)]
 
 
+AgentName = Annotated[Name | None, Field(description="Needed if several are served.")]
 Personal = Annotated[
     dict[str, str | list[str | None] | None] | None,
     Field(description='Values to mask from now on, by kind, such as {"name": ["Erika Muster"]}.'),
@@ -60,7 +62,7 @@ class Send(_Input):
     user: Name | None = Field(None, description="Your id of the signed-in customer.")
     conversation: Name | None = Field(None, description="Continues it, or starts it under this id.")
     message_id: Name | None = Field(None, description="A repeat joins the first run, or gets its result.")
-    agent: Name | None = Field(None, description="Needed if several are served.")
+    agent: AgentName = None
     consent: bool | None = Field(None, description="The conversation may be recorded for tests.")
     data: Any = Field(None, description="JSON for the tools, as `ctx.data`. Claude never sees it.")
     personal: Personal = None
@@ -80,7 +82,7 @@ class Notify(_Input):
 
     data: Any = Field(description="JSON, which Claude reads as data.")
     message_id: Name | None = Field(None, description="A repeat gets the first result.")
-    agent: Name | None = Field(None, description="Needed if several are served.")
+    agent: AgentName = None
 
 
 class Complete(_Input):
@@ -88,11 +90,11 @@ class Complete(_Input):
 
     result: Any = Field(None, description="As the tool would have returned it.")
     error: Remark | None = Field(None, description="Says why nothing happened. Claude reads it.")
-    agent: Name | None = Field(None, description="Needed if several are served.")
+    agent: AgentName = None
 
 
 class Filter(_Input):
-    """Which approvals to list."""
+    """Which approvals or handovers to list."""
 
     agent: Name | None = None
     user: Name | None = None
@@ -119,6 +121,27 @@ class Resolve(_Input):
     note: Remark | None = None
 
 
+class HandBack(_Input):
+    """Gives a conversation back to Claude."""
+
+    agent: AgentName = None
+
+
+class TakeOver(_Input):
+    """Gives a conversation to staff."""
+
+    reason: Remark | None = Field(None, description="Claude reads it after the hand-back.")
+    agent: AgentName = None
+
+
+class Say(_Input):
+    """A message from staff to the customer."""
+
+    text: str = Field(min_length=1)
+    message_id: Name | None = Field(None, description="A repeat does nothing.")
+    agent: AgentName = None
+
+
 @dataclass(frozen=True)
 class Conversation:
     """As its customer sees it."""
@@ -128,6 +151,7 @@ class Conversation:
     user: str | None
     status: RunEnding | None
     working: bool
+    with_staff: bool
     error: str | None
     messages: list[Message]
     approvals: list[Approval]
@@ -143,8 +167,16 @@ class Inbox:
 
 
 @dataclass(frozen=True)
+class Handovers:
+    """A page of the conversations that staff have."""
+
+    handovers: list[Handover]
+    has_more: bool
+
+
+@dataclass(frozen=True)
 class Stored:
-    """It is kept, and no run has come of it yet."""
+    """It is in the journal, and there is no run to report on."""
 
     status: Literal["stored"]
 

@@ -1,6 +1,7 @@
 """`Workers`: hands runs to worker processes, and follows them in the journal."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, Self
@@ -13,7 +14,7 @@ from toolrail.core.state import Run
 from toolrail.core.transcript import text_of
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.precedence import has_newer_work
-from toolrail.errors import ModelError, in_conversation
+from toolrail.errors import ModelError, ToolrailError, in_conversation
 from toolrail.internals import host, settings_of, store_of
 from toolrail.journal.store import Store
 from toolrail.records import Result
@@ -71,6 +72,10 @@ class Workers:
                     awaited = AwaitedParent(await host(agent).snapshot(parent, about=""))
                 await self._follow(agent, awaited, listeners)
                 return await _conclude(agent, awaited, listeners)
+
+    async def wake(self, agent: Agent, conversation: str) -> None:
+        with contextlib.suppress(ToolrailError):  # once Temporal is back, a worker's sweep finds the work
+            await self._scheduler.wake(agent.name, conversation)
 
     async def aclose(self) -> None:
         for watch in self._watches.values():

@@ -1,0 +1,62 @@
+"""The conversations that staff have, as a reviewer reads them."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from toolrail.core.events import HandedOver
+from toolrail.errors import AccessError
+from toolrail.journal import handover_queue
+from toolrail.journal.journal import database_of
+from toolrail.journal.store import Store
+from toolrail.records import Message, utc
+from toolrail.views.messages import messages
+
+LATEST_MESSAGES = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    """A conversation that staff have, with real values."""
+
+    conversation: str
+    agent: str
+    user: str | None
+    since: datetime
+    by: str | None
+    """Who took it over last. None if Claude handed it over."""
+    reason: str | None
+    messages: list[Message]
+    """The latest."""
+
+
+def with_staff(
+    store: Store,
+    agents: Sequence[str] | None,
+    *,
+    user: str | None = None,
+    conversation: str | None = None,
+    limit: int | None = None,
+) -> list[Handover]:
+    """Oldest first. It blocks."""
+    found = []
+    for held in database_of(store.journal).read(handover_queue.waiting, agents, user, conversation, limit):
+        with contextlib.suppress(AccessError):  # it was erased just now
+            found.append(_read(store, held))
+    return found
+
+
+def _read(store: Store, held: handover_queue.Held) -> Handover:
+    snapshot = store.snapshot(held.conversation)
+    posted = (it.event for it in reversed(snapshot.mail) if isinstance(it.event, HandedOver))
+    last = next(posted, snapshot.state.staff)
+    return Handover(
+        conversation=held.conversation,
+        agent=snapshot.header.agent,
+        user=snapshot.header.user,
+        since=utc(held.since),
+        by=last.by if last else None,
+        reason=snapshot.vault.reveal(last.reason) if last else None,
+        messages=list(messages(snapshot, reveal=True))[-LATEST_MESSAGES:],
+    )
