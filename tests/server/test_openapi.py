@@ -74,7 +74,7 @@ async def test_schemathesis_finds_no_fault(serve, tmp_path, unavailable, example
 
     process = await asyncio.create_subprocess_exec(
         *(command, "run", f"{site.url}/v1/openapi.json", "--checks", CHECKS),
-        *("--phases", "coverage,fuzzing", "--max-examples", str(examples), "--seed", "1"),
+        *("--phases", "examples,coverage,fuzzing", "--max-examples", str(examples), "--seed", "1"),
         *("--request-timeout", "60", "--suppress-health-check", "all", "--report-har-path", "requests.har"),
         cwd=tmp_path,
         stdout=subprocess.PIPE,

@@ -57,6 +57,10 @@ class Attachment(_Input):
 class Send(_Input):
     """A customer's message."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"message": "Where is my order?", "user": "cust-1"}]}
+    )
+
     message: str = Field(max_length=MAX_MESSAGE, description="It may be empty beside attachments.")
     attachments: list[Attachment] = Field([], max_length=MAX_MEDIA)
     user: Name | None = Field(None, description="Your id of the signed-in customer.")
