@@ -49,5 +49,5 @@ constraints: .venv/.core
 .venv-bench/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet 'pip>=25.1'
-	.venv-bench/bin/python -m pip install --quiet --editable '.[postgres,routing,server]' --group bench
+	.venv-bench/bin/python -m pip install --quiet --editable '.[postgres,routing,server,temporal]' --group bench
 	@touch $@

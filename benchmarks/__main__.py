@@ -8,7 +8,7 @@ import time
 
 from benchmarks import report
 
-PARTS = ("cpu", "growth", "journal", "memory", "startup", "cache", "faults", "stalls")
+PARTS = ("cpu", "growth", "journal", "trips", "workers", "memory", "startup", "cache", "faults", "stalls")
 
 
 def run(part, arguments):

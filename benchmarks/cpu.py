@@ -4,7 +4,7 @@ from collections import defaultdict
 from statistics import median
 
 from benchmarks import processes, report
-from benchmarks.contestants import ENTRIES
+from benchmarks.contestants import ENTRIES, RELEASE
 
 TURNS_PER_SAMPLE = 100
 
@@ -57,8 +57,17 @@ def _targets(cpu, stored, options):
         ours = cpu["toolrail", turns]
         if {"dbos", "langchain"} <= set(options.only):
             peer = min(cpu["dbos", turns], cpu["langchain", turns])
-            promise = f"at most half the faster durable peer at {turns} turns"
-            yield promise, f"{ours:.2f} against {peer:.2f} ms", ours <= peer / 2
+            for name in sorted({"toolrail", "toolrail-all"} & set(options.only)):
+                promise = f"{name} takes at most half the faster durable peer at {turns} turns"
+                yield promise, f"{cpu[name, turns]:.2f} against {peer:.2f} ms", cpu[name, turns] <= peer / 2
+        if turns == 10 and (before := cpu.get(("toolrail-before", turns))):
+            yield f"a fifth below {RELEASE}", f"{ours:.2f} against {before:.2f} ms", ours <= before * 0.8
+        if turns == 10 and (floor := cpu.get(("sdk", turns))):
+            yield (
+                "1.5 times a bare loop on the SDK's stream",
+                f"{ours / floor:.2f} times",
+                ours <= floor * 1.5,
+            )
         if peer := cpu.get(("pydantic-ai", turns)):
             yield (
                 f"below plain pydantic-ai at {turns} turns",

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from benchmarks import script, shop
 from toolrail import Agent, ToolError, tool
+from toolrail.journal import statements
 from toolrail.journal import tables as t
 from toolrail.journal.journal import database_of
 from toolrail.testing import Call, FakeClaude
@@ -23,6 +24,7 @@ CALLS_PER_USER = 20
 BATCH = 2000
 RARE_AGENT, RARE_TOOL = "billing", "get_customs_form"
 """Each has a fixed number of rows, the oldest, so that a search for them cannot end early by luck."""
+RARE_WORD = "customs"
 RARE_CONVERSATIONS = 20
 COPIED = (t.conversations, t.events, t.calls, t.usage, t.approvals)
 TIMES = {"at", "created_at", "updated_at", "started_at", "decided_at", "expires_at", "due_at"}
@@ -59,10 +61,10 @@ async def _samples():
         "pending": [looking, _turn("get_payment", "create_refund"), script.ANSWER],
         "approved": [looking, _turn("get_payment", "create_refund"), script.ANSWER, script.ANSWER],
     }
-    samples = {}
+    samples, question = {}, "Where is ORD-088412? I may want my money back."
     for kind, steps in scripts.items():
         async with Agent("support", tools=TOOLS, client=FakeClaude(steps).client(), db=":memory:") as agent:
-            result = await agent.run("Where is ORD-088412? I may want my money back.", user="sample")
+            result = await agent.run(question + f" It is at {RARE_WORD}." * (kind == "rare"), user="sample")
             if kind == "approved":
                 await agent.approve(result.approvals[0].id, by="reviewer")
             with database_of(agent.journal).reading() as connection:
@@ -99,6 +101,7 @@ async def fill(journal, calls):
     each = len(samples["plain"][t.calls])
     count, users = calls // each, calls // CALLS_PER_USER
     accounts = [{"id": f"{chance.getrandbits(64):016x}", "name": f"user:user-{n}"} for n in range(users)]
+    scopes = [database_of(journal).keyring.keyed_hash(f"claim user-{n}") for n in range(users)]
     totals, rows = defaultdict(int), defaultdict(list, {t.accounts: accounts})
     for number in range(count):
         age, user = (count - number) * each * DAY / CALLS_PER_DAY, chance.randrange(users)
@@ -113,6 +116,10 @@ async def fill(journal, calls):
         }
         for table, row in _copy(samples[kind], number, now - age, owner):
             rows[table].append(row)
+            if table is t.calls:  # as if every call counted under its user's Total
+                rows[t.claims].append(
+                    {"call": row["id"], "scope": scopes[user], "amount": "1", "at": row["at"]}
+                )
         day = datetime.fromtimestamp(now - age, UTC).date().isoformat()
         for total in samples[kind][t.totals]:
             totals[day, agent, total["metric"], total["subject"], total["label"]] += total["value"]
@@ -127,6 +134,7 @@ async def fill(journal, calls):
 def _insert(journal, rows):
     """Through the driver, as millions of rows through SQLAlchemy take minutes."""
     with database_of(journal).writing() as connection:
+        statements.flush(connection)
         cursor = connection.connection.cursor()
         for table, batch in rows.items():
             columns, values = (

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import os
 import time
-import uuid
 from contextlib import AsyncExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from statistics import median
@@ -14,7 +13,7 @@ import sqlalchemy as sa
 
 from benchmarks import history, processes, report
 from toolrail import Agent, Limits
-from toolrail.journal import totals
+from toolrail.journal import claims, totals
 from toolrail.journal.journal import database_of
 from toolrail.testing import FakeClaude
 
@@ -33,6 +32,11 @@ def _queries(agent):
     def overview():
         with database_of(journal).reading() as connection:
             return totals.read(connection, ago[13].date(), ["support"])
+
+    def claimed():
+        with database_of(journal).writing() as connection:
+            claims.lock(connection, ["user-7"])
+            return claims.of_others(connection, "user-7", None, "", ())
 
     def log(**wanted):
         return lambda: journal.calls(limit=50, **wanted)
@@ -55,7 +59,10 @@ def _queries(agent):
         "conversations by user": lambda: journal.conversations(user="user-7", limit=50),
         "conversations by a rare agent": lambda: journal.conversations(agents=[history.RARE_AGENT], limit=50),
         "conversations by a rare status": lambda: journal.conversations(status="needs_review", limit=50),
-        "due": journal.due,
+        "the sweep": journal.due,
+        "search for a common word": lambda: journal.conversations(containing="money", limit=50),
+        "search for a rare word": lambda: journal.conversations(containing=history.RARE_WORD, limit=50),
+        "a claim under Total": claimed,
     }
 
 
@@ -65,25 +72,12 @@ def _sqlite():
         yield folder / "toolrail.db"
 
 
-@contextmanager
-def _postgres():
-    url = sa.make_url(os.environ["TOOLRAIL_TEST_POSTGRES"]).set(drivername="postgresql+psycopg")
-    server = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
-    name = f"bench_{uuid.uuid4().hex}"
-    with server.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        try:
-            yield url.set(database=name).render_as_string(hide_password=False)
-        finally:
-            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
-
-
 async def _filled(stack, place, rows):
     client = FakeClaude(lambda request: "Hello.", record=False, check=False).client()
     db, limits = stack.enter_context(place()), Limits(user_usd_per_day=10)
     agent = await stack.enter_async_context(Agent("support", client=client, db=db, limits=limits))
     await history.fill(agent.journal, rows)
-    if place is _postgres:  # as autovacuum would have by now; nothing does it for SQLite
+    if place is processes.postgres:  # as autovacuum would have by now; nothing does it for SQLite
         with database_of(agent.journal).engine().connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM ANALYZE")
     return agent
@@ -124,7 +118,7 @@ def _print_plans(agent, queries):
 def main(options):
     places = {"SQLite": _sqlite}
     if os.environ.get("TOOLRAIL_TEST_POSTGRES"):
-        places["PostgreSQL"] = _postgres
+        places["PostgreSQL"] = processes.postgres
     for database, place in places.items():
         found = asyncio.run(_measure(place, options))
         ratios = {name: large / small for name, ((small, _), (large, _)) in found.items()}

@@ -2,13 +2,21 @@
 
 import asyncio
 import gc
+import io
 import itertools
 import multiprocessing
+import os
 import sqlite3
+import subprocess
+import sys
 import tempfile
 import time
+import uuid
+import zipfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+
+import sqlalchemy as sa
 
 from benchmarks import contestants, script, shop
 from toolrail.testing import FakeClaude
@@ -96,11 +104,41 @@ def field(names, *, longest):
         api, entered = stack.enter_context(scripted_api()), []
         for name in names:
             folder = stack.enter_context(scratch())
-            pipe = stack.enter_context(child(_compete, name, api.url, folder, longest))
+            with toolrail_at(contestants.ENTRIES[name].revision, folder):
+                pipe = stack.enter_context(child(_compete, name, api.url, folder, longest))
             entered.append(Contestant(name, pipe, api, folder))
         for contestant in entered:
             contestant.cpu(10, conversations=3)
         yield entered
+
+
+@contextmanager
+def toolrail_at(revision, folder):
+    """A child that is started in this block imports that revision's toolrail, or with None today's."""
+    path = sys.path.copy()
+    if revision:
+        git = ["git", "-C", Path(__file__).parent.parent, "archive", "--format=zip", revision, "src"]
+        with zipfile.ZipFile(io.BytesIO(subprocess.check_output(git))) as archive:
+            archive.extractall(folder)
+        sys.path.insert(0, str(folder / "src"))
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+
+
+@contextmanager
+def postgres():
+    """A new database on the server that TOOLRAIL_TEST_POSTGRES names."""
+    url = sa.make_url(os.environ["TOOLRAIL_TEST_POSTGRES"]).set(drivername="postgresql+psycopg")
+    server = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+    name = f"bench_{uuid.uuid4().hex}"
+    with server.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        try:
+            yield url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager

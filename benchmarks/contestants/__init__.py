@@ -15,6 +15,11 @@ class Entry(NamedTuple):
     label: str
     code: str
     writes: bool = False
+    revision: str | None = None
+    """Of this repository, to take toolrail from."""
+
+
+RELEASE = "ba3b516"
 
 
 ENTRIES = {
@@ -26,6 +31,11 @@ ENTRIES = {
     "langchain": Entry("LangChain with a SQLite checkpointer", "on_langchain:durable"),
     "toolrail": Entry("toolrail, every guard on, SQLite journal", "on_toolrail:guarded"),
     "toolrail-write": Entry("toolrail, with one write in each turn", "on_toolrail:guarded", writes=True),
+    "toolrail-all": Entry("toolrail, with rules, an outbox and encryption", "on_toolrail:everything"),
+    "toolrail-all-write": Entry(
+        "The same, with a ruled write in each turn", "on_toolrail:everything", writes=True
+    ),
+    "toolrail-before": Entry(f"toolrail at {RELEASE}", "on_toolrail:guarded", revision=RELEASE),
 }
 
 

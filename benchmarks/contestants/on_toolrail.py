@@ -1,5 +1,6 @@
 """toolrail with every guard on: redaction, output contracts, a guard function, and both dollar caps."""
 
+import os
 from contextlib import asynccontextmanager
 
 from anthropic import AsyncAnthropic
@@ -13,7 +14,7 @@ def signed_in(ctx, call):
         raise ToolError("Ask the customer to sign in.")
 
 
-def build(client, db, longest):
+def build(client, db, longest, **more):
     """An agent whose limits leave room for a run of `longest` turns, even with nothing cached."""
     tokens = 100_000 + longest * (10_000 + 500 * longest)
     usd = tokens * 5 / 1e6
@@ -31,11 +32,26 @@ def build(client, db, longest):
         limits=Limits(
             iterations=longest, calls_per_tool=longest, tokens=tokens, usd=usd, user_usd_per_day=2 * usd
         ),
+        **more,
     )
 
 
 @asynccontextmanager
-async def guarded(url, folder, longest):
+async def everything(url, folder, longest):
+    from toolrail.journal.encryption import new_key
+    from toolrail.rules import Check, Once, Untainted
+
+    async def drop(delivery):
+        pass
+
+    os.environ["TOOLRAIL_KEY"] = new_key()
+    rules = [Untainted(), Check(lambda ctx, arguments: len(arguments["note"]) < 100), Once("order_id")]
+    async with guarded(url, folder, longest, rules=rules, deliver=[drop]) as talk:
+        yield talk
+
+
+@asynccontextmanager
+async def guarded(url, folder, longest, **more):
     async def talk(id, questions, show):
         def listen(event):
             if event.kind == "text":
@@ -48,6 +64,6 @@ async def guarded(url, folder, longest):
 
     async with (
         AsyncAnthropic(base_url=url) as client,
-        build(client, folder / "toolrail.db", longest) as agent,
+        build(client, folder / "toolrail.db", longest, **more) as agent,
     ):
         yield talk

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
+from toolrail.config.delegates import delegate_of
 from toolrail.core import events as e
 from toolrail.core import prompts, repeats
 from toolrail.core.lifecycle import STAGES
@@ -170,7 +171,7 @@ async def _is_no_repeat(it: Candidate) -> Stop | None:
     if earlier.stage.is_done and it.batch:
         return NotYet()  # what is about to start may undo it
     if repeats.may_be_undone(earlier, it.call):
-        if it.tool.effect == "idempotent":
+        if it.tool.effect == "idempotent" and not delegate_of(it.tool):  # an agent would do it all again
             it.key = earlier.key
             return None
         if it.tool.repeatable:
