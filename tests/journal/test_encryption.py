@@ -12,11 +12,14 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from tests.agents import eventually, outcomes
 from tests.journal.stored.story import agent_for
-from toolrail import JournalError, SetupError, tool
+from toolrail import Context, JournalError, SetupError, tool
 from toolrail.journal import resealing, schema
 from toolrail.journal.database import Database
 from toolrail.journal.encryption import new_key
+from toolrail.privacy import Redactor
+from toolrail.rules import Once
 from toolrail.testing import Call
 
 OLD, NEW = new_key(), new_key()
@@ -224,3 +227,35 @@ async def test_the_command_encrypts_a_journal_of_the_first_release_which_carries
     await agent.resume("decided")
     assert paid == [("erika@example.org", 20)] and readable(db) == []
     await agent.aclose()
+
+
+async def test_with_a_key_no_feature_leaves_a_value_readable(db, scripted, keys):
+    keys(OLD)
+    heard, paid = [], []
+
+    @tool(effect="write", approval=True, rules=[Once("iban")])
+    def pay(ctx: Context, iban: str) -> str:
+        """Pays."""
+        paid.append((iban, ctx.data))
+        return f"Paid to {iban}"
+
+    def answer(request):
+        iban = re.search(r"\[IBAN_\w{8}\]", json.dumps(request["messages"]))[0]
+        return Call("pay", {"iban": iban}) if len(request["messages"]) == 1 else f"It goes to {iban}."
+
+    agent, _ = scripted(answer, pay, db=db, deliver=[heard.append], redact=Redactor(reveal=True))
+    options = {"conversation": "c", "data": {"tenant": "acme-7731"}, "personal": {"name": "Erika Muster"}}
+    [approval] = (await agent.run(f"Erika Muster, {' and '.join(VALUES)}", **options)).approvals
+    await agent.approve(approval.id, by="ops")
+    await eventually(lambda: any(VALUES[2] in delivery.text for delivery in heard))
+    assert [found.id for found in agent.journal.conversations(containing="goes")] == ["c"]
+    assert readable(db, [*VALUES, "Erika Muster", "acme-7731"]) == []
+    keys(NEW, OLD)
+    reseal(db)
+    keys(NEW)
+    agent, _ = scripted(answer, pay, db=db)
+    assert [found.id for found in agent.journal.conversations(containing="goes")] == ["c"]
+    assert (
+        outcomes(await agent.run(VALUES[2])) == ["vetoed"] and (await agent.run("Hi", conversation="c")).text
+    )
+    assert paid == [(VALUES[2], {"tenant": "acme-7731"})]

@@ -19,15 +19,15 @@ def test_labelled_spans_are_found_whole_and_with_their_kind(corpus):
                     for span in spans
                 )
     assert labelled.total() == 196
-    assert found.total() >= 0.92 * labelled.total()
+    assert found.total() >= 190
     assert (found["email"], found["iban"]) == (labelled["email"], labelled["iban"])
 
 
 def test_retail_orders_stay_as_they_are(corpus):
     orders, redactor = corpus("trajectories/tau2_retail_orders.jsonl"), Redactor()
     assert len(orders) == 1000
-    assert sum(bool(redactor.find(json.dumps(order))) for order in orders) <= 5
-    assert sum(Vault(redactor, "salt").redact(order) != order for order in orders) <= 5
+    assert sum(bool(redactor.find(json.dumps(order))) for order in orders) == 0
+    assert sum(Vault(redactor, "salt").redact(order) != order for order in orders) == 0
 
 
 def test_retail_users_lose_their_email_and_nothing_else(corpus):

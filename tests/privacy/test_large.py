@@ -96,6 +96,7 @@ class Note(BaseModel):
         (Note(text="Hi"), False),
         (None, False),
         (CONTACTS, True),
+        ("030 " * 200, True),
         ([Note(text="x" * 5000)], True),
         (range(3), True),
     ],

@@ -58,7 +58,7 @@ PIECES = [
         "…",
         "...",
     ],
-    *["git@", ".service", ":~", "about ", "ring ", " 415 555 2671"],
+    *["git@", ".service", ":~", "about ", "ring ", "=4111+", "-1227", " 415 555 2671"],
     "a" * 70,
     "and then some more words went by, ",
 ]

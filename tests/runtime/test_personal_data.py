@@ -1,7 +1,11 @@
+import asyncio
 import json
 import logging
 import re
 import sqlite3
+import subprocess
+import sys
+import threading
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -11,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel, Field
 
-from tests.agents import last_texts, outcomes, results
+from tests.agents import eventually, last_texts, outcomes, results
 from toolrail import Context, Document, ToolError, tool
 from toolrail.driver import telemetry
 from toolrail.privacy import Personal, Redactor
@@ -301,3 +305,97 @@ async def test_a_text_document_from_a_tool_is_redacted(scripted):
     agent, claude = scripted([Call("letter", {}), "Read."], letter)
     await agent.run("Read it")
     assert f"Dear {placeholders(claude.requests[1])[0]}" in json.dumps(claude.requests[1])
+
+
+async def test_a_signed_in_customers_name_is_masked_from_the_first_message_on(scripted, sqlite_db):
+    agent, claude = scripted(lambda request: "Hello.")
+    history = [{"role": "user", "content": "ERIKA here"}, {"role": "assistant", "content": "Hi Erika"}]
+    personal = {"name": ["Erika Muster", "Erika"], "address": "Lindenweg 5, Bonn"}
+    await agent.run("i am erika muster", conversation="c", history=history, personal=personal)
+    await agent.replace().run("erika lives at lindenweg 5", conversation="c")
+    assert len(placeholders(claude.requests[1])) == 5
+    dump = sqlite3.connect(sqlite_db).iterdump()
+    stored = [line for line in dump if "toolrail_secrets" not in line]
+    assert not re.search("(?i)erika|lindenweg", json.dumps([claude.requests, stored]))
+
+
+async def test_a_search_result_is_masked_in_a_message_and_in_history(scripted):
+    found = {
+        "type": "search_result",
+        "source": "crm",
+        "title": MAX,
+        "content": [{"type": "text", "text": ERIKA}],
+    }
+    agent, claude = scripted(["Read."])
+    history = [{"role": "user", "content": [found]}, {"role": "assistant", "content": "Noted."}]
+    await agent.run([found, "Who?"], history=history)
+    assert "@example" not in json.dumps(claude.requests) and len(placeholders(claude.requests[0])) == 2
+
+
+async def test_a_security_code_is_stored_nowhere_and_its_message_can_be_sent_again(scripted, sqlite_db):
+    agent, claude = scripted(["Noted."])
+    for _ in range(2):
+        await agent.run("4111 1111 1111 1111, 12/29, cvv 7373", conversation="c", message_id="m")
+    stored = "\n".join(sqlite3.connect(sqlite_db).iterdump())
+    assert len(claude.requests) == 1 and not re.search(
+        r"(?<![\w.])7373\b", stored + json.dumps(claude.requests)
+    )
+
+
+@pytest.mark.parametrize("with_agent", [False, True])
+async def test_a_reviewers_reason_is_hidden_from_claude_and_whole_for_the_customer(
+    scripted, db, mail, with_agent
+):
+    def pass_it_on(request):
+        return "On file is {1}; write to {2}.".format(*placeholders(request))
+
+    redactor = Redactor(patterns={"ssn": r"\d{3}-\d\d-\d{4}"})
+    script = [mail_to(0), "Waiting.", pass_it_on]
+    agent, claude = scripted(script, mail.replace(approval=True), db=db, redact=redactor)
+    [approval] = (await agent.run(ERIKA, conversation="c")).approvals
+    reason = "On file is 078-05-1120; write to help@shop.example."
+    if with_agent:
+        result = await agent.deny(approval.id, by="ops", reason=reason)
+    else:
+        command = [
+            "toolrail",
+            "approvals",
+            "deny",
+            approval.id,
+            "--by",
+            "ops",
+            "--reason",
+            reason,
+            "--db",
+            db,
+        ]
+        subprocess.run([sys.executable, "-m", *command], check=True, capture_output=True)
+        result = await agent.resume("c")
+    assert result.text == reason
+    assert not re.search("078-05|help@", repr([claude.requests, agent.journal.approval(approval.id)]))
+
+
+async def test_a_write_whose_large_result_is_being_redacted_survives_a_cancel(scripted):
+    reached, go_on = threading.Event(), threading.Event()
+
+    def slow(text):
+        if text.startswith("row") and threading.current_thread() is not threading.main_thread():
+            reached.set()
+            go_on.wait(30)
+        return []
+
+    @tool(effect="write")
+    def export() -> str:
+        """Exports."""
+        return f"row {ERIKA}\n" * 1000
+
+    agent, _ = scripted([Call("export", {})], export, redact=Redactor(detectors=[slow]))
+    run = asyncio.ensure_future(agent.run("Go"))
+    await eventually(reached.is_set)
+    run.cancel()
+    await asyncio.sleep(0)
+    go_on.set()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    [call] = agent.journal.calls()
+    assert call.outcome == "ok" and ERIKA not in call.output

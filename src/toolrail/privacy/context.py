@@ -60,6 +60,7 @@ _POINTS = re.compile(
     r"on|at|to|me|us|him|her|them|back|please|or|and|via|under|unter|an|auf|mich|uns|bitte|oder"
 )
 _ANNOUNCES = re.compile(r"\S ?[:,]\s*\Z")
+_HASH = re.compile(r"\b[0-9a-f]{7,}\b")
 _ABOUT = re.compile(r"about|regarding|concerning|re|wegen|bezüglich|betreffend")
 _WORDS = re.compile(r"[A-ZÀ-ÖØ-Þ]?[a-zß-öø-ÿ]+|[A-ZÀ-ÖØ-Þ]+(?![a-zß-öø-ÿ])|電話|电话|携帯|手机")
 _MY_NUMBER = re.compile(
@@ -114,6 +115,7 @@ def label_before(text: str, start: int, outer: Label) -> Label:
         if tells:
             return label
     clause = _CLAUSE.match(backwards)[0][::-1]  # type: ignore[index]  # it can match nothing
+    clause = _HASH.sub("0", clause)  # the cc in cc71114 is no word
     line = clause.rpartition("\n")[2]
     if line != clause and not all(map(_POINTS.fullmatch, _telling_words(line))):
         clause = line  # it is about something else than the line above

@@ -15,12 +15,14 @@ from toolrail.privacy.known import tokens_in
 from toolrail.privacy.leaves import texts
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import Vault
-from toolrail.tools import cap
+from toolrail.tools.results import truncation_notice
 
 T = TypeVar("T")
 
-QUICK = 2_000
-"""So many characters take a few milliseconds to redact, even if they are all phone numbers."""
+QUICK = 3_000
+"""So many characters are redacted on the event loop."""
+_COSTLY = re.compile(r"[0-9]{6}|[0-9][ ./()-]{1,3}(?=[0-9])")
+_COST = 30  # each of these may be looked up in numbering plans, and counts as so many characters
 _MARGIN = 4_000  # the longest value that a cut cannot split
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
 _HALF_A_PLACEHOLDER = re.compile(r"\[(?:[A-Z][A-Z0-9_]{0,32}[a-z0-9]{0,8})?\Z")
@@ -58,7 +60,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def _with_notice(text: str, limit: int, size: int) -> str:
-    notice = "\n" + cap(" " * size, 0)
+    notice = truncation_notice(size)
     kept = text[: max(limit - len(notice), 0)]
     if half := _HALF_A_PLACEHOLDER.search(kept, max(len(kept) - 43, 0)):
         kept = kept[: half.start()]
@@ -109,13 +111,14 @@ def _size(value: Any) -> int:
 
 def is_quick(value: object) -> bool:
     """Whether a Python value is known to be small. It looks at no more of it than `QUICK` allows."""
-    room, todo = QUICK, [value]
+    room, todo, strings = QUICK, [value], []
     while todo and room >= 0:
         item = todo.pop()
         if isinstance(item, pydantic.BaseModel):
             todo += [vars(item), item.model_extra]
         elif isinstance(item, str):
             room -= len(item)
+            strings.append(item)
         elif isinstance(item, _SCALARS):
             room -= 8
         elif isinstance(item, dict | list | tuple) and len(item) <= room:
@@ -123,7 +126,7 @@ def is_quick(value: object) -> bool:
             todo += [*item, *item.values()] if isinstance(item, dict) else item
         else:
             return False
-    return room >= 0
+    return room >= 0 and _COST * len(_COSTLY.findall("\n".join(strings))) <= room
 
 
 async def off_loop_if_large(value: object, work: Callable[[], T]) -> T:

@@ -5,7 +5,7 @@ earlier one. That keeps the time linear, and lets a stream be cut wherever `unde
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from toolrail.privacy import phones
@@ -60,6 +60,9 @@ _SPACED = re.compile(rf"[1-9][0-9{SPACE}]+")
 _CARD_GROUPS = re.compile(
     rf"\d{{4}}([{SPACE}{DASH}.]{{1,3}})(?:\d{{4}}\1\d{{4}}(?:\1\d{{1,4}}(?:\1\d{{1,3}})?)?|\d{{6}}\1\d{{4,5}})"
 )
+_JOINED_TO_EXPIRY = re.compile(
+    rf"\d{{4}}(?:[{SPACE}{DASH}]?\d{{4}}){{3}}(?=[{DASH}/](?:0[1-9]|1[0-2])[{DASH}/]?(?:20)?[2-4]\d(?!\d))"
+)
 # The issuers' first digits, and their lengths.
 _CARD_ISSUED = re.compile(r"(?:4\d|5\d|6\d|2[2-7]|35)\d{14}|(?:4\d|6\d|35)\d{17}|3[47]\d{13}|3[0689]\d{12}")
 
@@ -79,11 +82,17 @@ _MAY_MATCH = re.compile(
     rf"[0-9@\\%&{ODD}](?:(?<=[@\\{ODD}])|(?<=%)[02-57]|(?<=&)[#nc]|(?<![{WORD}].)(?:[^{LETTER}0-9]{{0,3}}+[0-9]){{5}}"
     rf"|(?<=[A-Za-z]{{2}}[0-9])(?<![{LETTER}0-9]...)[0-9](?:[{SPACE}{DASH}]{{0,2}}[A-Za-z0-9]){{11}})"
 )
+_SIGN = re.compile(rf"[0-9@\\%&{ODD}]")
 _HARMLESS = re.compile(
     r"[0-9]{1,9}\.[0-9]{1,2}"
     r"|(?:19|20)[0-9]{2}-[01][0-9]-[0-3][0-9]"
     r"(?:T[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?(?:Z|[+-][0-9]{2}:[0-9]{2})?)?"
 )
+
+
+def with_signs(texts: Iterable[str]) -> Iterator[str]:
+    """Those that have a digit, an @ or an escape. Nothing is found in the others."""
+    return filter(_SIGN.search, texts)
 
 
 def may_match(text: str) -> bool:
@@ -166,6 +175,8 @@ def _number(text: str, start: int, limit: int, outer: Label, regions: tuple[str,
 
 def _card(text: str, start: int, ends: list[int], label: Label) -> Span | None:
     in_blocks = _BLOCK_BEFORE.match(text, start)
+    if joined := _JOINED_TO_EXPIRY.match(text, start):
+        ends = [*ends, joined.end()]
     # Three digits after sixteen are far more often a security code than the rest of the number.
     for end in sorted(ends, key=lambda end: not _is_usual_card(text[start:end])):
         # Part of a longer row of blocks, such as a tracking number, passes a checksum one time in ten.
@@ -237,4 +248,4 @@ def _is_in_a_table(text: str, start: int, end: int) -> bool:
     beside = [_COLUMNS.match(side)[0].split() for side in sides]  # type: ignore[index]  # it can match nothing
     shape = [len(group) for group in text[start:end].split()][:3]
     is_in_a_list = shape in ([len(n) for n in reversed(beside[0])], [len(n) for n in beside[1]])
-    return "  " in text[start:end] or (len(beside[0]) + len(beside[1]) >= 2 and not is_in_a_list)
+    return "  " in text[start:end] or (len(beside[0]) + len(beside[1]) >= 3 and not is_in_a_list)

@@ -17,6 +17,7 @@ _OPEN_END = re.compile(rf"\s{{0,8}}+[{WORD}]{{0,64}}+\Z")
 _GROUP = re.compile(rf"[0-9]++(?![{WORD}])")
 MAX_TOKENS = 32  # bounds the work at each place in a text; a longer value is only masked in its field
 MAX_LENGTH = 500
+_LONG = 3_000  # such a text is not worth a first look
 
 
 @dataclass(slots=True)
@@ -93,7 +94,9 @@ class Known:
         }
         if first_words:
             suspects.update(
-                text for text in found.plain if not first_words.keys().isdisjoint(tokens_in(text))
+                text
+                for text in found.plain
+                if len(text) > _LONG or not first_words.keys().isdisjoint(tokens_in(text))
             )
         return suspects
 

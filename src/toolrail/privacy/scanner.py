@@ -48,10 +48,9 @@ class Scanner:
             return found.plain | found.ids | found.codes
         suspects = found.codes | {
             text
-            for text in found.plain
+            for text in detect.with_signs(found.plain)
             if len(text) > _PIECE or detect.may_match(text) or codes.is_mentioned(text)
         }
-        found.plain.difference_update(suspects)
         return suspects.union(*(known.suspects(found) for known in self._known))
 
     def scan(
