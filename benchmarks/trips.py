@@ -52,6 +52,7 @@ def _count(pipe, api, db):
                         wire.trips = 0
                     await agent.run(script.question(number, turns, write=write), user=f"{turns}-{number}")
                 found.append(wire.trips / CONVERSATIONS / turns)
+        await asyncio.sleep(0.2)  # for the wire to see its connections close
         pipe.send(found)
 
     asyncio.run(work())

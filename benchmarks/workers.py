@@ -96,5 +96,5 @@ def main(options):
         ["Workers", "Concurrency of each", "Conversations a second", "Workers' CPU for each, ms"],
         rows,
         f"{options.conversations} conversations at once, of {TURNS} turns with two writes. The model takes "
-        f"{MODEL_SECONDS:g} s for each reply. Temporal, PostgreSQL, the API and the sender share the machine.",
+        f"{MODEL_SECONDS:g} s for each reply. All services share the machine with the workers.",
     )

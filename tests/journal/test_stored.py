@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.agents import outcomes
-from tests.journal.stored.story import agent_for
+from tests.journal.stored.story import agent_for, whole_case_agent
 from toolrail import AccessError
 from toolrail.core.events import KINDS
 from toolrail.journal import schema
@@ -27,8 +27,7 @@ def test_the_current_version_is_stored_with_every_kind_of_event():
     assert {row["kind"] for table, row in rows(STORED[-1]) if table == "toolrail_events"} == set(KINDS)
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
-async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch):
+def restore(path, db, monkeypatch):
     with sa.create_engine(Database(db, create=False).url, poolclass=sa.NullPool).begin() as connection:
         schema.migrate(connection, path.stem)
         tables = sa.MetaData()
@@ -36,21 +35,30 @@ async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch
         for table, row in rows(path):
             connection.execute(tables.tables[table].insert(), row)
         if connection.dialect.name == "postgresql":  # as pg_restore would
-            connection.exec_driver_sql("ALTER SEQUENCE toolrail_conversations_number_seq RESTART 100")
+            for sequence in ("conversations_number", "mailbox_id"):
+                connection.exec_driver_sql(f"ALTER SEQUENCE toolrail_{sequence}_seq RESTART 100")
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 2 * 86_400)  # past the stored rate limit
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch):
+    restore(path, db, monkeypatch)
     paid = []
     agent, claude = agent_for(lambda _: "Done.", db, deps=paid)
     journal = agent.journal
 
-    assert len(journal.calls()) == 11 and journal.calls(conversation="paused")[0].output["city"] == "Köln"
+    assert (
+        len(journal.calls(agents=["support"])) == 11
+        and journal.calls(conversation="paused")[0].output["city"] == "Köln"
+    )
     assert all(
         Store(journal).timeline(found.id).moments for found in journal.conversations() if not found.erased
     )
-    assert sorted(journal.due()) == ["decided", "postponed"]
+    assert sorted(journal.due(agent="support")) == ["decided", "postponed"]
     for conversation in ("decided", "postponed", "paused"):
         assert outcomes(await agent.resume(conversation)) == ["ok"]
-    approval, review = journal.approvals()
+    approval, review = journal.approvals(agents=["support"])
     await agent.approve(approval.id, by="ops")
     assert outcomes(await agent.resolve(review.call_id, happened=True, by="ops")) == ["happened"]
     for conversation in ("withdrawn", "routed", "new"):
@@ -58,4 +66,19 @@ async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch
     with pytest.raises(AccessError):
         await agent.resume("erased")
     assert paid == [("erika@example.org", euros) for euros in (20, 40, 10)] and claude.refused == []
+    await agent.aclose()
+
+
+@pytest.mark.parametrize("path", STORED[1:], ids=lambda path: path.stem)
+async def test_deferred_calls_children_doubts_and_handovers_carry_on(path, db, monkeypatch):
+    restore(path, db, monkeypatch)
+    agent, claude = whole_case_agent(lambda _: "Done.", db, lambda _: "Refunded.")
+    [deferred] = agent.journal.calls(conversation="deferred")
+    assert deferred.verdicts[0].result == "passed"
+    assert outcomes(await agent.complete(deferred.id, result="credited")) == ["ok"]
+    [approval] = agent.journal.approvals(conversation="parent")
+    assert (await agent.approve(approval.id, by="ops")).calls[0].output == "Refunded."
+    assert outcomes(await agent.resume("verified")) == ["happened"]
+    assert (await agent.run("Hi", user="kim", conversation="staff")).text == "Done."
+    assert "Hello." in str(claude.requests[-1]) and claude.refused == []
     await agent.aclose()

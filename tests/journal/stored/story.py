@@ -11,11 +11,12 @@ import re
 from pathlib import Path
 from unittest import mock
 
-from toolrail import Agent, Context, Limits, ModelError, tool
+from toolrail import Agent, Context, Deferred, Limits, ModelError, hand_over, tool
 from toolrail.journal import schema, tables
 from toolrail.journal.journal import database_of
 from toolrail.journal.store import Store
 from toolrail.routing import LocalRouter
+from toolrail.rules import Total
 from toolrail.testing import Call, FakeClaude, Fault
 
 
@@ -38,10 +39,10 @@ def charge() -> None:
     raise ConnectionError
 
 
-def agent_for(script, db, **settings):
+def agent_for(script, db, name="support", **settings):
     claude = FakeClaude(script, thinking=True)
     settings = {"tools": [lookup, refund, charge], "deps": [], "approval_ttl": 2.9e9, **settings}
-    return Agent("support", client=claude.client(), db=db, **settings), claude
+    return Agent(name, client=claude.client(), db=db, **settings), claude
 
 
 def refunds(*amounts):
@@ -50,6 +51,40 @@ def refunds(*amounts):
         return [Call("refund", {"to": to, "euros": euros}) for euros in amounts]
 
     return step
+
+
+@tool(effect="write", confirm=True, rules=[Total("euros", at_most=100)])
+def credit(ctx: Context, euros: int) -> str | Deferred:
+    """Starts a credit."""
+    return Deferred("Soon.", timeout=2.9e9)
+
+
+def whole_case_agent(script, db, child_script=()):
+    """It has what came after the first release."""
+    checked = charge.replace(verify=lambda ctx, arguments: "found")
+    child = Agent("billing", tools=[refund], client=FakeClaude(child_script).client())
+    return agent_for(script, db, "desk", tools=[credit, checked, hand_over, child.as_tool("Bills.")])
+
+
+async def tell_a_whole_case(db):
+    long = "Noted. " * 400
+    script = [Call("credit", {"euros": 5}), "Confirm?", "Started.", long, long, long, long]
+    agent, _ = whole_case_agent(script, db)
+    asked = await agent.run("Credit me", user="kim", conversation="deferred", data={"tenant": 1})
+    await agent.confirm(asked.confirmations[0].id, user="kim")
+    for number in range(4):
+        await agent.notify("deferred", {"step": number})
+    await agent.compact("deferred")
+    await agent.aclose()
+
+    child_script = [Call("refund", {"to": "kim@example.org", "euros": 50}), "Asked."]
+    script = [Call("billing", {"message": "Refund"}), "It waits.", Call("charge", {}), "Checking."]
+    agent, _ = whole_case_agent([*script, Call("hand_over", {"reason": "Upset"})], db, child_script)
+    for conversation in ("parent", "verified", "staff"):
+        await agent.run("Help", user="kim", conversation=conversation)
+    await agent.say("staff", "Hello.", by="ops")
+    await agent.hand_back("staff", by="ops")
+    await agent.aclose()
 
 
 async def tell(db):
@@ -72,6 +107,7 @@ async def tell(db):
     await run("routed", [look, "Enough."], router=LocalRouter(k=1), limits=Limits(iterations=1))
     agent, _ = await run("erased", [look, "Found."])
     agent.journal.erase(conversation="erased")
+    await tell_a_whole_case(db)
     with database_of(agent.journal).reading() as connection:
         return {
             table.name: [row._asdict() for row in connection.execute(table.select())]

@@ -1,0 +1,89 @@
+"""What the first release wrote, and what its manual showed, still works. That release comes from git."""
+
+import asyncio
+import io
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.agents import outcomes
+from tests.test_docs import run_page
+from tests.upgrade import shop
+
+RELEASE = "ba3b516"
+PAGES_WITH_EXAMPLES = (
+    "approvals",
+    "checks",
+    "command-line",
+    "fake-claude",
+    "getting-started",
+    "mcp",
+    "privacy",
+    "recordings",
+    "routing",
+    "service",
+    "testing",
+    "tools",
+)
+APP = f"{shop.__file__}:agent"
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    git = ["git", "-C", Path(__file__).parents[2], "archive", "--format=zip", RELEASE, "src", "docs"]
+    try:
+        archive = subprocess.run(git, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip(f"this copy has no git history with {RELEASE}")
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder := tmp_path_factory.mktemp("release"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def python(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+async def test_an_approval_a_doubt_and_a_crashed_run_carry_on(release, db):
+    assert python(shop.__file__, PYTHONPATH=str(release / "src"), TOOLRAIL_DB=db).returncode == 9
+    async with shop.agent.replace(db=db) as agent:
+        assert [outcomes(result) for result in await agent.resume_due()] == [["unknown"]]
+        approval, *reviews = agent.journal.approvals()
+        assert outcomes(await agent.approve(approval.id, by="ops")) == ["ok"]
+        for review in reviews:
+            assert outcomes(await agent.resolve(review.call_id, happened=True, by="ops")) == ["happened"]
+        for conversation in ("lookup", "refund", "charge", "ship"):
+            assert (await agent.run("Hello", user="erika", conversation=conversation)).text == "Noted."
+    assert Path("ledger").read_text().splitlines() == ["charge", "ship", "refund erika@example.org"]
+    assert shop.claude.refused == []
+
+    refused = python("-m", "toolrail", "log", PYTHONPATH=str(release / "src"), TOOLRAIL_DB=db)
+    assert "written by a newer toolrail" in refused.stderr
+
+
+def test_a_recording_replays_and_its_case_file_passes(release):
+    then = {"PYTHONPATH": str(release / "src")}
+    python(shop.__file__, **then)
+    assert python("-m", "toolrail", "record", "lookup", "refund", "charge", **then).returncode == 0
+    assert (
+        python("-m", "toolrail", "record", "lookup", "refund", "--as-cases", "old.yaml", **then).returncode
+        == 0
+    )
+    for command in (["replay", APP, "recordings", "--offline"], ["test", APP, "old.yaml"]):
+        done = python("-m", "toolrail", *command)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES)
+def test_the_examples_of_its_manual_still_pass(release, page, monkeypatch):
+    assert vars(asyncio.run(run_page(release / f"docs/{page}.md", monkeypatch))).keys() > {"__name__"}
