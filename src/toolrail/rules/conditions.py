@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from datetime import timedelta
 from typing import Any, Unpack
 
 from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import TEXT, function
-from toolrail.rules import paths
+from toolrail.rules import amounts, paths
 from toolrail.rules.rule import Facts, Objection, Rule, RuleOptions
 from toolrail.rules.spans import Length, Window
 from toolrail.tools import Context, Tool, unknown_tool
@@ -33,23 +32,42 @@ class After(Rule):
         super().__init__(f"After({tool})", [same] if isinstance(same, str) else same, options)
         self.tool, self.within = tool, Window.parse("After: within", within)
 
+    @property
+    def demand(self) -> str:
+        return f"{self.tool} has succeeded{self._how}{self._when}"
+
+    @property
+    def _how(self) -> str:
+        return f" with the same {' and '.join(self.arguments)}" if self.arguments else ""
+
+    @property
+    def _when(self) -> str:
+        return f" in the last {self.within}" if self.within else ""
+
+    def fits(self, tool: Tool) -> bool:
+        return tool.name != self.tool and super().fits(tool)
+
     def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
         super().check_setup(tool, tools)
+        if tool.name == self.tool:
+            raise SetupError("A tool that must follow itself could never run. Name another one.")
         if tools is not None:
             super().check_setup(_find(self.tool, tools), tools)
 
     async def objection(self, facts: Facts) -> Objection | None:
         if await ask(self._is_met, facts, seconds=facts.tool.timeout):
             return None
-        how = f" with the same {' and '.join(self.arguments)}" if self.arguments else ""
-        when = f" in the last {self.within}" if self.within else ""
-        return Objection(f"Call {self.tool}{how} first.", f"{self.tool} has not succeeded{how}{when}")
+        fresh = f", at most {self.within} before" if self.within else ""
+        return Objection(
+            f"Call {self.tool}{self._how} first{fresh}.",
+            f"{self.tool} has not succeeded{self._how}{self._when}",
+        )
 
     def _is_met(self, facts: Facts) -> bool:
-        since = datetime.now(UTC) - timedelta(seconds=self.within.seconds) if self.within else None
+        since = facts.now - timedelta(seconds=self.within.seconds) if self.within else None
         for call in successes(facts.ctx, self.tool, {}):
             is_fresh = since is None or call.time is None or call.time >= since
-            if is_fresh and all(_agree(call.arguments, facts.arguments.data, it) for it in self.arguments):
+            if is_fresh and all(_agree(call.arguments, facts, it) for it in self.arguments):
                 return True
         return False
 
@@ -63,6 +81,14 @@ class From(Rule):
             raise SetupError('From needs at least one source, such as "lookup_customer.iban" or "user".')
         self.sources = sources
 
+    @property
+    def demand(self) -> str:
+        return f"{self.arguments[0]} comes from {self._where}"
+
+    @property
+    def _where(self) -> str:
+        return " or ".join("the user's own words" if it == "user" else it for it in self.sources)
+
     def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
         super().check_setup(tool, tools)
         for source in self.sources:
@@ -74,12 +100,11 @@ class From(Rule):
     async def objection(self, facts: Facts) -> Objection | None:
         if await ask(self._is_met, facts, seconds=facts.tool.timeout):
             return None
-        where = " or ".join("the user's own words" if it == "user" else it for it in self.sources)
-        argument = self.arguments[0]
+        argument, where = self.arguments[0], self._where
         return Objection(f"Take {argument} exactly from {where}.", f"{argument} did not come from {where}")
 
     def _is_met(self, facts: Facts) -> bool:
-        values = paths.values_at(facts.arguments.data, self.arguments[0])
+        values = _given(facts, self.arguments[0])
         return all(any(_gives(source, value, facts) for source in self.sources) for value in values)
 
 
@@ -88,6 +113,10 @@ class Untainted(Rule):
 
     def __init__(self, **options: Unpack[RuleOptions]) -> None:
         super().__init__("Untainted()", [], options)
+
+    @property
+    def demand(self) -> str:
+        return "no untrusted text is in the conversation"
 
     async def objection(self, facts: Facts) -> Objection | None:
         if not facts.untrusted:
@@ -110,13 +139,19 @@ class Check(Rule):
         super().__init__("Check()" if name == "<lambda>" else f"Check({name})", [], options)
         self.check = check
 
+    @property
+    def demand(self) -> str:
+        return self.message or "its function gives a true answer"
+
     async def objection(self, facts: Facts) -> Objection | None:
         try:
             passed = await ask(self.check, facts.ctx, facts.arguments.values, seconds=facts.tool.timeout)
         except TransientError:
             raise
         except ToolError as error:
-            return Objection(str(error), str(error))
+            if reason := str(error).strip():
+                return Objection(reason, reason)
+            passed = False
         if passed:
             return None
         return Objection(
@@ -130,8 +165,16 @@ def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
     return tools[name]
 
 
-def _agree(earlier: Any, now: Any, path: str) -> bool:
-    then, values = paths.values_at(earlier, path), paths.values_at(now, path)
+def _given(facts: Facts, path: str) -> list[Any]:
+    """An argument's values. JSON holds a Decimal as text, in which 19.9 would differ from 19.90."""
+    values = paths.values_at(facts.arguments.data, path)
+    if "number" not in paths.types_at(facts.tool.input_schema, path):
+        return values
+    return [value if (number := amounts.exact(value)) is None else number for value in values]
+
+
+def _agree(earlier: Any, facts: Facts, path: str) -> bool:
+    then, values = paths.values_at(earlier, path), _given(facts, path)
     return len(then) == len(values) and all(map(is_same, then, values))
 
 
@@ -141,7 +184,7 @@ def _gives(source: str, value: Any, facts: Facts) -> bool:
         return written is not None and any(written.search(text) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
     found = (it for call in successes(facts.ctx, tool, {}) for it in paths.values_at(call.output, path))
-    return any(is_same(it, value) or is_same(value, it) or _differ_in_spacing(it, value) for it in found)
+    return any(is_same(it, value) or _differ_in_spacing(it, value) for it in found)
 
 
 def _differ_in_spacing(one: Any, other: Any) -> bool:
@@ -155,11 +198,11 @@ def _as_written(value: Any) -> re.Pattern[str] | None:
     if isinstance(value, bool | dict) or not str(value).strip():
         return None
     text = str(value).strip()
-    if re.fullmatch(r"[1-9]\d*\.\d+|0\.\d+", text) or isinstance(value, int | float):
-        whole, _, fraction = f"{Decimal(text).normalize():f}".partition(".")
+    if not isinstance(value, str) and (number := amounts.exact(value)) is not None:
+        whole, _, fraction = amounts.canonical(number).partition(".")
         body = rf"{whole}[.,]{fraction}0?" if fraction else rf"{whole}(?:[.,]00?)?"
     elif len(text) >= _SPACED_FROM:
         body = " ?".join(map(re.escape, text.replace(" ", "")))
     else:
         body = re.escape(text)
-    return re.compile(rf"(?<![\w@])(?<!\w[-+.,/]){body}(?![\w@])(?![-+.,/]\w)", re.IGNORECASE)
+    return re.compile(rf"(?<![\w@])(?<!\w[-+.,/:']){body}(?![\w@])(?![-+.,/:]\w|'\d)", re.IGNORECASE)

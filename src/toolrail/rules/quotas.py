@@ -1,18 +1,19 @@
 """Rules that count across conversations and processes. Each call claims its share in the journal."""
 
 import json
-from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation, localcontext
+import unicodedata
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple, Unpack
 
 from toolrail.errors import SetupError
 from toolrail.options import TEXT
-from toolrail.rules import paths
+from toolrail.rules import amounts, paths
 from toolrail.rules.rule import Objection, Rule, RuleOptions
 from toolrail.rules.spans import Length, Window
+from toolrail.tools import Tool
 
 _OWNERS = ("user", "conversation", "agent")
-_MAX_DIGITS = 30  # on each side of the point, so that every sum is exact
 
 
 class Owners(NamedTuple):
@@ -35,6 +36,7 @@ class Quota(Rule):
     """A rule about the sum of many calls' shares."""
 
     window: Window | None
+    per: str | None = None
 
     def share(self, arguments: Any, owners: Owners, pool: str) -> Share:
         """`pool` names the tools that count together, unless the rule has a name of its own."""
@@ -44,9 +46,13 @@ class Quota(Rule):
         """Judges a share, given those of the other calls that count."""
         raise NotImplementedError
 
+    def counter(self, pool: str) -> str:
+        """Says what is counted. Claims are stored under it, so a change here starts every count afresh."""
+        counted = [self.name] if self.is_named else [pool, *self.arguments]
+        return json.dumps([type(self).__name__, counted, self.per])
+
     def _key(self, pool: str, *by: object) -> str:
-        counter = [self.name] if self.is_named else [pool, *self.arguments]
-        return json.dumps([type(self).__name__, counter, by])
+        return self.counter(pool) + json.dumps(by)
 
     @property
     def _period(self) -> str:
@@ -62,6 +68,10 @@ class Once(Quota):
         super().__init__(f"Once({', '.join(map(str, arguments))})", arguments, options)
         self.window = Window.parse("Once: window", window)
 
+    @property
+    def demand(self) -> str:
+        return f"no other call{self._period} has the same {' and '.join(self.arguments)}"
+
     def share(self, arguments: Any, owners: Owners, pool: str) -> Share:
         return Share(self._key(pool, *(_identity(arguments, it) for it in self.arguments)), Decimal(1))
 
@@ -76,6 +86,8 @@ class Once(Quota):
 class Total(Quota):
     """The sum of an argument, with this call, stays within `at_most` for each of what `per` names."""
 
+    per: str
+
     def __init__(
         self,
         argument: str,
@@ -87,60 +99,54 @@ class Total(Quota):
     ) -> None:
         TEXT.check("Total: per", per)
         super().__init__(f"Total({argument})", [argument] if per in _OWNERS else [argument, per], options)
-        if (bound := _amount(at_most)) is None:
+        if (bound := amounts.countable(at_most)) is None:
             raise SetupError(f"Total: at_most must be a number, 0 or more, not {at_most!r}.")
         self.at_most, self.per, self.window = bound, per, Window.parse("Total: window", window)
 
+    @property
+    def demand(self) -> str:
+        return f"at most {self._limit} for each {self.per}"
+
+    @property
+    def _limit(self) -> str:
+        return f"{amounts.shown(self.at_most)} {self.arguments[0]}{self._period}"
+
+    def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
+        super().check_setup(tool, tools)
+        types = paths.types_at(tool.input_schema, self.arguments[0])
+        if types and types.isdisjoint({"number", "integer", "string"}):
+            raise SetupError(f'{self.arguments[0]} is no number. Name one, or a field such as "items.price".')
+
     def share(self, arguments: Any, owners: Owners, pool: str) -> Share:
         owner = getattr(owners, self.per) if self.per in _OWNERS else _identity(arguments, self.per)
-        amounts = [_amount(value) for value in paths.values_at(arguments, self.arguments[0])]
-        known = [amount for amount in amounts if amount is not None]
-        is_countable = bool(amounts) and len(known) == len(amounts)
-        return Share(self._key(pool, self.per, owner), _sum(known) if is_countable else None)
+        parts = [amounts.countable(value) for value in paths.slots_at(arguments, self.arguments[0])]
+        known = [part for part in parts if part is not None]
+        is_countable = bool(parts) and len(known) == len(parts)
+        return Share(self._key(pool, owner), amounts.total(known) if is_countable else None)
 
     def excess(self, share: Share, others: Sequence[Decimal]) -> Objection | None:
         argument = self.arguments[0]
         if share.amount is None:
             return Objection(f"Give {argument} as a number, 0 or more.", f"{argument} cannot be counted")
-        total = _sum([*others, share.amount])
+        total = amounts.total([*others, share.amount])
         if total <= self.at_most:
             return None
-        left = max(_sum([self.at_most, *(-other for other in others)]), Decimal(0))
-        limit = f"{_plain(self.at_most)} {argument}{self._period}"
+        left = max(amounts.total([self.at_most, *(other.copy_negate() for other in others)]), Decimal(0))
+        limit = f"{self._limit} for this {self.per}"
         return Objection(
-            f"At most {_plain(left)} is left of the {limit} for this {self.per}; do not split the amount.",
-            f"{_plain(total)} of {limit} for this {self.per}",
+            f"At most {amounts.shown(left)} is left of the {limit}; do not split the amount.",
+            f"{amounts.shown(total)} of {limit}",
         )
-
-
-def _amount(value: object) -> Decimal | None:
-    try:
-        amount = Decimal(str(value))
-    except InvalidOperation:
-        return None
-    if not amount.is_finite() or amount < 0:
-        return None
-    return (
-        amount if amount.adjusted() < _MAX_DIGITS and int(amount.as_tuple().exponent) > -_MAX_DIGITS else None
-    )
-
-
-def _sum(amounts: Sequence[Decimal]) -> Decimal:
-    with localcontext(prec=3 * _MAX_DIGITS):
-        return sum(amounts, Decimal(0))
-
-
-def _plain(amount: Decimal) -> str:
-    return f"{amount:f}".removesuffix(".0").removesuffix(".00")
 
 
 def _identity(arguments: Any, path: str) -> list[str]:
     """An argument's value, such that case, spacing and a number's spelling cannot make it a new one."""
 
     def spelling(value: Any) -> str:
-        if type(value) in (int, float):
-            return _plain(Decimal(str(value)))
+        is_padded_id = isinstance(value, str) and value[:1] == "0" and value[1:2].isdigit()
+        if not is_padded_id and (number := amounts.exact(value)) is not None:
+            return amounts.canonical(number)
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-        return "".join(text.casefold().split())
+        return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
     return sorted(map(spelling, paths.values_at(arguments, path)))

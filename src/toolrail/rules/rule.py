@@ -1,7 +1,8 @@
 """What all rules have in common, and what they may look at."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypedDict, get_args
 
 from toolrail.errors import SetupError
@@ -33,6 +34,7 @@ class Facts:
     said_by_user: Callable[[], Iterable[str]]
     untrusted: Collection[str]
     """The tools whose untrusted results have entered the conversation."""
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 class Objection(NamedTuple):
@@ -66,6 +68,11 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
+
+    @property
+    def demand(self) -> str:
+        """What a call must meet, for people."""
+        raise NotImplementedError
 
     def fits(self, tool: Tool) -> bool:
         """Whether the tool has the arguments that this rule is about."""
