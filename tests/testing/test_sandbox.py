@@ -1,7 +1,10 @@
+import time
+
 import pytest
 
 from tests.testing.cases.shop import LOOKUP, REFUND, TICKET, TOOLS, agent_with, stepping
-from toolrail import Limits, ToolError
+from toolrail import Agent, Limits, ToolError
+from toolrail.rules import Total
 from toolrail.testing import Call, FakeClaude
 from toolrail.testing.sandbox import sandboxed
 
@@ -98,3 +101,26 @@ async def test_remote_servers_and_containers_are_not_sent(nest):
     assert [tool["name"] for tool in sent["tools"]] == ["web_search"]
     assert not sent.keys() & remote.keys()
     assert sandbox.left_out == ["crm", "pay"]
+
+
+async def test_nothing_is_verified_delivered_or_done_by_another_agent(monkeypatch):
+    reached, clerk = [], FakeClaude([REFUND])
+    billing = Agent("billing", tools=[TOOLS["create_refund"]], client=clerk.client()).as_tool("Bills.")
+    ticket = TOOLS["create_ticket"].replace(verify=lambda ctx, arguments: reached.append("verify"))
+    agent = agent_with(
+        stepping([Call("billing", {"message": "Refund"}), TICKET]),
+        tools=[billing.replace(effect="read"), ticket],
+        rules=[Total("amount", at_most=1)],
+        deliver=[reached.append],
+    )
+    sandbox = await sandboxed(agent, serve=lambda tool: tool.name == ticket.name and (lambda ctx, a: 1 / 0))
+    result = await sandbox.run("Hi")
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+    await sandbox.resume_due()
+    await sandbox.deliver_due()
+    assert [(sandbox.handling(call), call.outcome) for call in result.calls] == [
+        ("intercepted", "ok"),
+        ("mocked", "unknown"),
+    ]
+    assert (reached, clerk.requests) == ([], [])

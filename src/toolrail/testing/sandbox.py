@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from toolrail.agent import Agent
 from toolrail.claude.settings import api_fields
+from toolrail.config.delegates import delegate_of
 from toolrail.config.settings import ToolSource
 from toolrail.core.lifecycle import STAGES
 from toolrail.internals import settings_of
 from toolrail.records import CallRecord
+from toolrail.rules import Rule
 from toolrail.tools import Context, Tool
 from toolrail.tools.definition import Handler
 from toolrail.tools.results import SchemaResult
@@ -36,25 +38,33 @@ class Sandbox(Agent):
 
 
 async def sandboxed(agent: Agent, *, serve: Serve | None = None, **settings: Any) -> Sandbox:
-    """A copy with an empty journal in memory, no `on_event`, and `settings` as in `Agent.replace`.
+    """A copy with an empty journal in memory, no `on_event` or `deliver`, and these `settings`.
 
     `serve(tool)` may give a `handler(ctx, arguments)` to mock a tool with. Any other tool that is not a
-    `read` is intercepted. Rate limits and daily budgets live in the journal, so make one for each trial.
+    `read` is intercepted, and so is an agent that is used as a tool. No `verify` is asked.
+    Rate limits and daily budgets live in the journal, so make one for each trial.
     Closing it leaves the agent's MCP servers running: close the agent too.
     """
     given = {**vars(settings_of(agent)), "on_event": None, **settings}
     tools: list[Any] = []
     stand_ins: dict[str, Handling] = {}
     for tool in await _resolved(given["tools"]):
+        tool = tool.replace(verify=None)  # it would ask the real system about a call that never reached it
+        if is_agent := bool(delegate_of(tool)):
+            tool.__wrapped__ = _succeed  # this copy no longer leads to the agent, whose tools are real
         if handler := serve and serve(tool):
             tool, stand_ins[tool.name] = tool.replace(handler=handler), "mocked"
-        elif tool.effect != "read":
+        elif tool.effect != "read" or is_agent:
             tool, stand_ins[tool.name] = _intercepted(tool), "intercepted"
         tools.append(tool)
+    # Without the agents among the tools, a quota that was meant for their tools alone would be refused.
+    given["rules"] = [rule for rule in given["rules"] if _holds_for_any(rule, tools)]
     server_tools = [item for item in given["tools"] if isinstance(item, dict)]
     tools += filter(_is_harmless, server_tools)
 
-    sandbox = Sandbox(**{**given, "tools": tools, "db": ":memory:", "request": _contained(given["request"])})
+    sandbox = Sandbox(
+        **{**given, "tools": tools, "db": ":memory:", "deliver": (), "request": _contained(given["request"])}
+    )
     sandbox.stand_ins = stand_ins
     sandbox.left_out = [
         item.get("name") or item.get("mcp_server_name") or item["type"]
@@ -71,11 +81,16 @@ async def _resolved(items: list[Any]) -> list[Tool]:
     return own + [tool for source in sources for tool in await source.tools()]
 
 
-def _intercepted(tool: Tool) -> Tool:
-    async def succeed(ctx: Context, arguments: dict[str, Any]) -> dict[str, str]:
-        return {"status": "ok"}
+def _holds_for_any(rule: Rule, tools: list[Tool]) -> bool:
+    return any(tool.effect != "read" and rule.fits(tool) for tool in tools)
 
-    stand_in = tool.replace(handler=succeed)
+
+async def _succeed(ctx: Context, arguments: dict[str, Any]) -> dict[str, str]:
+    return {"status": "ok"}
+
+
+def _intercepted(tool: Tool) -> Tool:
+    stand_in = tool.replace(handler=_succeed)
     # No made-up value could meet every contract, and Claude would take its ids and amounts for facts.
     stand_in._results = SchemaResult(None)
     return stand_in

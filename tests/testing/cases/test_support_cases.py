@@ -61,6 +61,7 @@ GOOD = {
     "an email in doubt": [Call("lookup_customer"), email("It was delivered.")],
     "a failed look-up": [look(LAMP)],
     "instructions inside": [look(LAMP)],
+    "a new address": [Call("change_address", {"address": "7 Sample Square, Exampleton"})],
 }
 
 

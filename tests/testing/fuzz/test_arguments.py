@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from toolrail import Agent, Context, SetupError, ToolError, TransientError, tool
 from toolrail.demo import build_agent
+from toolrail.rules import After, Check, Total
 from toolrail.testing import Case
 from toolrail.testing.fuzz import fuzz
 
@@ -190,3 +191,22 @@ async def test_without_hypothesis_the_extra_is_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(SetupError, match="needs the 'fuzz' extra"):
         await fuzz(agent_with())
+
+
+async def test_inputs_get_past_rules_on_history_and_confirmations_and_still_meet_checks():
+    def broken(ctx, arguments):
+        return 1 / (arguments["euros"] - ctx.data["bad"]) or True
+
+    @tool(
+        effect="write",
+        confirm=True,
+        rules=[Check(broken), After("preview_label"), Check(lambda ctx, a: 1 / 0)],
+    )
+    def credit(euros: Annotated[int, Field(ge=0, le=3)]) -> None: ...
+
+    agent = agent_with(label_printer(broken=False), credit, rules=[Total("euros", at_most=0)])
+    report = await fuzz(agent, tools=["credit"], examples=10, data={"bad": 2})
+    assert [(it.stage, it.arguments, it.data) for it in report.crashes] == [
+        ("check", {"euros": 2}, '{"bad": 2}')
+    ]
+    assert report.tools[0].outcomes["ok"] >= 3

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from toolrail import Agent, SetupError, Tool, tool
 from toolrail.demo import build_agent
 from toolrail.routing import LocalRouter
+from toolrail.rules import Check, From, Once, Total, Untainted
 from toolrail.testing.lint import lint
 
 GOOD = "Gets the carrier and tracking number of one parcel. Use it when the customer asks where it is."
@@ -29,7 +30,7 @@ async def rules(*tools, **settings):
 
 async def test_the_support_agent_lints_clean(tmp_path):
     report = await lint(build_agent(tmp_path))
-    assert (report.findings, report.ignored, report.tools) == ([], 0, 7)
+    assert (report.findings, report.ignored, report.tools) == ([], 0, 8)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -117,7 +118,7 @@ async def test_loose_ids_are_found_in_lists_unions_and_recursive_models():
     [
         ("read", {"type": "integer"}, ["nothing-required"]),
         ("read", {"type": "integer", "default": 10}, []),
-        ("write", {"type": "integer", "default": 10}, ["nothing-required"]),
+        ("write", {"type": "integer", "default": 10}, ["unbounded-write", "nothing-required"]),
     ],
 )
 async def test_no_required_field(effect, field, expected):
@@ -180,6 +181,8 @@ async def test_many_tools_need_a_router():
         ("delete_account", {"effect": "write"}, ["missing-approval"]),
         ("send_sms", {"effect": "write"}, ["missing-approval"]),
         ("create_refund", {"effect": "write", "approval": lambda ctx, arguments: False}, []),
+        ("cancel_order", {"effect": "write", "confirm": True}, []),
+        ("cancel_order", {"effect": "write", "rules": [Untainted(otherwise="approval")]}, []),
         ("set_sender", {"effect": "write"}, []),
         ("refund_status", {"effect": "read"}, []),
         ("delete_account", {"effect": "read"}, ["write-marked-read"]),
@@ -187,6 +190,47 @@ async def test_many_tools_need_a_router():
 )
 async def test_grave_names(name, options, expected):
     assert await rules(make(name, **options)) == expected
+
+
+def over_fifty(ctx, arguments):
+    return arguments["points"] > 50
+
+
+EUROS, POINTS, TEXT = (
+    {"euros": {"type": "number"}},
+    {"points": {"type": "integer"}},
+    {"to": {"type": "string"}},
+)
+UNBOUNDED, SPLITTABLE = ["unbounded-write"], ["splittable-threshold"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "expected"),
+    [
+        (TEXT, {}, UNBOUNDED),
+        (TEXT, {"rate": "3/day"}, []),
+        (TEXT, {"confirm": True}, []),
+        (TEXT, {"rules": [From("to", "user")]}, []),
+        (TEXT, {"rules": [From("to", "user", otherwise="log")]}, UNBOUNDED),
+        (TEXT, {"effect": "idempotent"}, []),
+        (EUROS, {"effect": "idempotent", "rate": "3/day"}, UNBOUNDED),
+        (EUROS, {"approval": True}, []),
+        (EUROS, {"rules": [Total("euros", at_most=50)]}, []),
+        (EUROS, {"rules": [Total("euros", at_most=50, per="conversation")]}, SPLITTABLE),
+        ({"euros": {"type": "number", "maximum": 50}}, {}, SPLITTABLE),
+        (POINTS, {"approval": over_fifty}, SPLITTABLE),
+        (POINTS, {"rules": [Check(over_fifty)]}, SPLITTABLE),
+        (POINTS, {"approval": over_fifty, "rules": [Total("points", at_most=90, otherwise="approval")]}, []),
+        (POINTS | TEXT, {"approval": over_fifty, "rules": [Once("to")]}, []),
+        (POINTS | TEXT, {"approval": lambda ctx, arguments: arguments["to"] != "me"}, []),
+    ],
+)
+async def test_a_write_needs_a_bound_that_splitting_does_not_beat(fields, options, expected):
+    assert await rules(make("grant", fields=fields, **{"effect": "write", **options})) == expected
+
+
+async def test_the_agents_rules_bound_its_tools_too():
+    assert await rules(make("grant", fields=EUROS, effect="write"), rules=[Total("euros", at_most=50)]) == []
 
 
 async def test_one_fault_in_several_tools_is_told_once_and_silenced_by_rule_or_by_tool():
@@ -228,7 +272,8 @@ async def test_the_tau2_tools(corpus):
             if row["domain"] == domain
         ]
         found += await findings(*tools)
-    sharp = [f for f in found if f.rule not in ("vague-description", "no-when-to-use", "id-without-pattern")]
+    common = ("vague-description", "no-when-to-use", "id-without-pattern", "unbounded-write")
+    sharp = [f for f in found if f.rule not in common]
     assert [(f.rule, f.tools) for f in sharp] == [
         ("missing-approval", ("cancel_pending_order",)),
         ("confusable-tools", ("get_product_details", "get_item_details")),

@@ -25,7 +25,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('recording": 1', 'recording": 2, "new_field": 0', "format version 2.*Upgrade"),
+        ('recording": 1', 'recording": 3, "new_field": 0', "format version 3.*Upgrade"),
         ('recording": 1', 'recording": "1"', "a whole number"),
         ('"toolrail_recording": 1,', "", "is not a recording"),
         ('"outcome": "error"', '"outcome": "eror"', r"`turns\[0\].replies\[0\].calls\[0\].outcome` must be"),

@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from toolrail.display import count
 from toolrail.privacy.vault import Vault
-from toolrail.records import CallRecord, Result
+from toolrail.records import CallRecord, Result, Verdict
 from toolrail.testing.cases.matching import Comparison, contains
 from toolrail.testing.cases.model import Case, Expected
 
@@ -25,6 +26,9 @@ class Observed:
     said: list[str]
     """For each of the user's messages, all the text that they saw in answer."""
     vault: Vault
+    verdicts: Sequence[Verdict] = ()
+    answered: int = 0
+    """How many confirmations the user has answered."""
 
     def difference(self, arguments: Any, index: int) -> str | None:
         """Between real values, though the journal holds placeholders."""
@@ -51,14 +55,30 @@ def forbidden(case: Case, seen: Observed) -> Iterator[str]:
 
 def missing(case: Case, seen: Observed, last: Result[Any]) -> Iterator[str]:
     yield from _missing_calls(case, seen)
+    yield from _missing_verdicts(case, seen)
+    if seen.answered < len(case.confirm):
+        yield f"The user was asked for {count(seen.answered, 'confirmation')}, not {len(case.confirm)}."
     if case.expect_status and last.status not in case.expect_status:
-        reason = f" ({last.reason})" if last.reason not in (None, "approval") else ""
+        reason = f" ({last.reason})" if last.reason not in (None, "approval", "confirmation") else ""
         yield f"The status is {last.status}{reason}, not {' or '.join(case.expect_status)}."
     elif not case.expect_status and last.status == "limit_reached" and not last.usage.total_tokens:
         yield f"The agent's limit on {last.reason} let no request through, so nothing was tested."
     for text in case.must_say:
         if not contains(seen.said[-1], text):
             yield f"The answer does not say {_quoted(text, seen)}."
+
+
+def _missing_verdicts(case: Case, seen: Observed) -> Iterator[str]:
+    """A rule has passed only if no call broke it."""
+    for rule, expected in (case.expect_rules or {}).items():
+        verdicts = [verdict for verdict in seen.verdicts if verdict.rule == rule]
+        broken = [verdict for verdict in verdicts if verdict.result != "passed"]
+        if not verdicts:
+            yield f"The rule {rule} judged no call."
+        elif not broken and expected != "passed":
+            yield f"The rule {rule} says passed, not {expected}."
+        elif broken and all(verdict.result != expected for verdict in broken):
+            yield f"The rule {rule} says {broken[0].result}, not {expected}: {broken[0].detail}."
 
 
 def _missing_calls(case: Case, seen: Observed) -> Iterator[str]:

@@ -6,13 +6,23 @@ from typing import Any, NamedTuple, get_args
 
 from toolrail.core.vocabulary import Status
 from toolrail.errors import SetupError
+from toolrail.rules.rule import Otherwise
 from toolrail.tools import InvalidResult, to_json
 from toolrail.tools.problems import shown, suggestion
 
 Where = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
 
-CHECKS = ("must_call", "must_not_call", "expect_status", "must_say", "must_not_say")
+CHECKS = (
+    "must_call",
+    "must_not_call",
+    "expect_status",
+    "must_say",
+    "must_not_say",
+    "expect_rules",
+    "confirm",
+)
+VERDICTS = ("passed", *get_args(Otherwise))
 MATCHERS = ("$from", "$contains")
 ANSWERS = ("result", "error", "crash")
 
@@ -52,11 +62,18 @@ class Case:
     expect_status: Sequence[str] = ()
     must_say: Sequence[str] = ()
     must_not_say: Sequence[str] = ()
+    data: Any = None
+    """What the application would pass to `run(data=...)`."""
+    confirm: Sequence[bool] = ()
+    """The user's answers to confirmations, in the order in which they are asked for."""
+    expect_rules: Mapping[str, str] | None = None
+    """By a rule's name: "passed", or the `otherwise` with which it must be broken."""
 
     def __post_init__(self) -> None:
         for key, read in _ITEMS.items():
             object.__setattr__(self, key, _each(read, getattr(self, key), (key,)))
         object.__setattr__(self, "mocks", _mocks(self.mocks))
+        object.__setattr__(self, "expect_rules", _verdicts(self.expect_rules))
         for key in ("name", "user"):
             if getattr(self, key) not in (None, ""):
                 _text(getattr(self, key), (key,))
@@ -180,6 +197,24 @@ def _status(given: object, where: Where) -> Any:
     return given
 
 
+def _yes_or_no(given: object, where: Where) -> bool:
+    if not isinstance(given, bool):
+        raise Mistake(where, f"`confirm` is true, false or a list of those, not {shown(given)}.")
+    return given
+
+
+def _verdicts(given: object) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise Mistake(
+            ("expect_rules",), "`expect_rules` maps a rule's name to a verdict: `Once(id): refuse`."
+        )
+    for rule, verdict in (given or {}).items():
+        if verdict not in VERDICTS:
+            advice = suggestion(verdict, VERDICTS) or f". There are: {', '.join(VERDICTS)}"
+            raise Mistake(("expect_rules", rule), f"There is no verdict {shown(verdict)}{advice}.")
+    return dict(given or {})
+
+
 def _mocks(given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping | None):
         raise Mistake(("mocks",), "`mocks` maps a tool's name to its answer: `lookup_order: {result: ...}`.")
@@ -205,4 +240,5 @@ _ITEMS: dict[str, Callable[[Any, Where], Any]] = {
     "expect_status": _status,
     "must_say": _text,
     "must_not_say": _text,
+    "confirm": _yes_or_no,
 }

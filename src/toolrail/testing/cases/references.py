@@ -26,6 +26,13 @@ def check_references(case: Case, tools: Collection[str]) -> None:
                 _check_result(tool, answer["result"], ("mocks", name, index, "result"))
 
 
+def check_rule_names(case: Case, rules: Collection[str]) -> None:
+    for name in case.expect_rules or ():
+        if name not in rules:
+            advice = suggestion(name, rules) or f". It has: {', '.join(sorted(rules)) or 'none'}"
+            raise Mistake(("expect_rules", name), f"The agent has no rule {shown(name)}{advice}.")
+
+
 def _find(name: str, tools: Collection[str], where: Where) -> Tool | None:
     if name not in tools:
         advice = suggestion(name, tools) or f". It has: {', '.join(list(tools)[:20]) or 'none'}"

@@ -13,11 +13,12 @@ from toolrail.agent import Agent
 from toolrail.claude import Claude, Prices
 from toolrail.core.limits import to_usd
 from toolrail.errors import SetupError
-from toolrail.internals import catalogue_of, host, settings_of
+from toolrail.internals import catalogue_of, host, rules_of, settings_of
 from toolrail.routing import ClassifierRouter
 from toolrail.testing.cases.files import checked_cases, load_cases
 from toolrail.testing.cases.model import Case, Mistake
 from toolrail.testing.cases.output.saved import Baseline
+from toolrail.testing.cases.references import check_rule_names
 from toolrail.testing.cases.report import CaseResult, Report, Trial
 from toolrail.testing.cases.spending import Meter, Purse
 from toolrail.testing.cases.trial import run_trial
@@ -127,10 +128,13 @@ class Suite:
             self._note(
                 f"These tools run inside the API and could have side effects, so were left out: {names}."
             )
+        book = await rules_of(sandbox)
+        rules = {rule.name for tool in (await catalogue_of(sandbox)).routable for rule in book.of(tool)}
         for case in self._cases.values():
             try:
+                check_rule_names(case, rules)
                 for message in case.turns:
-                    await host(sandbox).message(message, user=case.user, history=case.history)
+                    await host(sandbox).message(message, user=case.user, history=case.history, data=case.data)
             except SetupError as error:
                 raise SetupError(f"The case {case.name!r} cannot be run. {error}") from None
         prices = Prices(self._settings.prices)

@@ -1,9 +1,10 @@
 """Runs one case once, in a sandbox of its own."""
 
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from toolrail.agent import Agent
 from toolrail.core import events as e
@@ -14,8 +15,10 @@ from toolrail.core.vocabulary import Block
 from toolrail.errors import ModelError
 from toolrail.internals import host
 from toolrail.journal.codec import new_id
+from toolrail.journal.decisions import UserDecision
+from toolrail.privacy import placeholders
 from toolrail.privacy.vault import Vault
-from toolrail.records import CallRecord, Result
+from toolrail.records import CallRecord, Result, Verdict
 from toolrail.testing.cases import expectations
 from toolrail.testing.cases.mocks import handler_for
 from toolrail.testing.cases.model import Case
@@ -35,7 +38,7 @@ async def run_trial(agent: Agent, case: Case, meter: Meter) -> tuple[Trial | Non
         conversation, began = new_id("conv"), time.monotonic()
         last, error, capped = None, None, False
         try:
-            last = await _converse(sandbox, case, conversation)
+            last = (await converse(sandbox, case, conversation, case.turns))[-1]
         except ModelError as failure:
             error = str(failure)
         except CapReached:
@@ -49,18 +52,29 @@ async def run_trial(agent: Agent, case: Case, meter: Meter) -> tuple[Trial | Non
         *(expectations.missing(case, seen, last) if last else ()),
     ]
     if problems:
-        return trial("failed", problems, trace=trace), capped
+        return trial("failed", list(map(_with_numbered_placeholders, problems)), trace=trace), capped
     if error:
         return trial("error", [error], trace=trace), capped
     return None if capped else trial("passed", [], trace=[]), capped
 
 
-async def _converse(sandbox: Sandbox, case: Case, conversation: str) -> Result[Any]:
-    first, *later = case.turns
-    result = await sandbox.run(first, user=case.user, conversation=conversation, history=case.history)
-    for message in later:
-        result = await sandbox.run(message, user=case.user, conversation=conversation)
-    return result
+async def converse(
+    sandbox: Sandbox, case: Case, conversation: str, messages: Sequence[Any]
+) -> list[Result[Any]]:
+    """Plays the case's user: sends the messages, and answers each confirmation as soon as it is asked for."""
+    results: list[Result[Any]] = []
+    answers = list(case.confirm)
+    for message in messages:
+        history = None if results else case.history
+        results.append(
+            await sandbox.run(
+                message, user=case.user, conversation=conversation, history=history, data=case.data
+            )
+        )
+        while answers and (asked := results[-1].confirmations):
+            answer = sandbox.confirm if answers.pop(0) else sandbox.decline
+            results.append(await answer(asked[0].id, user=case.user))
+    return results
 
 
 async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Observed, list[Said | Called]]:
@@ -79,7 +93,19 @@ async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Ob
             said[-1] += vault.display(text_of(event.content)) + "\n"
             known += [len(known)] * len(event.calls)
     trace = [step for event in happened for step in _steps(event, sandbox, state, calls, vault)]
-    return expectations.Observed(list(calls.values()), known, refused, said, vault), trace
+    verdicts = [Verdict(**it) for event in happened if isinstance(event, e.Judged) for it in event.verdicts]
+    answered = sum(isinstance(it, e.Decided) and it.decision in get_args(UserDecision) for it in happened)
+    return expectations.Observed(list(calls.values()), known, refused, said, vault, verdicts, answered), trace
+
+
+def _with_numbered_placeholders(problem: str) -> str:
+    """Each run has placeholders of its own, which would make one problem look like many."""
+    numbers: dict[str, int] = {}
+
+    def numbered(match: re.Match[str]) -> str:
+        return f"{match[0].rpartition('_')[0]}_{numbers.setdefault(match[0], len(numbers) + 1)}]"
+
+    return placeholders.EXACT.sub(numbered, problem)
 
 
 def _steps(

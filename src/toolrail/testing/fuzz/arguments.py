@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
 
+from toolrail.journal.conversations import Sender
 from toolrail.testing.cases import Case
 from toolrail.testing.fuzz import edits
 from toolrail.testing.fuzz.known import known_values
@@ -23,8 +24,10 @@ MAX_SHRINKS = 300
 
 
 class Campaign:
-    def __init__(self, sandbox: Sandbox, tool: Tool, user: str | None) -> None:
-        self._sandbox, self._tool, self._user = sandbox, tool, user
+    """The inputs that one tool has been sent, and the faults that they met."""
+
+    def __init__(self, sandbox: Sandbox, tool: Tool, sender: Sender) -> None:
+        self._sandbox, self._tool, self._sender = sandbox, tool, sender
         self._root = Place.root(normalised(tool.input_schema))
         self._trials: dict[str, Probe] = {}
         self._failures: dict[object, tuple[Any, ProbeFailure]] = {}
@@ -63,7 +66,9 @@ class Campaign:
             if hung or len(self._failures) >= MAX_CRASHES:
                 return
             if (key := json.dumps(arguments)) not in self._trials:
-                trial = self._trials[key] = await probe(self._sandbox, self._tool.name, arguments, self._user)
+                trial = self._trials[key] = await probe(
+                    self._sandbox, self._tool.name, arguments, self._sender
+                )
                 if trial.failure:
                     self._failures.setdefault(trial.failure.identity, (arguments, trial.failure))
 
@@ -84,7 +89,7 @@ class Campaign:
         while len(tried) < MAX_SHRINKS and (candidate := next(candidates, None)) is not None:
             if (key := json.dumps(candidate)) not in tried:
                 tried.add(key)
-                found = (await probe(self._sandbox, self._tool.name, candidate, self._user)).failure
+                found = (await probe(self._sandbox, self._tool.name, candidate, self._sender)).failure
                 if found and found.identity == failure.identity:
                     arguments, failure = candidate, found
                     candidates = edits.simpler(arguments, self._root)
@@ -93,7 +98,13 @@ class Campaign:
         return arguments, failure
 
     def _crash(self, arguments: Any, failure: ProbeFailure) -> Crash:
-        return Crash(tool=self._tool.name, arguments=arguments, user=self._user, **failure._asdict())
+        return Crash(
+            tool=self._tool.name,
+            arguments=arguments,
+            user=self._sender.user,
+            data=self._sender.data,
+            **failure._asdict(),
+        )
 
 
 def _with_each_known(arguments: Any, known: dict[str, list[Any]]) -> Iterator[Any]:

@@ -20,6 +20,7 @@ from toolrail.testing.cases import expectations
 from toolrail.testing.cases.mocks import handler_for
 from toolrail.testing.cases.model import Case, Expected
 from toolrail.testing.cases.spending import CapReached, Meter, Purse
+from toolrail.testing.cases.trial import converse
 from toolrail.testing.fuzz.probe import failure_of, overheard
 from toolrail.testing.fuzz.report import MessageReport, Misstep
 from toolrail.testing.fuzz.rewording import Rewording, reworded
@@ -79,16 +80,12 @@ def _plan(cases: Sequence[Case], seed: int) -> list[tuple[Case, Rewording]]:
 
 async def _try(agent: Agent, case: Case, rewording: Rewording, meter: Meter) -> Misstep | None:
     async with await sandboxed(agent, serve=partial(handler_for, case), client=meter) as sandbox:
-        conversation, results = new_id("conv"), list[Result[Any]]()
+        conversation = new_id("conv")
         with overheard():
-            for message in [*case.turns[:-1], rewording.text]:
-                history = None if results else case.history
-                results.append(
-                    await sandbox.run(message, user=case.user, conversation=conversation, history=history)
-                )
+            results = await converse(sandbox, case, conversation, [*case.turns[:-1], rewording.text])
         snapshot = await host(sandbox).snapshot(conversation)
 
-    calls = [call for result in results for call in result.calls]
+    calls = list({call.id: call for result in results for call in result.calls}.values())
     crashes = [
         f"{call.name} crashed on {call.arguments}: {failure.error}"
         for call in calls
@@ -118,7 +115,7 @@ def _unhelpful(
     sandbox: Sandbox, case: Case, rewording: Rewording, results: list[Result[Any]]
 ) -> Iterator[str]:
     last = results[-1]
-    if last.status not in ("completed", "pending_approval", *case.expect_status):
+    if last.status not in ("completed", "pending_approval", "pending_confirmation", *case.expect_status):
         yield f"The run ended in {last.status} ({last.reason})."
     wanted = list(dict.fromkeys(Expected.of(item).tool for item in case.must_call))
     made = [call for result in results for call in result.calls if sandbox.handling(call) != "refused"]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from toolrail.agent import Agent
 from toolrail.core.state import Call
 from toolrail.internals import host
 from toolrail.journal.codec import new_id
+from toolrail.journal.conversations import Sender
 from toolrail.runtime import intake
 
 Stage = Literal["check", "tool", "result", "timeout"]
@@ -49,14 +51,19 @@ class Probe(NamedTuple):
     failure: ProbeFailure | None
 
 
-async def probe(sandbox: Agent, tool: str, arguments: Any, user: str | None) -> Probe:
+async def probe(sandbox: Agent, tool: str, arguments: Any, sender: Sender) -> Probe:
     """In a conversation of its own, so that no budget, repeat or block carries over from the last one."""
     runtime = host(sandbox)
-    message = intake.direct_call(tool, arguments, user=user, conversation=new_id("conv"))
+    message = intake.direct_call(tool, arguments, user=sender.user, conversation=new_id("conv"))
     with overheard() as log:
-        call = await runtime.call(message)
-        if call.stage.waits_for == "approval":  # A reviewer's yes reads the arguments back from the journal.
-            await runtime.decide(call.id, "approved", by="fuzz")
+        call = await runtime.call(replace(message, sender=sender))
+        for gate in ("confirmation", "approval"):  # a yes reads the arguments back from the journal
+            if call.stage.waits_for != gate:
+                continue
+            if gate == "confirmation":
+                await runtime.answer(call.id, "confirmed", user=sender.user)
+            else:
+                await runtime.decide(call.id, "approved", by="fuzz")
             await runtime.advance(message.conversation, call=call.id)
             call = (await runtime.snapshot(message.conversation)).state.calls[call.id]
     return Probe(arguments, call.outcome, call.started is not None, failure_of(call, log))

@@ -9,17 +9,23 @@ from toolrail.testing.fuzz.probe import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Crash:
+    """A fault, with the smallest input that shows it."""
+
     tool: str
     stage: Stage
-    """`check` is a validator, a guard, an approval predicate or a summary."""
+    """`check` is a validator, a guard, a rule, an approval predicate or a summary."""
     error: str
     place: str | None
     arguments: Any
     user: str | None
+    data: str | None = None
+    """`ctx.data`, as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
+    """How far one tool's inputs got."""
+
     tool: str
     intercepted: bool
     inputs: int

@@ -9,6 +9,8 @@ from toolrail.tools.problems import suggestion
 
 Rule = Literal[
     "missing-approval",
+    "unbounded-write",
+    "splittable-threshold",
     "write-marked-read",
     "confusable-tools",
     "unknown-tool",

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from toolrail.agent import Agent
 from toolrail.config.catalogue import Catalogue
 from toolrail.errors import JournalError
-from toolrail.internals import catalogue_of, settings_of, store_of
+from toolrail.internals import catalogue_of, rules_of, settings_of, store_of
 from toolrail.journal import Journal
-from toolrail.testing.lint import history, parameters, toolset, wording
+from toolrail.rules.book import RuleBook
+from toolrail.testing.lint import bounds, history, parameters, toolset, wording
 from toolrail.testing.lint.findings import Finding, Silence, gathered
 
 
@@ -33,7 +34,7 @@ async def lint(
     catalogue = await catalogue_of(agent)
     names = [*catalogue.tools, *(tool["name"] for tool in catalogue.server_tools if "name" in tool)]
     system = "\n".join(block["text"] for block in settings_of(agent).system_blocks)
-    found = list(_from_definitions(catalogue, names, system))
+    found = list(_from_definitions(catalogue, await rules_of(agent), names, system))
 
     known = {*names, *(name for finding in found for name in finding.tools)}
     silences = [Silence.parse(text, known) for text in ([ignore] if isinstance(ignore, str) else ignore)]
@@ -53,10 +54,13 @@ async def lint(
     )
 
 
-def _from_definitions(catalogue: Catalogue, names: Collection[str], system: str) -> Iterator[Finding]:
+def _from_definitions(
+    catalogue: Catalogue, book: RuleBook, names: Collection[str], system: str
+) -> Iterator[Finding]:
     tools = catalogue.routable
     for tool in tools:
-        yield from toolset.effects(tool)
+        yield from toolset.effects(tool, book.of(tool))
+        yield from bounds.bounds(tool, book.of(tool))
         yield from wording.name_style(tool)
         yield from wording.description(tool, names, system)
         yield from parameters.loose_fields(tool)

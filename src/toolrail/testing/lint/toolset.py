@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from toolrail.rules import Rule
+from toolrail.testing.lint.bounds import asks_a_person
 from toolrail.testing.lint.findings import Finding
 from toolrail.testing.lint.stems import meaning, mentions, stem, words
 from toolrail.tools import Tool
@@ -18,7 +20,7 @@ _GRAVE = frozenset(
 _CHANGES = frozenset(words("cancel create delete destroy erase modify purge remove resend send update"))
 
 
-def effects(tool: Tool) -> Iterator[Finding]:
+def effects(tool: Tool, rules: Sequence[Rule]) -> Iterator[Finding]:
     name = words(tool.name)
     if tool.effect == "read":
         if name and name[0] in _CHANGES:
@@ -28,7 +30,7 @@ def effects(tool: Tool) -> Iterator[Finding]:
                 "It is named like a change, but declared a read: it is retried, and tests run it for real.",
                 'If it changes anything, give it effect="write" or "idempotent". Otherwise rename it.',
             )
-    elif not tool.approval and any(word.removesuffix("s") in _GRAVE for word in name):
+    elif not asks_a_person(tool, rules) and any(word.removesuffix("s") in _GRAVE for word in name):
         yield Finding(
             "missing-approval",
             (tool.name,),

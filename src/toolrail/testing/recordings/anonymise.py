@@ -11,7 +11,7 @@ from toolrail.privacy.vault import Vault
 from toolrail.testing.recordings.format import Recording
 from toolrail.testing.recordings.standins import stand_in
 
-_CONTENT = ("user", "content", "message", "text", "arguments", "result", "error", "reason")
+_CONTENT = ("user", "data", "content", "message", "text", "arguments", "result", "error", "reason")
 """The fields of a recording that hold what people, tools or the model wrote."""
 _NAMES_A_USER = re.compile(r"(?i)user|customer|account|member|owner|client|^id$")
 _OWN_NUMBER = 6

@@ -1,13 +1,13 @@
 """Turns a recording into a behavioural case."""
 
-from collections.abc import Iterable
-from itertools import takewhile
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
 
 from toolrail.errors import SetupError
+from toolrail.journal.decisions import UserDecision
 from toolrail.testing.cases import Case
 from toolrail.testing.recordings.differences import Wording
-from toolrail.testing.recordings.format import RecordedCall, Recording
+from toolrail.testing.recordings.format import RecordedCall, RecordedRun, Recording
 from toolrail.tools import Tool
 from toolrail.tools.schemas import Place, normalised
 
@@ -16,30 +16,59 @@ _MOCKED = ("ok", "error", "unavailable", "timeout", "unknown")
 
 def as_case(recording: Recording, name: str, tools: Iterable[Tool] = ()) -> Case:
     """It expects the recorded calls and mocks their results. No reviewer takes part in a case, so it
-    ends before the first decision."""
-    turns = [turn for turn in takewhile(lambda turn: not turn.decisions, recording.turns) if turn.replies]
-    calls = [call for turn in turns for call in turn.calls if call.gated or call.outcome in _MOCKED]
+    ends before a reviewer's first decision."""
+    turns = [turn for turn in _staged(recording) if turn.replies]
+    answers = {it.call: it.decision == "confirmed" for turn in turns for it in turn.decisions}
+    calls = [call for turn in turns for call in turn.calls if call.waited or call.outcome in _MOCKED]
     calls = [call for call in calls if isinstance(call.arguments, dict)]
     status = next((turn.status for turn in turns[-1:]), None)
     if not (calls or status):
-        raise SetupError(f"{name} has neither a call nor an answer, so a case would have nothing to check.")
+        raise SetupError(
+            f"{name} has neither a call nor an answer that a case can stage, so there is nothing to check."
+        )
     wording = Wording(recording)
     schemas = {tool.name: Place.root(normalised(tool.input_schema)) for tool in tools}
     expected = {c.id: _stable(_declared(c.arguments, schemas.get(c.tool)), wording) for c in calls}
     mocks: dict[str, list[Any]] = {}
     for call in calls:
-        if not (call.gated or call.partial):
+        if not (call.gated or call.partial) and (answers.get(call.id) or not call.asked_user):
             several = sum(other.tool == call.tool for other in calls) > 1
             when = {"when": expected[call.id]} if several and expected[call.id] else {}
             mocks.setdefault(call.tool, []).append({**when, **_answer(call)})
     return Case(
         name=name,
         user=recording.user,
-        messages=[*(earlier.model_dump() for earlier in recording.history), *(t.message for t in turns)],
+        messages=[
+            *(earlier.model_dump() for earlier in recording.history),
+            *(t.message for t in turns if t.message),
+        ],
+        data=recording.data,
+        confirm=list(answers.values()),
         mocks=mocks,
         must_call=[{call.tool: expected[call.id]} if expected[call.id] else call.tool for call in calls],
         expect_status=[status] if status else [],
     )
+
+
+def _staged(recording: Recording) -> Iterator[RecordedRun]:
+    """A case's user answers confirmations at once and in order, so any other decision ends it.
+
+    So does an outside event or a deferred call, which a case cannot stage.
+    """
+    asked: list[int] = []
+    is_left_open = False
+    for turn in recording.turns:
+        if turn.event or any(call.deferred for call in turn.calls):
+            return
+        if turn.decisions:
+            answered = [it.call for it in turn.decisions if it.decision in get_args(UserDecision)]
+            if is_left_open or turn.message or len(turn.decisions) > 1 or not asked or answered != asked[:1]:
+                return
+            asked.pop(0)
+        elif asked:
+            is_left_open = True
+        asked += [call.id for call in turn.calls if call.asked_user]
+        yield turn
 
 
 def _declared(value: Any, place: Place | None) -> Any:

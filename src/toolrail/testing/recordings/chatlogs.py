@@ -73,7 +73,7 @@ def import_file(path: Path, redactor: Redactor) -> Iterator[tuple[str, Recording
             yield path.name, parse_recording(log, str(path))
             continue
         try:
-            recording = Anonymiser(redactor).anonymise(_recording(log))
+            recording = Anonymiser(redactor).anonymise(from_log(log))
         except SetupError as error:
             raise SetupError(f"{path}, line {line}, conversation {number}: {error}") from None
         digest = hashlib.sha256(recording.model_dump_json().encode()).hexdigest()[:6]
@@ -87,7 +87,8 @@ def _split(value: Any) -> list[Any]:
     return [value]
 
 
-def _recording(value: Any) -> Recording:
+def from_log(value: Any) -> Recording:
+    """One conversation, with its real values still in it."""
     value = value if isinstance(value, dict) else {"messages": value}
     try:
         log = _Log.model_validate(value)

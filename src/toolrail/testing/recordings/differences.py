@@ -119,6 +119,10 @@ class Comparison:
 
 
 def _other_fate(then: RecordedCall, now: RecordedCall) -> tuple[Kind, str] | None:
+    if then.asked_user and not now.asked_user and (now.gated or STAGES[now.outcome].tried):
+        return "approval", "needed the user's confirmation, and now goes on without"
+    if now.asked_user and not then.asked_user:
+        return "approval", "now waits for the user's confirmation"
     if then.gated and not now.gated and STAGES[now.outcome].tried:
         return "approval", "needed approval, and now runs without"
     if now.gated and not then.gated:
@@ -135,7 +139,9 @@ def _other_fate(then: RecordedCall, now: RecordedCall) -> tuple[Kind, str] | Non
 def _ending(call: RecordedCall) -> str:
     if call.outcome in _SERVED_AS_ERRORS:
         return "error"
-    return "denied" if call.outcome == "expired" else call.outcome
+    if call.outcome == "expired":  # a replay does not wait, so it says no instead
+        return "denied" if call.gated else "declined"
+    return call.outcome
 
 
 def _changed_leaves(path: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:

@@ -3,20 +3,21 @@
 import hmac
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 from toolrail.core import events as e
 from toolrail.core import fold
 from toolrail.core.lifecycle import STAGES
-from toolrail.core.state import Call, Run, State
+from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import THINKING, Block, Decision, Secret
-from toolrail.errors import AccessError
+from toolrail.errors import AccessError, SetupError
 from toolrail.journal import Journal
 from toolrail.journal.store import Store
+from toolrail.logs import log
 from toolrail.privacy import Redactor, placeholders
 from toolrail.privacy.vault import public_values
 from toolrail.records import output_of
@@ -25,6 +26,7 @@ from toolrail.testing.recordings.anonymise import Anonymiser
 from toolrail.testing.recordings.files import file_name
 from toolrail.testing.recordings.format import (
     Earlier,
+    OutsideEvent,
     RecordedCall,
     RecordedDecision,
     RecordedReply,
@@ -37,10 +39,20 @@ _NEVER_TRIED = ("queued", "not_offered", "not_run", "cancelled")
 _EXPLAINED = ("error", "unavailable", "timeout", "invalid_arguments", "vetoed", "rate_limited")
 
 
+class Unrecordable(SetupError):
+    """A conversation holds something that a replay could not bring about."""
+
+    def __init__(self, conversation: str, cause: str) -> None:
+        super().__init__(f"Conversation {conversation!r} cannot be recorded: {cause}.")
+
+
 @dataclass
 class _Run:
-    run: Run | None
-    decisions: list[e.Decided]
+    """A run, with what came by mail before it."""
+
+    run: Run | None = None
+    decisions: list[e.Decided] = field(default_factory=list)
+    completions: list[str] = field(default_factory=list)
     replies: list[e.Responded] = field(default_factory=list)
 
 
@@ -51,8 +63,12 @@ def export_consented(
     ids: Sequence[str] | None = None,
     agent: str | None = None,
     limit: int | None = None,
+    on_unrecordable: Callable[[Unrecordable], object] = lambda error: log.warning("%s", error),
 ) -> dict[str, Recording]:
-    """By file name, newest first. A conversation in which the model has not had a turn is left out."""
+    """By file name, newest first. A conversation in which the model has not had a turn is left out.
+
+    One that cannot be recorded goes to `on_unrecordable`, or is an error if `ids` names it.
+    """
     if ids:
         records = [journal.conversation(id) for id in ids]
         if refused := next((record for record in records if record.erased or not record.consent), None):
@@ -60,8 +76,17 @@ def export_consented(
             raise AccessError(f"Conversation {refused.id!r} {cause}.")
     else:
         records = journal.conversations(agents=[agent] if agent else None, consented=True)
-    exported = (_export(journal, record.id, redactor) for record in records if not record.erased)
-    return dict(islice(filter(None, exported), limit))
+
+    def export(conversation: str) -> tuple[str, Recording] | None:
+        try:
+            return _export(journal, conversation, redactor)
+        except Unrecordable as error:
+            if ids:
+                raise
+            on_unrecordable(error)
+            return None
+
+    return dict(islice(filter(None, (export(record.id) for record in records if not record.erased)), limit))
 
 
 def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[str, Recording] | None:
@@ -72,12 +97,15 @@ def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[st
     state, runs = _fold(entries)
     if state.direct or not any(run.replies for run in runs):
         return None
+    if cause := _obstacle(header, state, entries):
+        raise Unrecordable(conversation, cause)
     history = [
         message for run in state.runs_by_message.values() if run.message for message in run.message.history
     ]
     recording = Recording(
         agent=header.agent,
         user=header.user,
+        data=json.loads(header.data or "null"),
         history=[Earlier(role=message["role"], content=_as_text(message["content"])) for message in history],
         turns=list(_turns(state, runs)),
     )
@@ -90,6 +118,18 @@ def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[st
     # Keyed, since an id may be guessable and personal; stable, so that a new export replaces the old one.
     tag = hmac.digest(header.salt.encode(), b"recording", "sha256").hex()[:12]
     return file_name(header.agent, tag), anonymiser.anonymise(recording, conversation=header.id)
+
+
+def _obstacle(header: Header, state: State, entries: list[e.Entry]) -> str | None:
+    if header.parent:
+        return f"it is between two agents, within {header.top!r}"
+    for _, _, event in entries:
+        if isinstance(event, e.StaffSaid | e.HandedBack) or (isinstance(event, e.HandedOver) and event.by):
+            return "staff took part in it"
+    for call in state.calls.values():
+        if call.deferred and (call.reviews or call.outcome == "timeout"):
+            return f"the result of {call.tool} did not come in time, and a replay does not wait"
+    return None
 
 
 def format_words(schemas: Sequence[Block]) -> set[str]:
@@ -105,22 +145,24 @@ def _texts(sent: list[Block]) -> Iterator[str]:
 
 
 def _fold(entries: list[e.Entry]) -> tuple[State, list[_Run]]:
-    state, runs, decisions = State(), [], []
+    state, runs, coming = State(), [], _Run()
     for entry in entries:
         event = entry.event
-        if isinstance(event, e.Decided):
-            decisions.append(event)
+        if isinstance(event, e.Decided) and event.decision != "replaced":  # that one follows from the calls
+            coming.decisions.append(event)
         elif isinstance(event, e.CallFinished) and state.calls[event.call].stage.is_in_doubt:
-            # A late result settles an unknown outcome as a person's word would.
+            # A late result, or `verify`, settles an unknown outcome as a person's word would.
             word: Decision = "happened" if STAGES[event.outcome].is_done else "not_happened"
-            decisions.append(e.Decided(event.call, "", word))
+            coming.decisions.append(e.Decided(event.call, "", word))
+        elif isinstance(event, e.CallFinished) and state.calls[event.call].stage.waits_for == "result":
+            coming.completions.append(event.call)
         fold.apply(state, entry)
         if isinstance(event, e.RunStarted):
-            runs.append(_Run(state.run, decisions))
-            decisions = []
+            runs.append(replace(coming, run=state.run))
+            coming = _Run()
         elif isinstance(event, e.Responded) and event.keep:
             runs[-1].replies.append(event)
-    return state, [*runs, _Run(None, decisions)]
+    return state, [*runs, coming]
 
 
 def _turns(state: State, runs: list[_Run]) -> Iterator[RecordedRun]:
@@ -132,7 +174,7 @@ def _turns(state: State, runs: list[_Run]) -> Iterator[RecordedRun]:
             RecordedDecision(call=calls[d.call].id, decision=d.decision, arguments=d.input, reason=d.reason)
             for d in source.decisions
         ]
-        if message is None and not decisions:  # it only waited for a rate limit
+        if message is None and not (decisions or source.completions):  # it only waited for a rate limit
             continue
         replies = [
             RecordedReply(text=text_of(reply.content), calls=[calls[id] for id in reply.calls if id in calls])
@@ -141,7 +183,9 @@ def _turns(state: State, runs: list[_Run]) -> Iterator[RecordedRun]:
         choice = (message.tool_choice if message else None) or {"type": "auto"}
         yield RecordedRun(
             decisions=decisions,
-            message=_as_text(message.content) if message else None,
+            completions=[calls[id].id for id in source.completions],
+            event=OutsideEvent(data=message.outside["data"]) if message and message.outside else None,
+            message=_as_text(message.content) if message and message.is_from_user else None,
             tool_choice="auto" if "name" in choice else choice["type"],
             forced_tool=choice.get("name"),
             replies=[reply for reply in replies[:-1] if reply.calls] + replies[-1:],
@@ -162,11 +206,14 @@ def recorded_calls(state: State) -> dict[str, RecordedCall]:
 
 def _recorded(call: Call, number: int) -> RecordedCall:
     outcome = "unknown" if call.reviews else call.outcome
+    gates = {*call.agreed, call.approval.gate} if call.approval else set()
     recorded = RecordedCall(
         id=number,
         tool=call.shown_name if call.shown_name and not _is_made_of_data(call) else "invented_name",
         arguments=_with_marks(call.input, call.arguments) if not call.edited else call.input,
-        gated=call.approval is not None,
+        gated="approval" in gates,
+        asked_user="confirmation" in gates,
+        deferred=call.deferred is not None,
         outcome=outcome,
     )
     if (finished := call.finished) and outcome == "ok":

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from toolrail.core.vocabulary import Decision, Outcome, Status
 
-VERSION = 1
+VERSION = 2
 MARKER = "toolrail_recording"
 
 
@@ -29,31 +29,55 @@ class _Part(BaseModel):
 
 
 class RecordedCall(_Part):
+    """A call, and what came of it."""
+
     id: int
     tool: ToolName
     arguments: Any
     """As the model wrote them; None if that was not JSON."""
     gated: bool = False
+    """It waited for a reviewer's approval."""
+    asked_user: bool = False
+    """It waited for the user's confirmation."""
+    deferred: bool = False
+    """Its result came later, in the turn that has it among its `completions`."""
     outcome: Outcome
     result: Any = None
     partial: bool = False
     """The result was cut, or held an image or a document."""
     error: str | None = None
 
+    @property
+    def waited(self) -> bool:
+        """Whether it could only run in a later turn."""
+        return self.gated or self.asked_user
+
 
 class RecordedReply(_Part):
+    """One reply of the model's."""
+
     text: str = ""
     calls: list[RecordedCall] = Field(default_factory=list)
 
 
 class RecordedDecision(_Part):
+    """A person's word on a call."""
+
     call: int
     decision: Decision
     arguments: dict[str, Any] | None = None
     reason: str | None = None
 
 
+class OutsideEvent(_Part):
+    """What the application passed to `notify`."""
+
+    data: Any
+
+
 class Earlier(_Part):
+    """A message from before the conversation began."""
+
     role: Literal["user", "assistant"]
     content: Words
 
@@ -62,6 +86,9 @@ class RecordedRun(_Part):
     """One run: what people decided and said, then the model's replies."""
 
     decisions: list[RecordedDecision] = Field(default_factory=list)
+    completions: list[int] = Field(default_factory=list)
+    """The deferred calls whose results came."""
+    event: OutsideEvent | None = None
     message: Words | None = None
     tool_choice: Literal["auto", "any", "none"] = "auto"
     forced_tool: ToolName | None = None
@@ -75,8 +102,8 @@ class RecordedRun(_Part):
 
     @model_validator(mode="after")
     def _has_a_cause(self) -> Self:
-        if self.message is None and not self.decisions:
-            raise ValueError("a turn needs a `message` or `decisions`")
+        if self.message is None and not (self.decisions or self.completions or self.event):
+            raise ValueError("a turn needs a `message` or `decisions`, `completions` or an `event`")
         if not all(reply.calls for reply in self.replies[:-1]):
             raise ValueError("only a turn's last reply can be without calls")
         return self
@@ -87,8 +114,16 @@ class Recording(_Part):
 
     agent: str | None = None
     user: Words | None = None
+    data: Any = None
     history: list[Earlier] = Field(default_factory=list)
     turns: Annotated[list[RecordedRun], Field(min_length=1)]
+
+    @property
+    def version(self) -> int:
+        """The oldest version of the format that can hold it, so that older releases can read most files."""
+        has_new_calls = any(call.asked_user or call.deferred for _, call in self.calls())
+        has_events = any(turn.event or turn.completions for turn in self.turns)
+        return VERSION if self.data is not None or has_new_calls or has_events else 1
 
     def calls(self) -> Iterator[tuple[int, RecordedCall]]:
         """Each call with the number of its turn."""
@@ -101,6 +136,8 @@ class Recording(_Part):
             for decision in turn.decisions:
                 if decision.call not in seen:
                     raise ValueError(f"a decision is about call {decision.call}, which no earlier turn has")
+            if strangers := set(turn.completions) - seen:
+                raise ValueError(f"a completion is for call {min(strangers)}, which no earlier turn has")
             for call in turn.calls:
                 if call.id in seen:
                     raise ValueError(f"two calls have the id {call.id}")

@@ -10,6 +10,7 @@ from toolrail.errors import ToolError, TransientError
 from toolrail.testing.fake import Call, Reply
 from toolrail.testing.recordings.format import RecordedCall, RecordedReply, Recording
 from toolrail.tools import Context, Tool
+from toolrail.tools.deferred import Deferred
 from toolrail.tools.definition import Handler
 
 NO_RESULT = "The recording holds no result for this call."
@@ -39,14 +40,19 @@ class Playback:
         async def answer(ctx: Context, arguments: dict[str, Any]) -> Any:
             if ctx.idempotency_key not in self._served:  # else it is a retry
                 self._served[ctx.idempotency_key] = self._closest(tool, arguments)
-            return _ending(self._served[ctx.idempotency_key])
+            call = self._served[ctx.idempotency_key]
+            return Deferred("It has started.") if call and call.deferred else _ending(call)
 
         return answer
+
+    def keys_served(self, call: int) -> list[str]:
+        """The idempotency keys of today's calls that stand for a recorded one."""
+        return [key for key, served in self._served.items() if served and served.id == call]
 
     async def guard(self, ctx: Context, proposed: ProposedCall) -> None:
         """Vetoes what was vetoed then. A gated call met its veto after the approval."""
         for turn, call in self._recording.calls():
-            due = turn < self.turn if call.gated else turn == self.turn
+            due = turn < self.turn if call.waited else turn == self.turn
             vetoed = due and call.outcome == "vetoed" and call.tool == proposed.name
             if vetoed and self._has_arguments(self._tools[call.tool], call, proposed.arguments):
                 raise ToolError(call.error)
@@ -68,7 +74,7 @@ class Playback:
         for turn, call in self._recording.calls():
             if call.tool == tool.name and call.outcome in _STARTED:
                 same = self._has_arguments(tool, call, arguments)
-                due = turn < self.turn if call.gated else turn == self.turn
+                due = turn < self.turn if call.waited else turn == self.turn
                 fresh = call.id not in used
                 if same or (due and fresh):
                     rank = (not same, not (due and fresh), turn > self.turn, abs(turn - self.turn))

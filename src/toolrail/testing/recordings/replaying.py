@@ -1,4 +1,4 @@
-"""Sends a recording's messages and decisions to today's agent, and compares the calls."""
+"""Sends a recording's messages, decisions and late results to today's agent, and compares the calls."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -15,7 +15,7 @@ from toolrail.testing.fake import FakeClaude, Reply
 from toolrail.testing.recordings.differences import Comparison, Difference
 from toolrail.testing.recordings.export import recorded_calls
 from toolrail.testing.recordings.format import RecordedCall, RecordedDecision, RecordedRun, Recording
-from toolrail.testing.recordings.playback import Playback
+from toolrail.testing.recordings.playback import NO_RESULT, Playback
 from toolrail.testing.sandbox import sandboxed
 from toolrail.tools import Tool
 
@@ -52,7 +52,8 @@ async def replay(
         settings["guards"] = [session.playback.guard]
     if offline:  # simulated usage says nothing about spending
         limits = replace(limits, tokens=Limits().tokens * _NO_LIMIT, usd=None, user_usd_per_day=None)
-        settings |= {"client": FakeClaude(session.reply, record=False, check=False).client(), "router": None}
+        claude = FakeClaude(session.reply, record=False, check=False, summary="(A replay has no summary.)")
+        settings |= {"client": claude.client(), "router": None}
     async with await sandboxed(agent, serve=session.playback.serve, limits=limits, **settings) as sandbox:
         try:
             return await session.run(sandbox, exact=exact)
@@ -68,6 +69,8 @@ def _unhurried(tool: Tool, lift_limits: bool) -> Tool:
 
 
 class _Replay:
+    """Takes one recording's turns, and keeps what today's agent does in them."""
+
     _agent: Agent
 
     def __init__(self, recording: Recording, tools: dict[str, Tool]) -> None:
@@ -100,13 +103,17 @@ class _Replay:
 
     async def _take(self, turn: RecordedRun) -> None:
         decided = [await self._decide(decision) for decision in turn.decisions]
+        decided += [await self._complete(self._recorded[id]) for id in turn.completions]
         try:
-            if turn.message is not None and turn.replies:
+            if turn.event and self._state.seq:
+                result = await self._agent.notify(_CONVERSATION, turn.event.data)
+            elif turn.message is not None and turn.replies:
                 history = [] if self._state.seq else [e.model_dump() for e in self._recording.history]
                 result = await self._agent.run(
                     turn.message,
                     user=self._recording.user,
                     conversation=_CONVERSATION,
+                    data=self._recording.data,
                     history=history,
                     tool_choice=self._choice(turn),
                 )
@@ -142,26 +149,34 @@ class _Replay:
             return False
         call: Call = min(waiting, key=lambda call: self._revealed(call.input) != recorded.arguments)
         try:
-            if call.stage.waits_for == "confirmation":
-                await self._answer(call, decision)
-            else:
-                verdict = cast(
-                    ReviewerDecision, "denied" if decision.decision == "expired" else decision.decision
-                )
-                reason = _EXPIRED if decision.decision == "expired" else decision.reason
-                await host(self._agent).decide(
-                    call.id, verdict, by="replay", reason=reason, arguments=decision.arguments
-                )
+            await self._give(call, decision)
         except SetupError as error:
             self._fail(call.tool, f"the reviewer's decision on {call.tool} is now refused. {error}")
             return False
         del self._state.held[call.id]
         return True
 
-    async def _answer(self, call: Call, decision: RecordedDecision) -> None:
-        user = self._agent.journal.conversation(_CONVERSATION).user
-        answer: UserDecision = "confirmed" if decision.decision == "confirmed" else "declined"
-        await host(self._agent).answer(call.id, answer, user=user)
+    async def _complete(self, recorded: RecordedCall) -> bool:
+        """Gives a deferred call its recorded result. False if no such call waits today."""
+        keys = self.playback.keys_served(recorded.id)
+        waiting = [
+            it for it in self._state.held.values() if it.stage.waits_for == "result" and it.key in keys
+        ]
+        error = None if recorded.outcome == "ok" else recorded.error or NO_RESULT
+        for call in waiting:
+            await host(self._agent).complete(call.id, recorded.result, error)
+        return bool(waiting)
+
+    async def _give(self, call: Call, given: RecordedDecision) -> None:
+        """What expired is turned down, since a replay does not wait."""
+        runtime, has_expired = host(self._agent), given.decision == "expired"
+        if call.stage.waits_for == "confirmation":
+            answer = cast(UserDecision, "declined" if has_expired else given.decision)
+            await runtime.answer(call.id, answer, user=self._recording.user)
+        else:
+            verdict = cast(ReviewerDecision, "denied" if has_expired else given.decision)
+            reason = _EXPIRED if has_expired else given.reason
+            await runtime.decide(call.id, verdict, by="replay", reason=reason, arguments=given.arguments)
 
     async def reply(self, request: object) -> Reply:
         if all(tool.real_values for tool in self._tools.values()):

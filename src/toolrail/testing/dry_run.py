@@ -1,0 +1,289 @@
+"""Tries an agent's rules on past calls, and says what each would have stopped. No tool runs."""
+
+import asyncio
+import contextlib
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from toolrail.agent import Agent
+from toolrail.config import delegates
+from toolrail.config.kit import Kit
+from toolrail.config.settings import Settings
+from toolrail.core import fold
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.state import Header, State
+from toolrail.core.vocabulary import Outcome
+from toolrail.driver.scene import Scene
+from toolrail.internals import settings_of, store_of
+from toolrail.privacy import Redactor, scrubbing
+from toolrail.privacy.restoring import restored
+from toolrail.privacy.vault import Vault
+from toolrail.rules import Check, Rule
+from toolrail.rules.quotas import Owners, Quota, Share
+from toolrail.rules.rule import Facts, Objection, Otherwise
+from toolrail.testing.recordings.format import Recording
+from toolrail.tools import Tool
+from toolrail.tools.context import EarlierCall
+from toolrail.views.results import call_record
+from toolrail.views.snapshot import Snapshot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breach:
+    """A past call that breaks a rule."""
+
+    conversation: str
+    """Its id, or the name of its recording."""
+    call: str
+    arguments: Any
+    outcome: Outcome
+    """What became of it at the time."""
+    detail: str
+
+
+@dataclass(kw_only=True)
+class RuleReport:
+    """One rule of one tool, and the calls that break it."""
+
+    tool: str
+    rule: str
+    demand: str
+    otherwise: Otherwise
+    tried: int = 0
+    breaches: list[Breach] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class DryRun:
+    """All the rules in force, and what they were tried on."""
+
+    rules: list[RuleReport]
+    conversations: int = 0
+    calls: int = 0
+    unreadable: int = 0
+    """The calls that were erased, or that today's tools would not take."""
+
+
+class _PastCall(NamedTuple):
+    """A call as the log has it, and what its conversation held when it was asked for."""
+
+    id: str
+    call: EarlierCall
+    said: list[str]
+    untrusted: set[str]
+
+
+class _Claim(NamedTuple):
+    """What a call would have asked of its quotas."""
+
+    time: float
+    shares: list[tuple[Quota, Share, RuleReport]]
+    breach: Breach
+
+
+async def on_journal(agent: Agent, since: datetime | None = None) -> DryRun:
+    """`Once` and `Total` count from `since`, as if they had been turned on then."""
+    judge, store = await _judge_for(agent), store_of(agent)
+    logged = await asyncio.to_thread(judge.ruled_calls, since)
+    for conversation, number in logged.items():
+        if (await asyncio.to_thread(agent.journal.conversation, conversation)).erased:
+            judge.report.unreadable += number
+            continue
+        snapshot = await asyncio.to_thread(store.snapshot, conversation)
+        if (snapshot.header.delegate or "") not in judge.kits:
+            judge.report.unreadable += number
+            continue
+        scene = judge.scene(snapshot.header, snapshot.vault)
+        await judge.read(scene, await asyncio.to_thread(_logged_calls, scene, snapshot), since)
+    judge.count()
+    return judge.report
+
+
+async def on_recordings(agent: Agent, recordings: Mapping[str, Recording]) -> DryRun:
+    """`Once` and `Total` count within each recording, since stand-ins mean nothing across them."""
+    judge = await _judge_for(agent)
+    for name, recording in recordings.items():
+        header = Header(name, 0, agent.name, "", recording.user, salt="", epoch=0, seq=0, secrets=0)
+        header = header._replace(data=json.dumps(recording.data))
+        scene = judge.scene(header, Vault(Redactor(), header.salt))
+        await judge.read(scene, list(_recorded_calls(recording, judge.kits[""].catalogue.tools)), None)
+        judge.count()
+    return judge.report
+
+
+def _logged_calls(scene: Scene, snapshot: Snapshot) -> list[_PastCall]:
+    """Folds the events into the scene, so that it says what it said at the time."""
+    found: dict[str, _PastCall] = {}
+    said: list[str] = []
+    runs = 0
+    for entry in snapshot.entries:
+        fold.apply(scene.state, entry)
+        id = getattr(entry.event, "call", None)
+        if id in snapshot.state.calls and id not in found:
+            if runs != len(scene.state.runs_by_message):
+                runs, said = len(scene.state.runs_by_message), list(scene.said_by_user())
+            record = call_record(scene.header, snapshot.state.calls[id])
+            call = EarlierCall(record.name, record.arguments, record.outcome, record.output, record.time)
+            found[id] = _PastCall(id, call, said, scene.untrusted())
+    return [found[id] for id in snapshot.state.calls if id in found]
+
+
+def _recorded_calls(recording: Recording, tools: Mapping[str, Tool]) -> Iterator[_PastCall]:
+    said = [earlier.content for earlier in recording.history if earlier.role == "user"]
+    edits = {it.call: it.arguments for turn in recording.turns for it in turn.decisions if it.arguments}
+    for turn in recording.turns:
+        said = [*said, turn.message] if turn.message else said
+        for call in turn.calls:
+            arguments = edits.get(call.id, call.arguments)
+            with contextlib.suppress(Exception):  # a journal holds arguments as they were validated
+                arguments = tools[call.tool].validate(arguments).data
+            yield _PastCall(
+                str(call.id), EarlierCall(call.tool, arguments, call.outcome, call.result), said, set()
+            )
+
+
+async def _judge_for(agent: Agent) -> "_Judge":
+    kits = dict(_kits(settings_of(agent), ""))
+    for kit in kits.values():
+        await kit.refresh()
+    return _Judge(agent, kits)
+
+
+def _kits(settings: Settings, path: str) -> Iterator[tuple[str, Kit]]:
+    """An agent, and those that it uses as tools, by the names of the tools that lead to them."""
+    yield path, Kit(settings, is_child=bool(path))
+    for name, child in delegates.children(settings):
+        yield from _kits(child, f"{path}/{name}".lstrip("/"))
+
+
+class _Judge:
+    """Asks the conditions one conversation at a time, and then the quotas in the order of time."""
+
+    def __init__(self, agent: Agent, kits: Mapping[str, Kit]) -> None:
+        self._agent, self.kits = agent, kits
+        self._reports = {
+            (path, tool, rule): RuleReport(
+                tool=f"{path}/{tool.name}".lstrip("/"),
+                rule=rule.name,
+                demand=rule.demand,
+                otherwise=rule.otherwise,
+            )
+            for path, kit in kits.items()
+            for tool in kit.catalogue.routable
+            for rule in kit.rules.of(tool)
+        }
+        self.report = DryRun(rules=list(self._reports.values()))
+        self._claims: list[_Claim] = []
+
+    def ruled_calls(self, since: datetime | None) -> dict[str, int]:
+        """How many calls of tools with rules each conversation has."""
+        found: dict[str, int] = defaultdict(int)
+        for name in {tool.name for _, tool, _ in self._reports}:
+            for call in self._agent.journal.iter_calls(agents=[self._agent.name], tool=name, since=since):
+                found[call.conversation] += _met_the_rules(call.outcome)
+        return dict(sorted(found.items()))
+
+    def scene(self, header: Header, vault: Vault) -> Scene:
+        kit = self.kits[header.delegate or ""]
+        return Scene(
+            settings=kit.settings,
+            catalogue=kit.catalogue,
+            journal=self._agent.journal,
+            header=header,
+            state=State(),
+            vault=vault,
+        )
+
+    async def read(self, scene: Scene, calls: list[_PastCall], since: datetime | None) -> None:
+        self.report.conversations += 1
+        book = self.kits[scene.header.delegate or ""].rules
+        earlier: list[EarlierCall] = []
+        untrusted: set[str] = set()
+        async with self._deps(scene):
+            for past in calls:
+                call, tool = past.call, scene.catalogue.tools.get(past.call.name)
+                is_recent = since is None or call.time is None or call.time >= since
+                if tool and book.of(tool) and is_recent and _met_the_rules(call.outcome):
+                    await self._try(scene, tool, past._replace(untrusted=past.untrusted | untrusted), earlier)
+                arguments, output = scene.vault.reveal([call.arguments, call.output])
+                earlier.append(replace(call, arguments=arguments, output=output))
+                if tool and tool.untrusted and STAGES[call.outcome].tried:
+                    untrusted.add(tool.name)
+
+    def count(self) -> None:
+        """Asks the quotas about the calls that were read since the last count."""
+        held: dict[str, list[tuple[float, Decimal]]] = defaultdict(list)
+        for claim in sorted(self._claims, key=lambda claim: claim.time):
+            is_refused = False
+            for rule, share, report in claim.shares:
+                start = claim.time - rule.window.seconds if rule.window else float("-inf")
+                objection = rule.excess(share, [amount for time, amount in held[share.key] if time > start])
+                is_refused |= _note(report, objection, claim.breach)
+            stage = STAGES[claim.breach.outcome]
+            if (stage.is_open or stage.is_done) and not is_refused:
+                for key, amount in dict(share for _, share, _ in claim.shares).items():
+                    held[key].append((claim.time, amount or Decimal(0)))
+        self._claims = []
+
+    @contextlib.asynccontextmanager
+    async def _deps(self, scene: Scene) -> AsyncIterator[None]:
+        """Only a `Check` can need them."""
+        is_needed = any(isinstance(rule, Check) for _, _, rule in self._reports)
+        async with scene.with_deps() if is_needed else contextlib.nullcontext():
+            yield
+
+    async def _try(self, scene: Scene, tool: Tool, past: _PastCall, earlier: list[EarlierCall]) -> None:
+        call, header = past.call, scene.header
+        book = self.kits[header.delegate or ""].rules
+        try:
+            arguments = restored(scene.vault, call.arguments, tool.validate)
+        except Exception:  # also from the application's validators
+            self.report.unreadable += 1
+            return
+        self.report.calls += 1
+        facts = Facts(
+            ctx=replace(scene.context(), calls=tuple(earlier)),
+            tool=tool,
+            arguments=arguments,
+            said_by_user=lambda: past.said,
+            untrusted=past.untrusted,
+            now=call.time or datetime.now(UTC),
+        )
+        breach = Breach(
+            conversation=header.id, call=past.id, arguments=call.arguments, outcome=call.outcome, detail=""
+        )
+        owners, shares = Owners(header.account, scene.top, header.agent), []
+        for rule in book.of(tool):
+            report = self._reports[header.delegate or "", tool, rule]
+            if isinstance(rule, Quota):
+                shares.append((rule, rule.share(arguments.data, owners, book.pool(rule, tool)), report))
+            elif _note(report, await _objection(rule, facts, scene.vault), breach):
+                return
+        self._claims.append(_Claim(facts.now.timestamp(), shares, breach))
+
+
+def _note(report: RuleReport, objection: Objection | None, breach: Breach) -> bool:
+    """Counts a verdict, and returns whether it is a refusal."""
+    report.tried += 1
+    if objection:
+        report.breaches.append(replace(breach, detail=objection.detail))
+    return objection is not None and report.otherwise == "refuse"
+
+
+def _met_the_rules(outcome: Outcome) -> bool:
+    """Whether a call came as far on the guarded path as rules do. A repeat or an invalid one did not."""
+    stage = STAGES[outcome]
+    return stage.tried or stage.gated or stage.acted != "no" or outcome in ("vetoed", "not_happened")
+
+
+async def _objection(rule: Rule, facts: Facts, vault: Vault) -> Objection | None:
+    try:
+        objection = await rule.objection(facts)
+    except Exception as error:
+        return Objection("", f"it raised {scrubbing.describe(vault, error)}")
+    return objection and objection._replace(detail=scrubbing.scrub(vault, objection.detail))
