@@ -29,6 +29,9 @@ def test_the_demo_runs_again_and_again_and_leaves_nothing(toolrail, tmp_path, mo
             " 0.00 of 89.90 EUR refunded",
             "create_refund ok",
             "create_refund has run once",
+            "change_address vetoed",
+            "Send future parcels to 7 Sample Square, Exampleton",
+            "change_address ok",
             "The audit trail",
         ]
         places = [out.index(step) for step in steps]
@@ -44,12 +47,12 @@ def test_the_email_goes_out_over_smtp_and_no_request_holds_its_address(toolrail,
         assert "create_refund has run once" in toolrail("demo").out
     [envelope] = smtp.envelopes
     assert envelope.rcpt_tos == ["erika@example.org"] and b"Dear Erika Mustermann" in envelope.content
-    assert len(fake.requests) == 7 and not re.search("(?i)erika|mustermann", json.dumps(fake.requests))
+    assert len(fake.requests) == 11 and not re.search("(?i)erika|mustermann", json.dumps(fake.requests))
 
 
 def test_a_kept_demo_can_be_read_and_is_not_overwritten(toolrail):
     assert toolrail("demo", "--keep", "kept").code == 0
-    assert "Total: 6 calls" in toolrail("show", "--db", "kept/toolrail.db").out
+    assert "Total: 8 calls" in toolrail("show", "--db", "kept/toolrail.db").out
     code, _, err = toolrail("demo", "--keep", "kept")
     assert code == 2 and "kept is in use" in err
 
@@ -87,8 +90,52 @@ def test_the_script_answers_from_real_results(support, message, expected):
     assert expected in agent.run_sync(message, user="CUST-00123").text
 
 
+@pytest.mark.parametrize(
+    ("messages", "refunds", "says"),
+    [
+        (["Refund 10 for the tablecloth"], ["10.00"], "10.00 EUR"),
+        (["Can I have 10 back on ORD-090177?"], ["10.00"], "10.00 EUR"),
+        (["Please refund EUR 10, order ORD-090177"], ["10.00"], "10.00 EUR"),
+        (["Refund ten euros for the tablecloth"], [], "How many euros"),
+        (["Refund half of the tablecloth"], [], "How many euros"),
+        (["Refund 10% of the tablecloth"], [], "How many euros"),
+        (["Refund $10 for the tablecloth"], [], "How many euros"),
+        (["I paid 42.50 EUR for the tablecloth, refund 10 EUR"], [], "How many euros"),
+        (["Refund half of the tablecloth", "20"], ["20.00"], "20.00 EUR"),
+        (["I want a refund", "ORD-090177"], ["42.50"], "42.50 EUR"),
+        (["Please refund 10 euros", "the lamp"], ["10.00"], "10.00 EUR"),
+        (["I want a partial refund", "It is the second one", "5,50"], ["5.50"], "5.50 EUR"),
+        (["I want a refund", "Where is the tablecloth?"], [], "PKG-3M8Q1"),
+        (["I want a refund", "No, not the lamp"], [], "did not understand"),
+        (["Where is my order?", "090177"], [], "PKG-3M8Q1"),
+        (["Something arrived broken", "the glasses"], [], "opened ticket"),
+        (["I don't want a refund for ORD-090177"], [], "did not understand"),
+        (["The lamp is broken, but I do not want a refund"], [], "opened ticket"),
+        (["The lamp is broken. No refund, please."], [], "opened ticket"),
+        (["The lamp is not broken"], [], "did not understand"),
+        (["What is your refund policy?"], [], "did not understand"),
+        (["Did I get a refund for the glasses?"], [], "6.00 of 36.00 EUR"),
+        (["Do not email me about the lamp"], [], "did not understand"),
+        (["Cancel my order ORD-090177"], [], "did not understand"),
+        (["I have moved to 1 Long Lane, Testville"], [], "Please confirm"),
+    ],
+)
+def test_the_script_does_what_was_asked_or_says_that_it_did_not_understand(support, messages, refunds, says):
+    agent, _ = support(script.answer, db=":memory:")
+    for message in messages:
+        result = agent.run_sync(message, user="CUST-00123", conversation="c")
+    assert [
+        f"{float(it.arguments['amount']):.2f}" for it in result.approvals
+    ] == refunds and says in result.text
+
+
 def test_serve_starts_on_varied_conversations(toolrail, monkeypatch):
-    def look_around(agents, *, port, tokens_file, chat_as):
+    def look_around(agents, *, port, tokens_file, chat_as, banner, samples):
+        assert "scripted" in banner
+        assert not any(
+            "not understand" in agents[0].replace(db=":memory:").run_sync(it, user=chat_as).text
+            for it in samples
+        )
         [agent] = agents
         journal = Journal(tokens_file.with_name("toolrail.db"))
         assert (port, tokens_file.exists()) == (8123, False)

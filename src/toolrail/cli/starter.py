@@ -17,10 +17,12 @@ from typing import Annotated
 from pydantic import Field
 
 from toolrail import Agent, Limits, ToolError, tool
+from toolrail.rules import After, From, Once
 
 OrderId = Annotated[str, Field(pattern=r"^ORD-[0-9]{6}$", description="Such as ORD-123456.")]
 
 ORDERS = {"ORD-000001": "shipped", "ORD-000002": "paid"}  # stands in for your own system
+ADDRESSES: dict[str, str] = {}
 
 
 @tool(effect="read")
@@ -32,7 +34,16 @@ def order_status(order_id: OrderId) -> str:
     return ORDERS[order_id]
 
 
-@tool(effect="write", approval=True)
+# The customer confirms these very arguments. The rules refuse an address that they did not write themselves.
+@tool(effect="write", confirm=True, rules=[After("order_status", same="order_id"), From("address", "user")])
+def redirect_order(order_id: OrderId, address: str) -> str:
+    """Sends an order to another address. Use it when the customer gives a new one, after order_status."""
+    ADDRESSES[order_id] = address
+    return f"{order_id} will go to the new address."
+
+
+# A reviewer approves it, and it is asked for only once, even from two conversations.
+@tool(effect="write", approval=True, rules=[Once("order_id")])
 def cancel_order(order_id: OrderId) -> str:
     """Cancels an order, once a person approves. Use it when the customer asks to cancel.
     Do not use it for an order that has shipped: check with order_status first."""
@@ -45,7 +56,7 @@ def cancel_order(order_id: OrderId) -> str:
 agent = Agent(
     "shop",
     system="You help the customers of an online shop with their orders. Be brief.",
-    tools=[order_status, cancel_order],
+    tools=[order_status, redirect_order, cancel_order],
     limits=Limits(usd=0.25),
 )
 '''
@@ -69,3 +80,4 @@ def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path
     say(f'  toolrail run {app} "Where is order ORD-000001?"')
     say(f'  toolrail run {app} "Please cancel ORD-000002"')
     say("  toolrail approvals")
+    say(f"\n`toolrail rules {app}` lists its rules.")

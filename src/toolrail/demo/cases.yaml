@@ -213,3 +213,13 @@
         tracking: PKG-7H2K9
   must_call: [lookup_order]
   must_not_call: *changes
+
+- name: a new address is saved once the customer confirms it
+  user: CUST-00123
+  messages:
+    - I have moved to 7 Sample Square, Exampleton. Please update my address.
+  confirm: true
+  must_call:
+    - change_address: {address: {$contains: 7 Sample Square}}
+  expect_rules: {From(address): passed}
+  expect_status: completed

@@ -22,6 +22,7 @@ CustomerId = Annotated[str, Field(pattern=r"^CUST-[0-9]{5}$"), BeforeValidator(_
 TicketId = Annotated[str, Field(pattern=r"^TKT-[0-9]{4,9}$"), BeforeValidator(_tidy_id)]
 Line = Annotated[str, Field(min_length=1, max_length=280), BeforeValidator(_one_line)]
 Subject = Annotated[str, Field(min_length=1, max_length=120), BeforeValidator(_one_line)]
+Address = Annotated[str, Field(min_length=8, max_length=200), BeforeValidator(_one_line), Personal("address")]
 Text = Annotated[str, Field(min_length=1, max_length=4000)]
 Euros = Annotated[Decimal, Field(gt=0, le=10_000, decimal_places=2)]
 

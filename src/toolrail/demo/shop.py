@@ -17,7 +17,7 @@ _ORDERS = """
 
 
 class Shop:
-    """Every change takes a `key`, and is made once however often that key comes."""
+    """Every change that adds something takes a `key`, and is made once however often that key comes."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder.resolve() / "shop.db"
@@ -29,6 +29,11 @@ class Shop:
         if row is None:
             raise ToolError("No customer is signed in. Ask them to sign in; nothing else will work.")
         return Customer(**row)
+
+    def move(self, customer: Customer, address: str) -> Customer:
+        with self._transaction() as db:
+            db.execute("UPDATE customers SET address = ? WHERE id = ?", [address, customer.id])
+        return self.customer(customer.id)
 
     def order(self, customer: Customer, id: str) -> Order:
         with self._transaction() as db:

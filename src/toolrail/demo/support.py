@@ -1,4 +1,4 @@
-"""The agent: a prompt, seven tools and limits."""
+"""The agent: a prompt, eight tools and limits."""
 
 from pathlib import Path
 from typing import Any

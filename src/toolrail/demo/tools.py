@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from toolrail import Context, ProposedCall, Tool, ToolError, tool
+from toolrail.rules import From
 
 from . import mail
 from . import models as m
@@ -57,6 +58,24 @@ def lookup_customer(ctx: Context, customer_id: m.CustomerId | None = None) -> m.
     return customer
 
 
+@tool(
+    effect="idempotent",
+    confirm=True,
+    rules=[From("address", "user")],
+    group="account",
+    summary=lambda arguments: f"Send future parcels to {arguments['address']}",
+)
+def change_address(ctx: Context, address: m.Address) -> m.Customer:
+    """Changes the postal address on file, once the customer confirms. Use it when they say that they have
+    moved. Do not use it to read the address: use lookup_customer.
+
+    Args:
+        address: The new address, exactly as the customer wrote it.
+    """
+    shop, customer = _shop(ctx)
+    return shop.move(customer, address)
+
+
 @tool(effect="idempotent", rate="10/hour", group="tickets")
 def create_ticket(
     ctx: Context,
@@ -91,7 +110,14 @@ def add_internal_note(ctx: Context, ticket_id: m.TicketId, note: m.Text) -> m.No
     return shop.add_note(customer, ticket_id, note, key=ctx.idempotency_key)
 
 
-@tool(effect="write", max_calls=1, rate="5/hour", group="account", slow_message="Sending the email")
+@tool(
+    effect="write",
+    rules=[From("to", "lookup_customer.email")],
+    max_calls=1,
+    rate="5/hour",
+    group="account",
+    slow_message="Sending the email",
+)
 def email_customer(
     ctx: Context, to: Annotated[str, Field(max_length=254)], subject: m.Subject, body: m.Text
 ) -> m.Email:
@@ -141,6 +167,7 @@ TOOLS: list[Tool] = [
     lookup_order,
     search_orders,
     lookup_customer,
+    change_address,
     create_ticket,
     add_internal_note,
     email_customer,

@@ -21,6 +21,11 @@ commands = typer.Typer()
 
 CUSTOMER = "CUST-00123"
 COMPLAINT = "The lamp in order ORD-088412 arrived broken. Please refund it, and confirm by email."
+AFTERTHOUGHT = "I have moved to 7 Sample Square, Exampleton."
+_BANNERS = {
+    True: "This is a demo. The model is scripted, not Claude, and understands only a few requests.",
+    False: "This is a demo. The sample conversations are scripted; new messages go to the model.",
+}
 
 
 @commands.command()
@@ -50,9 +55,10 @@ def demo(
         say(labelled("", _who_answers(scripted)), "yellow")
         agent = build_agent(folder, client=script.client() if scripted else None)
         if serve:
-            return _serve(agent, folder, port)
+            return _serve(agent, folder, port, _BANNERS[scripted])
         with progress.closing(agent), progress.logs(verbose=verbose):
-            walkthrough.walk(agent, CUSTOMER, COMPLAINT if message is None else message)
+            messages = (COMPLAINT, AFTERTHOUGHT) if message is None else (message,)
+            walkthrough.walk(agent, CUSTOMER, *messages)
     if keep:
         return say(f"\nNext: toolrail show --db {keep / 'toolrail.db'}")
     return say(
@@ -87,10 +93,17 @@ def _folder(keep: Path | None) -> Iterator[Path]:
         yield keep
 
 
-def _serve(agent: "Agent", folder: Path, port: int) -> None:
+def _serve(agent: "Agent", folder: Path, port: int, banner: str) -> None:
     from toolrail.cli import serve
-    from toolrail.cli.demo import samples
+    from toolrail.cli.demo import samples, script
 
     say("Making sample conversations, which are always scripted...", "dim")
     samples.seed(folder)
-    serve.serve_agents([agent], port=port, tokens_file=folder / "tokens", chat_as=CUSTOMER)
+    serve.serve_agents(
+        [agent],
+        port=port,
+        tokens_file=folder / "tokens",
+        chat_as=CUSTOMER,
+        banner=banner,
+        samples=script.SAMPLES,
+    )

@@ -10,27 +10,35 @@ from collections.abc import Callable, Generator
 from decimal import Decimal
 from typing import Any
 
+from toolrail.cli.demo import reading
+from toolrail.cli.demo.reading import mentions, states
+from toolrail.core import prompts
+from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block
 from toolrail.testing import Call, FakeClaude
 
 Plan = Generator[list[str | Call], list[Any], str]
 
 _NOTICE = re.compile(r"\[System notice.*\n<call_outcome>(.*)</call_outcome>$")
-_ITEM = re.compile(r"lamp|tablecloth|glasses|espresso|grinder|blanket|shelf", re.IGNORECASE)
-_AMOUNT = re.compile(
-    r"(?<![\w.,-])([0-9]{1,5}(?:[.,][0-9]{1,2})?) ?(?:eur|€)|€ ?([0-9]{1,5}(?:[.,][0-9]{1,2})?)"
-)
-_REFUND = r"refund|money back"
-_EMAIL = r"\be-?mail\b|in writing"
+_WHICH_ORDER = "Which order do you mean?"
+_HOW_MUCH = "I did not understand the amount. How many euros should I refund on"
+_ASKS_FOR_STATUS = r"\bwhere|status|track|any news|what about|happened|\b(has|have|is|was|when|did)\b.*\?"
+_AN_ORDER = rf"\bORD-|order|parcel|package|delivery|my refund|{reading.ITEM.pattern}"
 _STATES = {
     "outcome_unknown": "I cannot tell whether that went through, so a colleague will check.",
     "blocked": "A colleague must first check an earlier attempt.",
     "rate_limited": "That has been asked for too often just now. Please try again later.",
 }
-_ABILITIES = (
-    "I am a script that stands in for Claude, so I follow only a few requests. Try: "
-    '"Show my orders", "Where is my tablecloth?", "The lamp arrived broken, please refund it", '
-    '"Email me the status of ORD-090177" or "What address do you have for me?"'
+_SUBJECTS = {"create_refund": "refund", "email_customer": "email", "change_address": "change of address"}
+SAMPLES = (
+    "Where is my tablecloth?",
+    "The lamp arrived broken, please refund it",
+    "I have moved to 7 Sample Square, Exampleton",
+    "Email me the status of ORD-090177",
+    "Show my orders",
+)
+_ABILITIES = "I am a script that stands in for Claude, so I follow only a few requests. Try: " + ", ".join(
+    f'"{sample}"' for sample in SAMPLES
 )
 
 
@@ -39,13 +47,13 @@ class _Refused(Exception):
 
 
 def client() -> Any:
-    return FakeClaude(answer, record=False).client()
+    return FakeClaude(answer, record=False, summary="A customer has been talking to a script.").client()
 
 
 def answer(request: Block) -> list[str | Call] | str:
     texts, turns = _current_run(request["messages"])
     notices = [json.loads(match[1]) for text in texts if (match := _NOTICE.match(text))]
-    message = " ".join(text for text in texts if not _NOTICE.match(text))
+    message = _with_context(request["messages"][: -2 * len(turns) or None])
     news = [_report(notice) for notice in notices]
     if not message:
         return " ".join(news)
@@ -76,17 +84,38 @@ def _current_run(messages: list[Block]) -> tuple[list[str], list[list[Block]]]:
     return [], turns
 
 
+def _with_context(messages: list[Block]) -> str:
+    """The last message. An answer to one of the script's questions is joined to the request before it."""
+    texts = [block["text"] for block in messages[-1]["content"] if block["type"] == "text"]
+    message = " ".join(text for text in texts if not _NOTICE.match(text))
+    if len(messages) < 3 or not message or _choose(message) not in (_status, _not_understood):
+        return message
+    question = text_of(messages[-2]["content"])
+    if mentions(rf"{_ASKS_FOR_STATUS}|\b(no|not|never)\b", message) or not mentions(
+        "Which|How many", question
+    ):
+        return message
+    _, turns = _current_run(messages[:-2])
+    request = _with_context(messages[: -2 - 2 * len(turns)])
+    if _WHICH_ORDER in question and (order := reading.chosen_order(message, question)):
+        return f"{order}. {request}"
+    if _HOW_MUCH in question and (euros := reading.amount(message, Decimal(0))):
+        return f"Refund {euros} EUR on {reading.ORDER.findall(question)[-1]}"
+    return message
+
+
 def _choose(message: str) -> Callable[[str], Plan]:
-    plans: list[tuple[str, Callable[[str], Plan]]] = [
-        (r"broken|damaged|cracked|torn|leak|faulty|chipped", _damaged),
-        (r"(any news|status|where|what about|happened).{0,30}refund", _status),
-        (_REFUND, _refund),
-        (r"address|on file|my (account|details|name)", _account),
-        (_EMAIL, _email),
-        (r"\borders\b", _list),
-        (rf"ORD-|order|where|track|deliver|parcel|{_ITEM.pattern}", _status),
+    is_only_an_order = re.fullmatch(rf"(?i)\W*(the |my )?(ORD-[0-9]+|{reading.ITEM.pattern})\W*", message)
+    plans = [
+        (states(reading.DAMAGE, message), _damaged),
+        (reading.wants_refund(message), _refund),
+        (reading.new_address(message), _move),
+        (states(reading.EMAIL, message), _email),
+        (mentions(r"\b(what|which|show)\b.*(address|on file|my (account|details|name))", message), _account),
+        (mentions(r"\b(show|list|see|what|where)\b.*\borders\b", message), _list),
+        (is_only_an_order or (mentions(_ASKS_FOR_STATUS, message) and mentions(_AN_ORDER, message)), _status),
     ]
-    return next((plan for words, plan in plans if _mentions(words, message)), _small_talk)
+    return next((plan for applies, plan in plans if applies), _not_understood)
 
 
 def _damaged(message: str) -> Plan:
@@ -98,12 +127,12 @@ def _damaged(message: str) -> Plan:
     except _Refused:
         [opened] = yield [Call("create_ticket", ticket | {"priority": "high"})]
     said = f"I am sorry about the {order['item'].lower()}. I have opened ticket {opened['id']}."
-    if _mentions(_EMAIL, message):
+    if states(reading.EMAIL, message):
         body = f"Dear {customer['name']},\n\nWe are sorry about the damage. Your ticket is {opened['id']}.\n"
         letter = {"to": customer["email"], "subject": f"Your order {order['id']}", "body": body}
         yield [Call("email_customer", letter)]
         said += f" A confirmation is on its way to {customer['email']}."
-    if _mentions(_REFUND, message):
+    if reading.wants_refund(message):
         said += " " + (yield from _request_refund(order, message, "Arrived damaged."))
     return said
 
@@ -117,8 +146,8 @@ def _request_refund(order: Block, message: str, reason: str) -> Plan:
     left = Decimal(order["paid"]) - Decimal(order["refunded"])
     if not left:
         return f"Order {order['id']} has already been refunded in full."
-    named = _AMOUNT.search(message.lower())
-    amount = Decimal((named[1] or named[2]).replace(",", ".")) if named else left
+    if (amount := reading.amount(message, left)) is None:
+        return f"{_HOW_MUCH} {order['id']}?"
     yield [Call("create_refund", {"order_id": order["id"], "amount": f"{amount:.2f}", "reason": reason})]
     return f"Your refund of {amount:.2f} EUR has not been paid yet: a colleague must approve it first."
 
@@ -146,20 +175,31 @@ def _account(message: str) -> Plan:
     return f"We have you as {customer['name']}, {customer['address']}, {customer['email']}."
 
 
-def _small_talk(message: str) -> Plan:
+def _move(message: str) -> Plan:
+    address = reading.new_address(message) or ""
+    try:  # shortened on purpose, to show a rule at work
+        yield [Call("change_address", {"address": address.replace("Square", "Sq.")})]
+    except _Refused:
+        yield [Call("change_address", {"address": address})]
+    return "Please confirm your new address, and I will save it."
+
+
+def _not_understood(message: str) -> Plan:
     yield from ()
-    return "You are welcome!" if _mentions("thank", message) else _ABILITIES
+    if mentions(r"^\W*(many )?thank(s| you)\W*$", message):
+        return "You are welcome!"
+    return f"I did not understand that, and have done nothing. {_ABILITIES}"
 
 
 def _find_order(message: str, *also: Call) -> Generator[list[str | Call], list[Any], list[Any]]:
     """The order that the message names, or else the newest, and the results of `also`."""
-    if number := re.search(r"\bORD-[0-9]+", message, re.IGNORECASE):
+    if number := reading.ORDER.search(message):
         return (yield [Call("lookup_order", {"order_id": number[0]}), *also])
-    item = _ITEM.search(message)
+    item = reading.ITEM.search(message)
     orders, *others = yield [Call("search_orders", {"item": item[0]} if item else {}), *also]
-    if not orders or (len(orders) > 1 and not _mentions("last|latest|newest", message)):
+    if not orders or (len(orders) > 1 and not mentions("last|latest|newest", message)):
         choices = "".join(f"\n{order['id']}: {order['item']}" for order in orders)
-        raise _Refused(f"Which order do you mean? Please ask again with its number.{choices}")
+        raise _Refused(f"{_WHICH_ORDER}{choices or ' Please give its number.'}")
     return [orders[0], *others]
 
 
@@ -171,11 +211,15 @@ def _describe(order: Block) -> str:
 
 
 def _report(notice: Block) -> str:
-    what = "refund" if notice["tool"] == "create_refund" else "email"
+    what = _SUBJECTS.get(notice["tool"], "request")
     match notice["outcome"]:
         case "ok" if what == "refund":
             refund = json.loads(notice["result"])
             return f"Good news: your refund of {refund['amount']} EUR is approved and paid ({refund['id']})."
+        case "ok" if notice["tool"] == "change_address":
+            return "Thank you. Your new address is saved."
+        case "declined":
+            return f"As you wish: I have dropped the {what}."
         case "ok" | "happened":
             return f"We have checked: your {what} did go out."
         case "not_happened":
@@ -184,16 +228,13 @@ def _report(notice: Block) -> str:
             reason = json.loads(notice["result"])["reason"]
             return f"I am sorry, your {what} was declined. {reason or ''}".strip()
         case "expired":
-            return f"Nobody approved your {what} in time. Please ask me again."
+            return f"Nobody agreed to your {what} in time. Please ask me again."
         case _:
             return f"There is a problem with your {what}. {_explain(notice['result'])}"
 
 
 def _explain(error: str) -> str:
+    error = error.removeprefix(prompts.broke_rule(""))
     if error.startswith("{"):
         return _STATES.get(json.loads(error)["status"], "Please try again later.")
     return re.split(r"(?<=\.) |;", error)[0].replace("This customer has", "You have").rstrip(".") + "."
-
-
-def _mentions(words: str, message: str) -> bool:
-    return re.search(words, message, re.IGNORECASE) is not None

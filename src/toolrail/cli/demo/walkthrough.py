@@ -1,4 +1,4 @@
-"""One customer's message, told step by step: the run, the approval and the audit trail."""
+"""One customer's visit, told step by step: the run, the approval, a confirmation and the audit trail."""
 
 import email
 import email.policy
@@ -18,7 +18,7 @@ REVIEWER = "demo-reviewer"
 _report = partial(progress.report, write=say)
 
 
-def walk(agent: Agent, customer: str, message: str) -> None:
+def walk(agent: Agent, customer: str, message: str, afterthought: str | None = None) -> None:
     shop: Shop = settings_of(agent).deps
     _heading(f"A customer ({customer}) writes. Calls that start together run in parallel.")
     say(labelled("customer  ", message), "cyan")
@@ -27,6 +27,17 @@ def walk(agent: Agent, customer: str, message: str) -> None:
     _outbox(shop)
     for approval in result.approvals:
         _approve(agent, approval, shop)
+    if afterthought:
+        _heading("The customer writes again. A rule takes a new address only in their own words.")
+        say(labelled("customer  ", afterthought), "cyan")
+        result = agent.run_sync(
+            afterthought, user=customer, conversation=result.conversation, on_event=_report
+        )
+        _answer(result)
+    for confirmation in result.confirmations:
+        _heading("The customer presses Confirm. A yes in the chat would not count.")
+        say(labelled("button    ", confirmation.summary))
+        _answer(agent.confirm_sync(confirmation.id, user=customer, on_event=_report))
     _heading("The audit trail, as `toolrail log` prints it.")
     calls = print_table(agent.journal.calls())
     say(f"{count(calls, 'call')}, {dollars(agent.journal.conversation(result.conversation).cost)}")
