@@ -9,10 +9,11 @@ import pytest
 from mcp import Client
 
 from tests.mcp.served_app import PDF, PNG, make
+from tests.server import counter
 from toolrail import Tool, ToolError, tool
 from toolrail.errors import SetupError
 from toolrail.internals import host
-from toolrail.journal import mcp_conversations
+from toolrail.journal import checkpoints, mcp_conversations
 from toolrail.mcp import gateway
 from toolrail.mcp.server import ToolServer
 from toolrail.routing import LocalRouter
@@ -295,3 +296,40 @@ async def test_a_tool_with_the_servers_own_name_is_refused(tmp_path):
     with pytest.raises(SetupError, match="has its own toolrail_outcome"):
         async with connected(make(tmp_path, clash)):
             pass
+
+
+async def test_a_client_learns_of_a_confirmation_a_late_result_and_a_childs_approval(tmp_path):
+    async with counter.build(tmp_path) as application, connected(counter.build(tmp_path)) as client:
+
+        async def standing(call):
+            return await client.call_tool(OUTCOME, {"id": call.meta["toolrail/call"]})
+
+        asked = await client.call_tool("redirect", {"to": "home"})
+        assert outcome(asked) == "pending_confirmation"
+        await application.confirm(asked.structured_content["confirmation"], user="erika")
+        assert (await standing(asked)).content[0].text == "moved"
+
+        started = await client.call_tool("export", {"slowly": False})
+        assert (outcome(started), started.is_error) == ("deferred", False)
+        assert started.structured_content["note"].endswith("It takes a while.")
+        await application.complete(started.meta["toolrail/call"], result={"link": "here"})
+        assert (await standing(started)).structured_content == {"link": "here"}
+
+        delegated = await client.call_tool("billing", {"message": "refund broken"})
+        assert outcome(delegated) == "deferred"
+        await host(application).decide(application.journal.approvals()[0].id, "approved", by="ops")
+        assert "paid" in (await standing(delegated)).content[0].text
+
+        assert "hand_over" not in [it.name for it in (await client.list_tools()).tools]
+        assert outcome(await client.call_tool("hand_over", {"reason": "Stuck"})) == "unknown_tool"
+        assert outcome(await client.call_tool("lookup", {"text": "lamp"})) == "ok"
+
+
+async def test_an_old_call_is_found_behind_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "EVERY", 5)
+    async with connected(counter.build(tmp_path)) as client:
+        first, repeat = [await client.call_tool("redirect", {"to": "home"}) for _ in range(2)]
+        reads = [await client.call_tool("lookup", {"text": str(number)}) for number in range(14)]
+        for call in (first, repeat, reads[0], reads[-1]):
+            found = await client.call_tool(OUTCOME, {"id": call.meta["toolrail/call"]})
+            assert found.structured_content == call.structured_content

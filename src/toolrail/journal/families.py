@@ -1,4 +1,4 @@
-"""Conversations together with those of the agents that they use as tools. For workers, on PostgreSQL."""
+"""Conversations together with those of the agents that they use as tools."""
 
 import time
 from collections.abc import Sequence
@@ -7,13 +7,16 @@ import sqlalchemy as sa
 
 from toolrail.journal.tables import conversations, mailbox
 
+_AT_ONCE = 1000
+
 
 def tops(connection: sa.Connection, ids: Sequence[str]) -> list[str]:
     """The conversations that the users have, each once. A child stands for its top."""
-    query = sa.select(conversations.c.id, conversations.c.top).where(
-        conversations.c.id == sa.any_(sa.literal(list(ids), sa.ARRAY(sa.Text)))
-    )
-    top_of = {row.id: row.top for row in connection.execute(query)}
+    top_of: dict[str, str | None] = {}
+    for start in range(0, len(ids), _AT_ONCE):
+        wanted = conversations.c.id.in_(ids[start : start + _AT_ONCE])
+        rows = connection.execute(sa.select(conversations.c.id, conversations.c.top).where(wanted))
+        top_of |= {row.id: row.top for row in rows}
     return list(dict.fromkeys(top_of.get(id) or id for id in ids))
 
 

@@ -97,10 +97,12 @@ def _open(call: Call) -> dict[str, Any]:
     assert call.stage.waits_for is not None
     state = _WAITING[call.stage.waits_for]
     gate = call.approval if call.stage.is_at_gate else None
+    promise = call.deferred if call.stage.waits_for == "result" else None
     return {
         "status": "outcome_unknown" if call.stage.is_in_doubt else call.outcome,
         "id": call.id,
         **({gate.gate: gate.approval, "summary": gate.summary} if gate else {}),
+        **({"note": json.loads(promise.text)["note"]} if promise else {}),
         "message": f"{state} Do not call it again; later, ask {OUTCOME.name} with this id.",
     }
 

@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from toolrail.agent import Agent
+from toolrail.config.handover import is_hand_over
 from toolrail.config.settings import OnEvent
 from toolrail.core.state import Call
 from toolrail.errors import NotFoundError, ToolrailError
 from toolrail.internals import host, settings_of
+from toolrail.journal import families
+from toolrail.journal.journal import database_of
 from toolrail.options import check_name
 from toolrail.records import CallRecord
 from toolrail.runtime import intake
@@ -27,7 +30,12 @@ class Gateway:
         if user is not None:
             check_name("user", user)
         # A router chooses what Claude sees. Here the client sees everything, and needs no tool to search.
-        self.runtime = host(agent.replace(router=None) if settings_of(agent).router else agent)
+        # Nor is there a dialogue that staff could take over.
+        settings = settings_of(agent)
+        tools = [tool for tool in settings.tools if not is_hand_over(tool)]
+        if settings.router or len(tools) < len(settings.tools):
+            agent = agent.replace(router=None, tools=tools)
+        self.runtime = host(agent)
         self._agent, self._user, self._store = agent.name, user, self.runtime.store
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -57,8 +65,8 @@ class Gateway:
         if found is None:
             raise NotFoundError("You have no call or approval with that id. Leave it out to list the latest.")
         conversation, call = found
-        if await asyncio.to_thread(self._store.is_due, conversation):
-            await self._in_turn(partial(self.runtime.advance, conversation, on_event))
+        for due in await asyncio.to_thread(self._due_in, conversation):
+            await self._in_turn(partial(self.runtime.advance, due, on_event))
         return await self._stored(conversation, call)
 
     async def latest(self) -> list[CallRecord]:
@@ -70,7 +78,8 @@ class Gateway:
         return await asyncio.to_thread(self._store.mcp_due, self._agent, self._user)
 
     async def resume(self, conversation: str) -> None:
-        await self._in_turn(partial(self.runtime.advance, conversation, wait=False))
+        for due in await asyncio.to_thread(self._due_in, conversation):
+            await self._in_turn(partial(self.runtime.advance, due, wait=False))
 
     async def aclose(self) -> None:
         """Lets a running write finish."""
@@ -81,6 +90,11 @@ class Gateway:
                 task.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
         await self.runtime.aclose()
+
+    def _due_in(self, conversation: str) -> list[str]:
+        """Those of a conversation and its children that are due. It blocks."""
+        children = database_of(self._store.journal).read(families.due_children, conversation)
+        return [*children, conversation] if self._store.is_due(conversation) else children
 
     async def _stored(self, conversation: str, id: str) -> Call:
         """Reads a call, or the one that it repeats, without folding all of a long conversation."""
