@@ -203,3 +203,11 @@ def test_a_long_list_arrives_whole_and_a_bad_item_is_named_by_its_place_in_the_w
     assert numbers.check_result(list(range(250))).data == list(range(250))
     with pytest.raises(InvalidResult, match=r"`\[250\]` must be a valid integer"):
         numbers.check_result([*range(250), "many"])
+
+
+def test_a_long_list_in_a_dict_arrives_whole_and_in_its_place():
+    @tool(effect="read")
+    def report() -> dict: ...
+
+    data = report.check_result({"rows": [Decimal(n) for n in range(250)], "total": 250}).data
+    assert list(data.items()) == [("rows", [str(n) for n in range(250)]), ("total", 250)]

@@ -52,7 +52,7 @@ class Image(_Media):
 
 
 class Document(_Media):
-    """A PDF, or plain text in UTF-8, for Claude to read. It is not redacted."""
+    """A PDF, or plain text in UTF-8, for Claude to read. A PDF is not redacted."""
 
     def __init__(self, data: bytes, media_type: str, title: str | None = None) -> None:
         super().__init__(data, media_type)

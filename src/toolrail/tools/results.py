@@ -9,6 +9,7 @@ from typing import Any, get_origin
 
 import pydantic
 
+from toolrail.display import clean_text
 from toolrail.tools.marked import announce_marks, has_marks
 from toolrail.tools.media import split
 from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
@@ -83,6 +84,7 @@ class TypedResult:
         # Formats are the types' own affair: a datetime without a zone is a datetime, but no "date-time".
         self._validator = compile_schema(marked, formats=False, keywords={DECIMAL: _DecimalBounds})
         self._is_plain_list = get_origin(returns) is list
+        self._is_open_dict = returns in (dict, dict[str, Any], dict[str, object])
 
     def check(self, value: object) -> Output:
         """A long list is checked in slices, since no other thread can run while pydantic does."""
@@ -91,7 +93,22 @@ class TypedResult:
                 parts = [self._check(value[at : at + _SLICE]) for at in range(0, len(value), _SLICE)]
                 if all(type(part.data) is list and not part.media for part in parts):
                     return Output([item for part in parts for item in part.data])
+        if self._is_open_dict and type(value) is dict:
+            return self._check_open_dict(value)
         return self._check(value)
+
+    def _check_open_dict(self, value: dict[Any, Any]) -> Output:
+        """Checks the long lists in a dict whose values may be anything, slice by slice."""
+        long = [
+            key for key, it in value.items() if type(key) is str and type(it) is list and len(it) > _SLICE
+        ]
+        output = self._check({**value, **dict.fromkeys(long)})
+        for key in long:
+            slices = ({"rows": value[key][at : at + _SLICE]} for at in range(0, len(value[key]), _SLICE))
+            output.data[clean_text(key)] = [
+                item for part in slices for item in self._check(part).data["rows"]
+            ]
+        return output
 
     def _check(self, value: object) -> Output:
         value, media = split(value)
