@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from tests.agents import results
 from toolrail import Journal, tool
 from toolrail.journal import journal as queries
-from toolrail.journal import totals
+from toolrail.journal.desk import Desk
 from toolrail.testing import Call
 
 
@@ -93,18 +93,14 @@ async def test_conversations_are_searched_as_text(filled):
     assert ids(containing="1%f") == []
 
 
-async def test_totals_agree_with_the_log(filled):
+async def test_the_overviews_measures_agree_with_the_log(filled):
     runs, journal = filled
-    with queries.database_of(journal).reading() as connection:
-        rows = totals.read(connection, datetime.now(UTC).date() - timedelta(days=1), None)
+    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    found = Desk(journal, "support").measures(today - timedelta(days=1), today + timedelta(days=2))
 
-    def total(*key):
-        return sum(row.value for row in rows if row[1:4] == key)
+    def calls(*key):
+        return sum(row.calls for row in found.calls if row[:2] == key)
 
-    assert (
-        total("runs", "completed", "")
-        == total("calls", "look", "ok")
-        == total("calls", "", "unknown_tool")
-        == 2
-    )
-    assert total("cost", "", "") == sum(run.cost for run in runs) * 10**9
+    completed = sum(row.value for row in found.totals if row[1:4] == ("runs", "completed", ""))
+    assert completed == calls("look", "ok") == calls("peek", "unknown_tool") == 2
+    assert sum(day.cost for day in found.spend.values()) == sum(run.cost for run in runs) * 10**9

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 import sqlalchemy as sa
 
 from tests.agents import results
 from toolrail import tool
-from toolrail.journal import search
+from toolrail.journal import console_tables, search, search_index
+from toolrail.journal.desk import Desk
 from toolrail.journal.journal import database_of
 from toolrail.journal.tables import conversations
 from toolrail.testing import Call
@@ -47,6 +50,7 @@ async def test_how_it_is_stored_is_not_found(agent):
 @pytest.mark.parametrize("at_once", [False, True])
 async def test_near_misses_do_not_use_up_the_limit(agent, monkeypatch, at_once):
     monkeypatch.setattr(search, "_PAGE", 2)
+    monkeypatch.setattr(search, "FIRST_WINDOW", 2)
     for n in range(8):
         await agent.run("Hello" if n % 3 else "What does it cost?", conversation=f"c-{n}")
     if at_once:
@@ -63,3 +67,65 @@ async def test_an_erased_conversation_is_found_by_its_id_alone(agent):
 
     assert found(agent, "заказ") == found(agent, "lamp") == []
     assert found(agent, "c-1") == ["c-1"]
+
+
+async def test_words_apart_results_users_and_personal_values_are_found(agent):
+    said = "The lamp I’ve got\narrived broken. I am Erika Mustermann, Erika.M@example.org, +49 151 23456789."
+    await agent.run(said, conversation="c-1", user="Cust-9", personal={"name": ["Erika Mustermann"]})
+    await agent.run("Refunds go to DE89 3704 0044 0532 0130 00 for ORD-12", conversation="c-1", user="Cust-9")
+    await agent.run("Another lamp, and 12 of ORD-7. Ask max@example.org or +49 171 23456789", user="cust-8")
+
+    words = ["lamp broken", "got arrived", "i've", "CUST-9", "refund lamp", "ord-12", "somewhere broken"]
+    values = [
+        "erika.m@EXAMPLE.org",
+        "0151 23456789",
+        "004915123456789",
+        "DE89370400440532013000",
+        "mustermann",
+    ]
+    both = ["lamp erika.m@example.org", "Erika broken"]
+    assert [it for it in [*words, *values, *both] if found(agent, it) != ["c-1"]] == []
+    misses = ["lamp missing", "erikam@example.org", "example.org", "0151 23456780", "email", "ord-1"]
+    hostile = ['lamp" OR "x', "lamp' | 'x", "words:lamp x*", "NEAR(lamp x)", "\\", "x" * 5000]
+    assert [it for it in [*misses, *hostile] if found(agent, it)] == []
+
+
+async def test_the_index_follows_a_conversation_into_further_parts(agent, monkeypatch):
+    monkeypatch.setattr(search_index, "PART_TERMS", 60)
+    monkeypatch.setattr(search_index, "BATCH", 3)
+    for turn in range(3):
+        await agent.run(" ".join(f"w{turn}x{n}" for n in range(70)), conversation="long")
+        assert all(
+            found(agent, f"w{earlier}x{n}") == ["long"] for earlier in range(turn + 1) for n in (0, 69)
+        )
+
+
+async def test_a_search_in_a_hurry_says_that_the_index_is_behind(agent, monkeypatch):
+    monkeypatch.setattr(search_index, "BATCH", 5)
+    await agent.run("Hello")
+    desk = Desk(agent.journal, "support")
+    assert (desk.catch_up(0), desk.catch_up(600), desk.catch_up(0)) == (False, True, True)
+
+
+async def test_a_conversation_that_is_erased_while_it_is_read_is_not_indexed(agent, monkeypatch):
+    await agent.run("zebra", conversation="c-1")
+    read = search_index._terms
+
+    def read_and_erase(*given):
+        terms = read(*given)
+        agent.journal.erase(conversation="c-1")
+        return terms
+
+    monkeypatch.setattr(search_index, "_terms", read_and_erase)
+    assert found(agent, "zebra") == []
+    with database_of(agent.journal).reading() as connection:
+        assert connection.execute(console_tables.search.select()).all() == []
+
+
+async def test_with_a_key_the_index_finds_a_value_that_no_file_holds(scripted, sqlite_db, monkeypatch):
+    monkeypatch.setenv("TOOLRAIL_KEY", "k" * 32)
+    agent, _ = scripted(["Hi."])
+    await agent.run("I am zebediah@example.org, +49 151 23456789", conversation="c-1")
+    assert found(agent, "zebediah@example.org") == found(agent, "0151 23456789") == ["c-1"]
+    stored = b"".join(file.read_bytes() for file in Path(sqlite_db).parent.iterdir())
+    assert b"zebediah" not in stored and b"23456789" not in stored

@@ -1,11 +1,20 @@
 import re
+import time
 
+from tests.server import desk as desks
 from tests.server.serving import error_of
 from toolrail.server import api, console
+from toolrail.server.console import sessions
 
 OPEN = {"GET /healthz", "HEAD /healthz", "GET /sign-in", "POST /sign-in"}
-EITHER = {"GET /v1/openapi.json", "POST /sign-out"}
-APPLICATIONS = {"POST /v1/messages", "GET /v1/conversations/x", "GET /chat", "POST /chat"}
+EITHER = {"GET /v1/openapi.json", "POST /sign-out", "GET /session"}
+APPLICATIONS = {
+    "POST /v1/messages",
+    "GET /v1/conversations/x",
+    "GET /chat",
+    "POST /chat",
+    "POST /chat/confirm",
+}
 """Any route that is not listed must be a reviewer's."""
 APPLICATIONS |= {f"POST /v1/confirmations/x/{answer}" for answer in ("confirm", "decline")}
 APPLICATIONS |= {"POST /v1/conversations/x/notify", "POST /v1/calls/x/complete"}
@@ -123,3 +132,33 @@ async def test_a_broken_token_file_lets_nobody_in_and_tells_them_nothing(site, t
     response = await site.reviewer.get("/v1/approvals")
     assert error_of(response) == (500, "setup") and str(tokens.path) not in response.text
     assert f"Line 1 of {tokens.path}" in caplog.text
+
+
+async def test_a_copied_cookie_is_dead_on_every_host_after_a_sign_out_or_in_time(
+    serve, tmp_path, db, monkeypatch
+):
+    one, other = [await serve(desks.build(tmp_path, db=db)) for _ in range(2)]
+
+    async def copied():
+        client, csrf = await one.signed_in("reviewer")
+        secret, copy = client.cookies["toolrail_reviewer"], other.client()
+        copy.cookies.set("toolrail_reviewer", secret)
+        assert (await copy.get("/")).status_code == 200
+        assert (await other.client(secret).get("/v1/approvals")).status_code == 401
+        return client, csrf, copy
+
+    client, csrf, copy = await copied()
+    *_, on_her_phone = await copied()
+    await client.post("/sign-out?role=reviewer", data={"csrf": csrf})
+    assert (await copy.post("/decide", data={"csrf": csrf})).status_code == 401
+    assert (await on_her_phone.get("/session")).status_code == 204
+    assert (await on_her_phone.get("/session", headers={"Toolrail-Session": "another"})).status_code == 401
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + sessions.SESSION_SECONDS)
+    assert (await on_her_phone.get("/")).status_code == 401
+
+
+async def test_a_token_is_no_cookie(site):
+    client = site.client()
+    client.cookies.set("toolrail_reviewer", site.tokens["reviewer"])
+    assert (await client.get("/")).status_code == 401

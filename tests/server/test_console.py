@@ -2,16 +2,14 @@
 
 import html
 import re
-from datetime import date
 
 import pytest
 
 from tests.server import desk as desks
 from tests.server.serving import eventually
 from toolrail import ToolrailError
-from toolrail.journal.totals import Total
-from toolrail.server.console import edits, history
-from toolrail.server.console.figures import figures
+from toolrail.journal.journal import database_of
+from toolrail.server.console import history, wording
 from toolrail.testing import Fault
 
 
@@ -58,7 +56,7 @@ async def test_a_failed_run_is_shown_and_found_as_failed(serve, tmp_path, db):
 
     found = words_of(await client.get("/conversations?status=failed"))
     assert re.search("The second .*Failed", found) and "The first" not in found
-    assert "Last run Failed" in words_of(await client.get("/timeline?conversation=refused"))
+    assert "Status Failed" in words_of(await client.get("/timeline?conversation=refused"))
     await agent.run("Again", conversation="refused")
     assert agent.journal.conversations(status="failed") == []
 
@@ -71,7 +69,7 @@ async def test_conversations_come_a_page_at_a_time(site, monkeypatch):
     seen, address = [], ["/conversations?q=hello"]
     while address:
         page = await client.get(html.unescape(address[0]))
-        seen += re.findall(r"Hello(\d)", page.text)
+        seen += re.findall(r"<bdi>Hello(\d)", page.text)
         address = re.findall(r'href="([^"]+)">Older', page.text)
     assert seen == list("43210")
 
@@ -103,6 +101,17 @@ async def test_bad_addresses_get_a_page_with_the_cause(serve, tmp_path, db):
         "/conversations?status=%00": 400,
         "/overview?days=99999999": 400,
         "/overview?agent=nobody": 404,
+        "/overview?first=2026-03-02&last=2026-03-01": 400,
+        "/overview?last=0001-01-01": 400,
+        "/?page=0": 400,
+        "/?page=99&q=%00%ff&tool=%00": 200,
+        "/approvals/%00": 404,
+        "/calls?tool=%00": 400,
+        "/calls?before=0001-01-01T00:00:00Z&rule=%25": 200,
+        "/spend?by=id": 400,
+        "/handover?conversation=%00": 404,
+        "/deliveries?conversation=%00": 200,
+        "/chat?user=%00": 403,
         "/chat?conversation=%00": 200,
     }.items():
         response = await client.get(path)
@@ -110,37 +119,86 @@ async def test_bad_addresses_get_a_page_with_the_cause(serve, tmp_path, db):
     assert (await client.post("/decide", data={"csrf": csrf, "verdict": "expired"})).status_code == 400
 
 
-def test_only_changed_fields_are_edits():
-    arguments = {"note": "a\r\nb\u202e", "amount": "12.5", "tags": ["x"], "due": None}
+async def test_a_refused_edit_comes_back_as_it_was_typed(site, desk):
+    id = (await site.send("refund broken"))["approvals"][0]["id"]
+    client, csrf = await site.signed_in("reviewer")
+    form = {"csrf": csrf, "id": id, "verdict": "approved", "then": f"/approvals/{id}"}
+    refused = await client.post("/decide", data=form | {"argument-1": "12,50"})
+    assert refused.status_code == 400 and 'value="12,50"' in refused.text
+    for _ in range(2):  # the second time as after a lost answer
+        assert (await client.post("/decide", data=form | {"argument-1": "2.50"})).headers["location"] == form[
+            "then"
+        ]
+    assert (await client.post("/decide", data=form | {"argument-1": "12.5"})).status_code == 409
+    assert await eventually(lambda: desk.ledger) == [("refund", "cust-1", "2.50", "broken", 1)]
+
+
+async def test_choosing_another_user_starts_a_new_conversation(site, agent):
+    await site.send("Hello", conversation="c")
+    client, csrf = await site.signed_in("application")
     form = {
-        "argument-1": "a\nb\\u202e",
-        "argument-2": "12.5",
-        "argument-3": '[\n  "x"\n]',
-        "argument-4": "null",
+        "csrf": csrf,
+        "message": "Hi",
+        "conversation": "c",
+        "shown_agent": "support",
+        "shown_user": "cust-1",
     }
-    assert edits.edited(arguments, form) is None
-    changed = form | {"argument-2": "9", "argument-3": "[]", "argument-4": "tomorrow"}
-    assert edits.edited(arguments, changed) == {**arguments, "amount": "9", "tags": [], "due": "tomorrow"}
+    assert (
+        "conversation=c" in (await client.post("/chat", data=form | {"user": "cust-1"})).headers["location"]
+    )
+    assert (
+        "conversation=console_"
+        in (await client.post("/chat", data=form | {"user": "kim"})).headers["location"]
+    )
+    assert [record.user for record in agent.journal.conversations()] == ["kim", "cust-1"]
 
 
-def test_figures_add_up_the_daily_sums():
-    totals = [
-        Total("2026-03-01", "cost", "", "", 250_000_000),
-        Total("2026-03-03", "cost", "", "", 500_000_000),
-        Total("2026-03-03", "tokens", "", "input_tokens", 100),
-        Total("2026-03-03", "tokens", "", "cache_write_tokens", 100),
-        Total("2026-03-03", "tokens", "", "cache_read_tokens", 600),
-        Total("2026-03-03", "tokens", "", "output_tokens", 999),
-        Total("2026-03-03", "calls", "lookup", "ok", 18),
-        Total("2026-03-03", "calls", "lookup", "timeout", 2),
-        Total("2026-03-03", "calls", "lookup", "invalid_arguments", 5),
-        Total("2026-03-03", "calls", "refund", "denied", 1),
-        Total("2026-03-03", "latency", "lookup", "1024", 2),
-        Total("2026-03-03", "latency", "lookup", "16", 18),
+async def test_a_reviewer_neither_sees_nor_answers_a_confirmation(serve, tmp_path, desk):
+    agent = desks.build(tmp_path, tools=[desks.refund.replace(confirm=True)])
+    site = await serve(agent, chat_as="tester")
+    [asked] = (await agent.run("refund broken", user="cust-1")).confirmations
+    client, csrf = await site.signed_in("reviewer")
+    assert "broken" not in words_of(await client.get("/", headers={"Toolrail-Shown": asked.id}))
+    form = {"csrf": csrf, "id": asked.id, "verdict": "approved", "answer": "confirmed"}
+    refusals = [
+        client.get(f"/approvals/{asked.id}"),
+        client.post("/decide", data=form),
+        client.post("/chat/confirm", data=form),
     ]
-    found = figures(totals, date(2026, 3, 1), 3)
-    assert [(day.spend, day.cache_share) for day in found.days] == [(0.25, None), (0, None), (0.5, 0.75)]
-    assert found.spend_axis == pytest.approx(0.6)
-    assert [(name, t.error_rate, t.median, t.p95) for name, t in found.tools.items()] == [
-        ("lookup", 0.1, 16, 1024)
-    ]
+    assert [(await it).status_code for it in refusals] == [404, 404, 403]
+    assert agent.journal.confirmations() == [asked]
+
+
+async def test_what_is_open_outranks_how_the_last_run_ended(serve, tmp_path, db):
+    site = await serve(desks.build(tmp_path, db=db))
+    for first in ("refund", "email", "say"):
+        for text in (f"{first} it", "Thanks"):
+            await site.send(text, conversation=first)
+    client, _ = await site.signed_in("reviewer")
+    for status, first in {"pending_approval": "refund", "needs_review": "email", "completed": "say"}.items():
+        for words in ("", "thanks"):
+            page = await client.get("/conversations", params={"status": status, "q": words})
+            assert re.findall(r"<bdi>(\w+) it<", page.text) == [first]
+            assert re.findall(r'"badge \w+">([\w ]+)', page.text) == [wording.label(status)]
+
+
+async def test_a_damaged_conversation_closes_no_list(site, agent):
+    for name in ("damaged", "sound"):
+        await site.send(f"refund {name}", conversation=name)
+    with database_of(agent.journal).writing() as connection:
+        connection.exec_driver_sql("UPDATE toolrail_events SET payload = '{' WHERE conversation_number = 1")
+    client, _ = await site.signed_in("reviewer")
+    assert re.search("Refund: damaged .* has a damaged row .* Refund: sound", words_of(await client.get("/")))
+    for path in ("/conversations", "/conversations?q=refund"):
+        assert "refund sound" in words_of(await client.get(path))
+
+
+async def test_a_long_timeline_comes_in_parts_and_a_link_finds_its_call(site, monkeypatch):
+    monkeypatch.setattr(history, "MOMENTS", 4)
+    call = (await site.send("lookup first", conversation="c"))["calls"][0]["id"]
+    await site.send("say last", conversation="c")
+    client, _ = await site.signed_in("reviewer")
+    assert re.search("say last .* Part 2 of 2", words_of(await client.get("/timeline?conversation=c")))
+    assert re.search(
+        "lookup first .* Part 1 of 2", words_of(await client.get(f"/timeline?conversation=c&call={call}"))
+    )

@@ -51,6 +51,8 @@ def _print(story: "Timeline", width: int | None) -> None:
     record, day = story.conversation, None
     user = "erased" if record.erased else f"user {record.user}" if record.user else "no user"
     say(f"Conversation {record.id}, agent {record.agent}, {user}")
+    if story.parent:
+        say(f"Used as a tool by conversation {story.parent}")
     for moment in story.moments:
         if moment.time.date() != day:
             day = moment.time.date()
@@ -65,8 +67,8 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
     match moment.kind:
         case "message":
             marks = [f"[{kind}]" for kind in moment.attachments]
-            label = "history" if moment.history else "waiting" if moment.waiting else "user"
-            who = [f"{moment.role}:"] if moment.history else []
+            label: str = "history" if moment.history else "waiting" if moment.waiting else moment.role
+            who = [f"{moment.by or moment.role}:"] if moment.history or moment.by else []
             yield label, " ".join([*who, moment.text, *marks]), "cyan"
         case "reply":
             yield from _reply(moment, width)
@@ -99,6 +101,22 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
             yield "", line(moment.subject, width), "dim"
         case "finished":
             yield from _call("late" if moment.late else "call", moment.call, width)
+            if moment.by:
+                yield "", f"found out by {moment.by}", "dim"
+        case "deferred":
+            until = f", until {stamp(moment.expires_at)} UTC" if moment.expires_at else ""
+            yield "deferred", f"{moment.tool} ({moment.call_id}) waits for its result{until}", "yellow"
+        case "child":
+            yield "child", f"{moment.conversation}, {_tokens(moment.usage)}, {dollars(moment.cost)}", None
+        case "notified":
+            yield "event", line(compact(moment.data), width), "cyan"
+        case "handover":
+            text = f"to {'staff' if moment.to == 'staff' else 'Claude'}, by {moment.by or 'Claude'}"
+            yield "handover", f"{text}: {moment.reason}" if moment.reason else text, "yellow"
+        case "compacted":
+            yield "compacted", moment.text, "yellow"
+            if moment.summary:
+                yield "", line(moment.summary, width), "dim"
         case "routed":
             tools = line(", ".join(moment.tools) or "no tools", width)
             yield "routed", f"by {moment.by} to {moment.model}, with {tools}", "dim"

@@ -11,14 +11,15 @@ import sqlalchemy as sa
 from toolrail.core.events import CallFinished
 from toolrail.core.limits import to_usd
 from toolrail.core.vocabulary import Outcome
-from toolrail.journal import codec, search
+from toolrail.journal import codec, search, search_index
 from toolrail.journal.conversations import account_name
 from toolrail.journal.tables import accounts, calls, conversations, events, usage
 from toolrail.records import CallRecord, ConversationRecord, Verdict, output_of, utc
+from toolrail.views.damage import naming_damage
 
 # SQLite takes a partial index only if the query repeats its condition, with no parameter in it.
-_IS_NOT_OK = calls.c.outcome != sa.literal_column("'ok'")
-_IS_NOT_COMPLETED = conversations.c.status != sa.literal_column("'completed'")
+IS_NOT_OK = calls.c.outcome != sa.literal_column("'ok'")
+IS_NOT_COMPLETED = conversations.c.status != sa.literal_column("'completed'")
 _CALLS = (
     sa.select(
         calls,
@@ -33,6 +34,32 @@ _CALLS = (
         sa.and_(events.c.conversation_number == conversations.c.number, events.c.seq == calls.c.finished_seq),
     )
 )
+
+_CHILD = conversations.alias("child")
+
+
+def _with_cost(*, of_children: bool) -> sa.Select[Any]:
+    def total(figure: sa.ColumnElement[Any], where: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
+        rows = sa.select(sa.func.coalesce(figure, 0)).select_from(usage).where(where)
+        own = rows.where(usage.c.conversation == conversations.c.id).scalar_subquery()
+        below = rows.join(_CHILD, _CHILD.c.id == usage.c.conversation).where(
+            _CHILD.c.top == conversations.c.id
+        )
+        return own + below.scalar_subquery() if of_children else own
+
+    return sa.select(
+        conversations,
+        total(sa.func.sum(usage.c.cost), usage.c.settled).label("cost"),
+        # A count, because PostgreSQL would answer EXISTS by hashing the whole table.
+        total(sa.func.count(), usage.c.cost.is_(None)).label("unpriced"),
+    )
+
+
+_CONVERSATIONS = _with_cost(of_children=False)
+FAMILIES = _with_cost(of_children=True)
+"""Conversations whose cost includes that of the agents that they used as tools."""
+IS_TOP = conversations.c.top.is_(None)
+"""It is a user's own conversation, and not one between two agents."""
 
 
 class CallFilter(TypedDict, total=False):
@@ -50,8 +77,11 @@ class CallFilter(TypedDict, total=False):
 def _conditions(wanted: CallFilter, start: float = 0) -> list[sa.ColumnElement[bool]]:
     if unknown := wanted.keys() - CallFilter.__optional_keys__:
         raise TypeError(f"The audit log has no filter named {min(unknown)!r}.")
-    found = _owned_by(calls, wanted.get("agents"), wanted.get("user"))
-    found += _narrowed(wanted)
+    found = _narrowed(wanted)
+    if (agents := wanted.get("agents")) is not None:
+        found.append(is_of_agents(agents))
+    if (user := wanted.get("user")) is not None:
+        found += is_of_user(calls, user)
     if since := wanted.get("since"):
         start = max(start, since.timestamp())
     # Exactly one lower bound: SQLite seeks by only one, and with none its newer versions sort the whole log.
@@ -71,24 +101,25 @@ def _narrowed(wanted: CallFilter) -> list[sa.ColumnElement[bool]]:
         return [hidden.get(key, calls.c[key]) == value for key, value in equal.items()]
     found = [calls.c[key] == value for key, value in equal.items()]
     if equal.get("outcome", "ok") != "ok":
-        found.append(_IS_NOT_OK)
+        found.append(IS_NOT_OK)
     elif "tool" not in equal and len(agents := wanted.get("agents") or ()) == 1:
         found.append(calls.c.agent == agents[0])
     return found
 
 
-def _owned_by(
-    table: sa.Table, agents: Sequence[str] | None, user: str | None
-) -> list[sa.ColumnElement[bool]]:
-    found: list[sa.ColumnElement[bool]] = []
-    if agents is not None:
-        # Hidden from the planner in a query on calls, which have better indexes of their own.
-        agent = conversations.c.agent if table is conversations else conversations.c.agent.concat("")
-        found.append(agent.in_(agents))
-    if user is not None:
-        account = sa.select(accounts.c.id).where(accounts.c.name == account_name(user)).scalar_subquery()
-        found += [table.c.account == account, conversations.c.user_id == user]
-    return found
+def is_of_agents(agents: Sequence[str]) -> sa.ColumnElement[bool]:
+    """Hidden from the planner, for a query that has a better index than the one on the agent."""
+    return conversations.c.agent.concat("").in_(agents)
+
+
+def is_of_user(table: sa.Table, user: str) -> list[sa.ColumnElement[bool]]:
+    account = sa.select(accounts.c.id).where(accounts.c.name == account_name(user)).scalar_subquery()
+    return [table.c.account == account, conversations.c.user_id == user]
+
+
+def began_before(time: datetime) -> sa.ColumnElement[bool]:
+    """A record's time is rounded to a microsecond, and must not find the same record again."""
+    return conversations.c.created_at < time.timestamp() - 1e-6
 
 
 def latest_calls(connection: sa.Connection, wanted: CallFilter, limit: int) -> list[CallRecord]:
@@ -103,16 +134,49 @@ def calls_after(
     query = _CALLS.where(*_conditions(wanted, at), sa.or_(calls.c.at > at, calls.c.id > id))
     return [
         (row.at, _call(row))
-        for row in connection.execute(query.order_by(calls.c.at, calls.c.id).limit(limit))
+        for row in connection.execute(query.order_by(calls.c.at, calls.c.id).limit(limit)).all()
     ]
 
 
 def changed_calls(connection: sa.Connection, wanted: CallFilter, since: float) -> list[CallRecord]:
     query = _CALLS.where(*_conditions(wanted), calls.c.updated_at >= since)
-    return [_call(row) for row in connection.execute(query.order_by(calls.c.updated_at, calls.c.id))]
+    return [_call(row) for row in connection.execute(query.order_by(calls.c.updated_at, calls.c.id)).all()]
+
+
+def page_of_calls(
+    connection: sa.Connection,
+    wanted: CallFilter,
+    outcomes: Sequence[Outcome] | None,
+    verdict: tuple[str, str] | None,
+    *,
+    slowest_first: bool,
+    limit: int,
+) -> tuple[int, list[CallRecord]]:
+    """How many calls match, and the newest or the slowest of them. `verdict` is a rule and its result."""
+    conditions = _conditions(wanted)
+    if outcomes is not None:
+        conditions.append(calls.c.outcome.concat("").in_(outcomes))
+    if verdict is not None:
+        stored = codec.dumps({"rule": verdict[0], "result": verdict[1]}).removesuffix("}")
+        conditions.append(calls.c.verdicts.contains(stored, autoescape=True))
+    order = calls.c.latency_ms.desc().nulls_last() if slowest_first else calls.c.at.desc()
+    ids = (
+        sa.select(calls.c.id)
+        .join(conversations, conversations.c.id == calls.c.conversation)
+        .where(*conditions)
+    )
+    total = connection.execute(ids.with_only_columns(sa.func.count())).scalar_one()
+    first = list(connection.scalars(ids.order_by(order, calls.c.id).limit(limit)))
+    rows = connection.execute(_CALLS.where(calls.c.id.in_(first)).order_by(order, calls.c.id)).all()
+    return total, [_call(row) for row in rows]
 
 
 def _call(row: sa.Row[Any]) -> CallRecord:
+    with naming_damage(row.conversation):
+        return _decoded_call(row)
+
+
+def _decoded_call(row: sa.Row[Any]) -> CallRecord:
     finished = codec.decode(row.version, row.kind, row.finished) if row.finished else None
     assert finished is None or isinstance(finished, CallFinished)
     return CallRecord(
@@ -148,13 +212,11 @@ def latest_conversations(
     before: datetime | None = None,
     limit: int | None = None,
 ) -> list[ConversationRecord]:
-    spent = usage.c.conversation == conversations.c.id
-    query = sa.select(
-        conversations,
-        sa.select(sa.func.sum(usage.c.cost)).where(spent, usage.c.settled).scalar_subquery().label("cost"),
-        # A count, because PostgreSQL would answer EXISTS by hashing the whole table.
-        sa.select(sa.func.count()).where(spent, usage.c.cost.is_(None)).scalar_subquery().label("unpriced"),
-    ).where(*_owned_by(conversations, agents, user))
+    query = _CONVERSATIONS if user is None else _CONVERSATIONS.where(*is_of_user(conversations, user))
+    if agents is not None:
+        has_better_index = user is not None or containing or status not in (None, "completed")
+        is_indexed = len(agents) == 1 and not has_better_index
+        query = query.where(conversations.c.agent == agents[0] if is_indexed else is_of_agents(agents))
     equal = {
         conversations.c.id: id,
         conversations.c.status: status,
@@ -162,25 +224,28 @@ def latest_conversations(
     }
     query = query.where(*(column == value for column, value in equal.items() if value is not None))
     if user is None and status not in (None, "completed"):
-        query = query.where(_IS_NOT_COMPLETED)
+        query = query.where(IS_NOT_COMPLETED)
     if before is not None:
-        query = query.where(conversations.c.created_at < before.timestamp() - 1e-6)
+        query = query.where(began_before(before))
     rows: Iterable[sa.Row[Any]]
     if containing:
+        search_index.catch_up(connection)
         rows = islice(search.matching(connection, query, containing), limit)
     else:
         rows = connection.execute(query.order_by(conversations.c.created_at.desc()).limit(limit))
-    return [
-        ConversationRecord(
-            id=row.id,
-            agent=row.agent,
-            user=row.user_id,
-            status=row.status,
-            consent=row.consent,
-            erased=row.erased_at is not None,
-            created_at=utc(row.created_at),
-            updated_at=utc(row.updated_at),
-            cost=None if row.unpriced else to_usd(int(row.cost or 0)),
-        )
-        for row in rows
-    ]
+    return [conversation(row) for row in rows]
+
+
+def conversation(row: sa.Row[Any]) -> ConversationRecord:
+    """From a row of `_CONVERSATIONS` or `FAMILIES`."""
+    return ConversationRecord(
+        id=row.id,
+        agent=row.agent,
+        user=row.user_id,
+        status=row.status,
+        consent=row.consent,
+        erased=row.erased_at is not None,
+        created_at=utc(row.created_at),
+        updated_at=utc(row.updated_at),
+        cost=None if row.unpriced else to_usd(int(row.cost or 0)),
+    )

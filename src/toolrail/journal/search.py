@@ -1,67 +1,111 @@
-"""Finds conversations by their id, their user, or what was said in them.
-
-The database can only match an event's JSON as text, ids and keys included, and SQLite folds the case of
-ASCII alone. So it picks the candidates, and the decoded events decide.
-"""
+"""Finds conversations by their id, their user, or what was said in them, through the search index."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from toolrail.core.events import Event, Received, Responded
-from toolrail.journal import codec
+from toolrail.journal import terms
+from toolrail.journal.console_tables import search
+from toolrail.journal.encryption import keyring_of
+from toolrail.journal.search_index import IS_SAYING, PART_BITS, said_in, secrets_of
 from toolrail.journal.tables import conversations, events
+from toolrail.privacy import placeholders
 
-_PAGE = 500
+FIRST_WINDOW = 500
+GROWTH = 16
+EXCERPT = 160
+"""Characters."""
+EXCERPT_EVENTS = 300
+"""How far into a conversation an excerpt is looked for."""
+
+_PAGE = 60
+_NUMBER = conversations.c.number
+_FTS5 = sa.table("toolrail_search_words", sa.column("rowid"), sa.column("toolrail_search_words"))
+_PIECE = re.compile(f"{placeholders.EXACT.pattern}|{terms.WORD.pattern}")
+
+
+class Piece(NamedTuple):
+    """A stretch of an excerpt."""
+
+    text: str
+    is_match: bool
 
 
 def matching(connection: sa.Connection, listed: sa.Select[Any], words: str) -> Iterator[sa.Row[Any]]:
-    """Those of the `listed` conversations that match, newest first."""
-    listed = listed.order_by(conversations.c.created_at.desc(), conversations.c.number.desc())
-    for page in _pages(connection, listed):
-        found = {row.number for row in page if words in (row.id, row.user_id)}
-        found |= _saying(connection, [row.number for row in page], words)
-        if found:
-            yield from connection.execute(listed.where(conversations.c.number.in_(found))).all()
+    """Those of the `listed` conversations that match: the one with this id, then the others, newest first.
+
+    It looks among the newest conversations, and then ever further back. So a common word, which fills a page
+    at once, costs no more in a large journal than a rare one.
+    """
+    if words.isprintable():
+        yield from connection.execute(listed.where(conversations.c.id == words.strip())).all()
+        listed = listed.where(conversations.c.id != words.strip())
+    listed = listed.where(conversations.c.erased_at.is_(None))
+    listed = listed.order_by(conversations.c.created_at.desc(), _NUMBER.desc())
+    wanted, size = _wanted(connection, words), FIRST_WINDOW
+    ends = [sa.select(end(_NUMBER)).scalar_subquery() for end in (sa.func.min, sa.func.max)]
+    oldest, last = connection.execute(sa.select(*ends)).one()
+    while last is not None and last >= oldest:
+        found = sorted(
+            set(connection.scalars(_holding(connection, wanted, last - size + 1, last))), reverse=True
+        )
+        for start in range(0, len(found), _PAGE):
+            yield from connection.execute(listed.where(_NUMBER.in_(found[start : start + _PAGE]))).all()
+        last, size = last - size, size * GROWTH
 
 
-def _pages(connection: sa.Connection, listed: sa.Select[Any]) -> Iterator[Sequence[Any]]:
-    at, number = conversations.c.created_at, conversations.c.number
-    query = first = listed.with_only_columns(at, number, conversations.c.id, conversations.c.user_id)
-    while page := connection.execute(query.limit(_PAGE)).all():
-        yield page
-        last = page[-1]
-        query = first.where(at <= last.created_at, sa.or_(at < last.created_at, number < last.number))
+def holding(connection: sa.Connection, words: str, first: int, last: int) -> set[int]:
+    """The numbers of the conversations that match, within a range."""
+    return set(connection.scalars(_holding(connection, _wanted(connection, words), first, last)))
 
 
-def _saying(connection: sa.Connection, numbers: list[int], words: str) -> set[int]:
-    longest_ascii = max(re.findall(r"[ -~]+", codec.dumps(words)[1:-1]), key=len, default="")
-    candidates = sa.select(events).where(
-        events.c.conversation_number.in_(numbers),
-        events.c.kind.in_(("Received", "Responded")),
-        events.c.payload.icontains(longest_ascii, autoescape=True),
-    )
-    return {
-        row.conversation_number
-        for row in connection.execute(candidates)
-        if _says(codec.decode(row.version, row.kind, row.payload), words.lower())
-    }
+def excerpt(connection: sa.Connection, conversation: str, words: str) -> list[Piece]:
+    """The passage with the most of what was searched for. A personal value appears as its placeholder."""
+    wanted = _wanted(connection, words).terms()
+    for secret in secrets_of(connection, conversation):
+        if wanted & terms.of_secret(secret, keyring_of(connection).keyed_hash):
+            wanted.add(placeholders.tag_of(secret.placeholder))
+    query = sa.select(events.c.version, events.c.kind, events.c.payload).order_by(events.c.seq)
+    number = sa.select(_NUMBER).where(conversations.c.id == conversation).scalar_subquery()
+    query = query.where(events.c.conversation_number == number, events.c.seq <= EXCERPT_EVENTS, IS_SAYING)
+    texts = (text for stored in connection.execute(query).all() for text in said_in(*stored))
+    best = max(texts, key=lambda text: len(wanted & terms.of_text(text)), default="")
+    matches = (found for found in _PIECE.finditer(best) if wanted & terms.of_text(found[0]))
+    return _around(best, matches)
 
 
-def _says(event: Event, words: str) -> bool:
-    """Looks at the text of messages, and at the tool and the argument values of calls."""
-    assert isinstance(event, Received | Responded)
-    blocks, said = list(event.content), []
-    if isinstance(event, Received):
-        blocks += [block for earlier in event.history for block in earlier["content"]]
-        said += [event.direct["tool"], event.direct["input"]] if event.direct else []
-    for block in blocks:
-        said += [block.get("text"), block.get("name"), block.get("input")]
-    for value in said:  # it grows meanwhile
-        if isinstance(value, dict | list):
-            said += value.values() if isinstance(value, dict) else value
-        elif value is not None and words in str(value).lower():
-            return True
-    return False
+def _around(text: str, matches: Iterator[re.Match[str]]) -> list[Piece]:
+    pieces: list[Piece] = []
+    position = end = 0
+    for found in matches:
+        if not pieces:
+            position = max(found.start() - EXCERPT // 3, 0)
+            end = max(position + EXCERPT, found.end())
+            pieces.append(Piece("…" if position else "", is_match=False))
+        if found.end() > end:
+            break
+        pieces += [Piece(text[position : found.start()], is_match=False), Piece(found[0], is_match=True)]
+        position = found.end()
+    if pieces:
+        pieces.append(Piece(text[position:end] + ("…" if end < len(text) else ""), is_match=False))
+    return pieces
+
+
+def _wanted(connection: sa.Connection, words: str) -> terms.Group:
+    return terms.wanted(words, keyring_of(connection).keyed_hash)
+
+
+def _holding(connection: sa.Connection, wanted: terms.Group, first: int, last: int) -> sa.Select[Any]:
+    if connection.dialect.name == "sqlite":
+        id, test = (
+            _FTS5.c.rowid,
+            _FTS5.c.toolrail_search_words.op("MATCH")(wanted.spelled('"', " AND ", " OR ")),
+        )
+    else:
+        from sqlalchemy.dialects.postgresql import TSQUERY
+
+        id, test = search.c.id, search.c.words.op("@@")(sa.cast(wanted.spelled("'", " & ", " | "), TSQUERY))
+    within = id.between(first << PART_BITS, ((last + 1) << PART_BITS) - 1)
+    return sa.select(id.op(">>")(sa.literal_column(str(PART_BITS)))).where(test, within)

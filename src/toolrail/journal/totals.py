@@ -1,9 +1,8 @@
-"""Daily sums, added to as each run ends."""
+"""Daily sums of runs and their tokens, added to as each run ends. Calls and spend have rows of their own."""
 
-import math
 from collections import Counter
 from datetime import UTC, date, datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 
@@ -11,17 +10,15 @@ from toolrail.core.state import Run
 from toolrail.journal.database import upsert
 from toolrail.journal.tables import totals
 
-Metric = Literal["runs", "cost", "tokens", "calls", "latency"]
+Metric = Literal["runs", "tokens"]
 
 
 class Total(NamedTuple):
-    """
-    | metric  | subject | label                                     | value                   |
-    | runs    | status  | reason                                    | runs                    |
-    | cost    |         |                                           | billionths of a dollar  |
-    | tokens  |         | a field of `Usage`                        | tokens                  |
-    | calls   | tool    | outcome                                   | calls                   |
-    | latency | tool    | an upper bound in ms: a power of two      | calls                   |
+    """One day's sum.
+
+    | metric | subject | label              |
+    | runs   | status  | reason             |
+    | tokens |         | a field of `Usage` |
     """
 
     day: str
@@ -35,16 +32,8 @@ def _sums(run: Run) -> Counter[tuple[Metric, str, str]]:
     assert run.ended is not None
     sums: Counter[tuple[Metric, str, str]] = Counter()
     sums["runs", run.status or "failed", run.ended.reason or ""] = 1
-    sums["cost", "", ""] = run.spent
-    for kind, tokens in run.usage.items():
+    for kind, tokens in (run.usage - run.children.usage).items():  # a child's own runs count the rest
         sums["tokens", "", kind] = tokens
-    for call in run.calls:
-        # A call that is held now is counted by the run that concludes it. An invented name stays erasable.
-        if not call.stage.is_yet_to_start and not call.resolution:
-            sums["calls", "" if call.outcome == "unknown_tool" else call.shown_name, call.outcome] += 1
-            if call.finished and call.finished.latency_ms is not None:
-                bound = 2 ** math.ceil(math.log2(max(call.finished.latency_ms, 1)))
-                sums["latency", call.shown_name, str(bound)] += 1
     return sums
 
 
@@ -64,6 +53,7 @@ def add(connection: sa.Connection, agent: str, runs: list[Run]) -> None:
 def read(connection: sa.Connection, since: date, agents: list[str] | None) -> list[Total]:
     keys = (totals.c.day, totals.c.metric, totals.c.subject, totals.c.label)
     query = sa.select(*keys, sa.func.sum(totals.c.value)).where(totals.c.day >= since.isoformat())
+    query = query.where(totals.c.metric.in_(get_args(Metric)))  # an earlier release kept others too
     if agents is not None:
         query = query.where(totals.c.agent.in_(agents))
     rows = connection.execute(query.group_by(*keys).order_by(*keys))

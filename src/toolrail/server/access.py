@@ -9,7 +9,7 @@ from toolrail.errors import SetupError
 from toolrail.logs import log
 from toolrail.server.problems import Problem
 from toolrail.server.service import Service
-from toolrail.server.tokens import Holder
+from toolrail.server.tokens import Holder, digest_of
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `toolrail tokens add`.")
 
@@ -22,9 +22,9 @@ async def _service(request: Request) -> Service:
 Served = Annotated[Service, Depends(_service)]
 
 
-def holder_of(service: Service, token: str) -> Holder | None:
+def holder_of(service: Service, digest: str) -> Holder | None:
     try:
-        return service.tokens.holder(token)
+        return service.tokens.holder_by_digest(digest)
     except SetupError as error:  # the details are not for someone who has proved nothing yet
         log.error("%s", error)
         raise Problem("setup", "The service cannot read its token file. Its log has the cause.") from None
@@ -36,7 +36,7 @@ async def anyone(
     """The console's cookies count for nothing here, so another site cannot borrow them."""
     if given is None:
         raise Problem("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`.")
-    if (holder := holder_of(service, given.credentials)) is None:
+    if (holder := holder_of(service, digest_of(given.credentials))) is None:
         raise Problem("unauthenticated", "This token is unknown, or has been revoked.")
     return holder
 

@@ -44,22 +44,30 @@ class Tokens:
                 f"There is already a token named {name!r}. Revoke it first, or use another name."
             )
         token = f"trl_{secrets.token_urlsafe(32)}"
-        self._append({"name": name, "role": role, "sha256": _hash(token)})
+        self._append({"name": name, "role": role, "sha256": digest_of(token)})
         return token
 
     def revoke(self, name: str) -> None:
         """A running service refuses the token from its next request on."""
-        hashes = [digest for digest, holder in self._read().items() if holder.name == name.strip()]
+        hashes = self.digests(name)
         if not hashes:
             raise NotFoundError(f"There is no token named {name!r} in {self.path}.")
         for digest in hashes:
             self._append({"revoked": digest})
 
+    def digests(self, name: str) -> list[str]:
+        """The stored hashes of the tokens with that name."""
+        return [digest for digest, holder in self._read().items() if holder.name == name.strip()]
+
     def holders(self) -> list[Holder]:
         return list(self._read().values())
 
     def holder(self, token: str) -> Holder | None:
-        return self._read().get(_hash(token))
+        return self.holder_by_digest(digest_of(token))
+
+    def holder_by_digest(self, digest: str) -> Holder | None:
+        """By the hash that the file holds, which is all that a console session keeps of its token."""
+        return self._read().get(digest)
 
     def _read(self) -> dict[str, Holder]:
         with self._errors("read"):
@@ -103,7 +111,7 @@ class Tokens:
             raise SetupError(f"The token file {self.path} cannot be {verb}: {error}") from None
 
 
-def _hash(token: str) -> str:
+def digest_of(token: str) -> str:
     """A token is 256 random bits, so it needs neither salt nor a slow hash."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 

@@ -17,7 +17,7 @@ from toolrail.records import Approval, CallRecord, Verdict
 
 @dataclass(frozen=True)
 class MessageMoment:
-    """A user's message."""
+    """A message from the user, from staff, or from the agent that uses this one as a tool."""
 
     time: datetime
     text: str
@@ -25,9 +25,11 @@ class MessageMoment:
     """The types of its other blocks, such as "image"."""
     waiting: bool = False
     """Stored, but no run has taken it up yet."""
-    role: Literal["user", "assistant"] = "user"
+    role: Literal["user", "assistant", "staff", "parent"] = "user"
     history: bool = False
     """Given as `history`, and not said in this conversation. Only these have the role "assistant"."""
+    by: str | None = None
+    """The member of staff who wrote it."""
     kind: Literal["message"] = field(default="message", init=False)
 
 
@@ -120,12 +122,67 @@ class DecidedMoment:
 
 @dataclass(frozen=True)
 class FinishedMoment:
-    """A call ended after its turn: it had waited for approval, or its result came `late`."""
+    """A call ended after its turn: it had waited for approval, was deferred, or its result came `late`."""
 
     time: datetime
     call: CallRecord
     late: bool
+    by: str | None = None
+    """What found it out, such as "verify", if this is not the tool's own result."""
     kind: Literal["finished"] = field(default="finished", init=False)
+
+
+@dataclass(frozen=True)
+class DeferredMoment:
+    """A call has started, and its result will come later."""
+
+    time: datetime
+    call_id: str
+    tool: str
+    expires_at: datetime | None
+    kind: Literal["deferred"] = field(default="deferred", init=False)
+
+
+@dataclass(frozen=True)
+class ChildMoment:
+    """An agent that is used as a tool had a run, in a conversation of its own."""
+
+    time: datetime
+    conversation: str
+    usage: Usage
+    cost: Decimal | None
+    kind: Literal["child"] = field(default="child", init=False)
+
+
+@dataclass(frozen=True)
+class NotifiedMoment:
+    """The application told Claude of an outside event."""
+
+    time: datetime
+    data: Any
+    waiting: bool
+    kind: Literal["notified"] = field(default="notified", init=False)
+
+
+@dataclass(frozen=True)
+class HandoverMoment:
+    """The conversation went to staff, or back to Claude. `by` is None if Claude asked for it."""
+
+    time: datetime
+    to: Literal["staff", "claude"]
+    by: str | None
+    reason: str | None = None
+    kind: Literal["handover"] = field(default="handover", init=False)
+
+
+@dataclass(frozen=True)
+class CompactedMoment:
+    """What Claude is sent got shorter. `text` says how and why."""
+
+    time: datetime
+    text: str
+    summary: str | None
+    kind: Literal["compacted"] = field(default="compacted", init=False)
 
 
 @dataclass(frozen=True)
@@ -171,6 +228,11 @@ Moment = (
     | AskedMoment
     | DecidedMoment
     | FinishedMoment
+    | DeferredMoment
+    | ChildMoment
+    | NotifiedMoment
+    | HandoverMoment
+    | CompactedMoment
     | RoutedMoment
     | NoteMoment
     | EndedMoment

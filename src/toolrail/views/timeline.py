@@ -14,9 +14,19 @@ from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import SERVER_CALLS, Block
+from toolrail.display import count
 from toolrail.records import Approval, CallRecord, ConversationRecord, Verdict, output_of, utc
 from toolrail.views import moments as m
 from toolrail.views.snapshot import Snapshot
+
+_WHY_SHORTER: dict[e.Shortening, str] = {
+    "size": "the conversation had grown long",
+    "limit": "a run's cap could not pay for all of it",
+    "too_long": "the API found it too long",
+    "asked": "the application asked for it",
+    "media": "the API could not take an image or a document",
+    "refused": "the API refused it as it was",
+}
 
 
 @dataclass(frozen=True)
@@ -24,11 +34,14 @@ class Timeline:
     """A conversation, moment by moment."""
 
     conversation: ConversationRecord
+    """Its cost includes that of the agents that it used as tools, as `usage` does."""
     moments: tuple[m.Moment, ...]
     """In order. Of an erased conversation, only the turns and who was asked remain, without content."""
     calls: tuple[CallRecord, ...]
     """As they stand now."""
     usage: Usage
+    parent: str | None = None
+    """The conversation whose agent uses this one's as a tool."""
 
 
 def timeline(
@@ -36,8 +49,11 @@ def timeline(
 ) -> Timeline:
     """Tells a conversation. `calls` and `approvals` are as the log has them now."""
     moments = tuple(_Story(snapshot, calls, approvals).tell())
-    usage = sum((it.usage for it in moments if isinstance(it, m.ReplyMoment | m.RequestMoment)), Usage())
-    return Timeline(record, moments, tuple(calls), usage)
+    paid_for = m.ReplyMoment | m.RequestMoment | m.ChildMoment
+    usage = sum((it.usage for it in moments if isinstance(it, paid_for)), Usage())
+    costs = [record.cost, *(it.cost for it in moments if isinstance(it, m.ChildMoment))]
+    record = replace(record, cost=None if None in costs else sum(filter(None, costs), Decimal(0)))
+    return Timeline(record, moments, tuple(calls), usage, snapshot.header.parent)
 
 
 def erased_timeline(
@@ -59,6 +75,9 @@ class _Story:
         self.approvals = {approval.id: approval for approval in approvals}
         self.state, self.final = State(), snapshot.state
         self.requested_at = 0.0
+        reports = (event for _, _, event in self.entries if isinstance(event, e.ChildReported))
+        self.untold_runs = {(report.child, report.run): report for report in reports}
+        """The last report of each run of a child."""
 
     def tell(self) -> Iterator[m.Moment]:
         for entry, following in zip_longest(self.entries, self.entries[1:]):
@@ -69,12 +88,21 @@ class _Story:
 
     def _posted(self, at: float, event: e.Event, *, waiting: bool) -> Iterator[m.Moment]:
         match event:
+            case e.Received(outside={"data": data}):
+                yield m.NotifiedMoment(utc(at), data, waiting)
             case e.Received(direct=None):
                 for earlier in event.history:
                     said = self._message(at, earlier["content"])
                     yield replace(said, role=earlier["role"], history=True)
                 waiting = waiting or event.message in self.final.waiting
-                yield replace(self._message(at, event.content), waiting=waiting)
+                said = replace(self._message(at, event.content), waiting=waiting)
+                yield said if event.delegated is None else replace(said, role="parent")
+            case e.StaffSaid():
+                yield m.MessageMoment(utc(at), event.text, role="staff", by=event.by)
+            case e.HandedOver():
+                yield m.HandoverMoment(utc(at), "staff", event.by, event.reason)
+            case e.HandedBack():
+                yield m.HandoverMoment(utc(at), "claude", event.by)
             case e.Decided():
                 tool = self.calls[event.call].name
                 verdict = (event.decision, event.by, event.reason, event.arguments)
@@ -82,13 +110,11 @@ class _Story:
                 yield m.DecidedMoment(utc(at), event.approval, event.call, tool, *verdict, waiting, subject)
             case e.CallFinished() if event.call in self.state.calls:
                 if self.state.calls[event.call].answer is not None:
-                    yield m.FinishedMoment(utc(at), self._as_of(event), event.late)
+                    yield m.FinishedMoment(utc(at), self._as_of(event), event.late, event.by)
 
     def _before(self, at: float, event: e.Event, following: e.Event | None) -> Iterator[m.Moment]:
         time, request = utc(at), self.state.request
         match event:
-            case e.Received() | e.Decided() | e.CallFinished():
-                yield from self._posted(at, event, waiting=False)
             case e.Requested():
                 self.requested_at = at
             case e.Responded() if request:
@@ -97,32 +123,51 @@ class _Story:
                 retried = isinstance(following, e.Requested) and event.error is not None
                 cost = event.cost if event.usage is not None else request.cost if event.lost else 0
                 usage = Usage(**event.usage or {})
-                estimated = event.lost and event.usage is None
+                estimated = event.estimated or (event.lost and event.usage is None)
                 yield m.RequestMoment(
                     time, request.purpose, request.model, event.error, retried, usage, _usd(cost), estimated
                 )
             case e.Routed():
                 yield m.RoutedMoment(time, event.by, event.model, tuple(event.tools), tuple(event.groups))
-            case e.Configured() if self.state.definitions not in (None, event.definitions):
-                yield m.NoteMoment(time, "The system prompt or the tools have changed.")
-            case e.Withdrawn():
-                yield m.NoteMoment(time, "The last input is withdrawn, so Claude will not read it.")
-            case e.Closing():
-                yield m.NoteMoment(
-                    time, f"A limit is reached ({event.reason}); Claude must answer without tools."
-                )
-            case e.Postponed() if event.until:
-                wait = f"{self.calls[event.call].name} waits until {utc(event.until):%Y-%m-%d %H:%M:%S} UTC"
-                yield m.NoteMoment(
-                    time, f"{wait}: {event.cause}" if event.cause else f"{wait} for its rate limit."
-                )
             case e.Judged():
                 verdicts = tuple(Verdict(**verdict) for verdict in event.verdicts)
                 yield m.JudgedMoment(time, event.call, self.calls[event.call].name, verdicts)
+            case e.CallDeferred():
+                expires_at = None if event.expires_at is None else utc(event.expires_at)
+                yield m.DeferredMoment(time, event.call, self.calls[event.call].name, expires_at)
+            case e.ChildReported() if last := self.untold_runs.pop((event.child, event.run), None):
+                yield m.ChildMoment(time, event.child, Usage(**last.usage), _usd(last.cost))
+            case e.Compacted():
+                summary = self.vault.mask(event.summary) if event.summarised else None
+                yield m.CompactedMoment(time, _shortening(event), summary)
+            case _ if note := self._note(event):
+                yield m.NoteMoment(time, note)
+            case _:
+                yield from self._posted(at, event, waiting=False)
+
+    def _note(self, event: e.Event) -> str | None:
+        """A sentence for an event that needs no more than that."""
+        match event:
+            case e.Configured() if self.state.definitions not in (None, event.definitions):
+                return "The system prompt or the tools have changed."
+            case e.Withdrawn(turn=int()):
+                return "The refused turn is withdrawn, so Claude will not read it again."
+            case e.Withdrawn():
+                return "The last input is withdrawn, so Claude will not read it."
+            case e.Closing():
+                return f"A limit is reached ({event.reason}); Claude must answer without tools."
+            case e.Postponed() if event.until:
+                wait = f"{self.calls[event.call].name} waits until {_stamp(event.until)}"
+                return f"{wait}: {event.cause}" if event.cause else f"{wait} for its rate limit."
+            case e.VerifyPlanned(at=None):
+                return f"Only a person can now settle what {self.calls[event.call].name} did."
+            case e.VerifyPlanned(at=at) if at is not None:
+                return f"The other system will be asked about {self.calls[event.call].name} at {_stamp(at)}."
             case e.RunEnded(abandoned="withdrawn" | "halfway"):
-                yield m.NoteMoment(time, "The message's sender saw an error, so its run is not carried on.")
+                return "The message's sender saw an error, so its run is not carried on."
             case e.Paused():
-                yield m.NoteMoment(time, f"The run is paused: {event.error}")
+                return f"The run is paused: {event.error}"
+        return None
 
     def _after(self, at: float, event: e.Event, changed: list[Call]) -> Iterator[m.Moment]:
         match event:
@@ -164,6 +209,7 @@ class _Story:
             latency_ms=(at - self.requested_at) * 1000,
             response_id=event.response_id,
             request_id=event.request_id,
+            estimated=event.estimated,
         )
 
     def _as_answered(self, id: str) -> CallRecord:
@@ -184,6 +230,20 @@ class _Story:
             attempts=finished.attempts,
             latency_ms=finished.latency_ms,
         )
+
+
+def _shortening(event: e.Compacted) -> str:
+    if event.notice is None:
+        done = (
+            f"{count(len(event.replaced), 'result or attachment is', 'results or attachments are')} shortened"
+        )
+    else:
+        done = f"Earlier turns are {'summarised' if event.summarised else 'dropped'}"
+    return f"{done} in what Claude is sent, because {_WHY_SHORTER[event.cause]}."
+
+
+def _stamp(seconds: float) -> str:
+    return f"{utc(seconds):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _usd(cost: int | None) -> Decimal | None:

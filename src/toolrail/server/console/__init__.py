@@ -1,9 +1,17 @@
 """The pages that people use. They are rendered here, and work without their script."""
 
-from toolrail.server.console import chat, history, overview, review, sessions
+from toolrail.server.console import chat, deliveries, handovers, history, overview, review, sessions
 from toolrail.server.console.pages import POLICY
 from toolrail.server.console.sessions import explain
 
 __all__ = ["POLICY", "ROUTERS", "explain"]
 
-ROUTERS = (sessions.router, review.router, history.router, overview.router, chat.router)
+ROUTERS = (
+    sessions.router,
+    review.router,
+    handovers.router,
+    history.router,
+    overview.router,
+    deliveries.router,
+    chat.router,
+)

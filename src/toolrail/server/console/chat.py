@@ -1,8 +1,10 @@
 """A page to try an agent. Sending is an application's job, so a reviewer may only chat as `chat_as`."""
 
 import asyncio
+import base64
 import time
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
@@ -10,13 +12,22 @@ from toolrail.agent import Agent
 from toolrail.errors import AccessError, NotFoundError
 from toolrail.internals import store_of
 from toolrail.journal.codec import new_id
+from toolrail.journal.decisions import UserDecision
+from toolrail.options import check_name
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
+from toolrail.server.console.lines import lines
+from toolrail.server.console.pages import desk_of
 from toolrail.server.console.sessions import Session
-from toolrail.server.problems import Problem
+from toolrail.server.problems import Problem, callers_input
 from toolrail.server.service import Service
 from toolrail.server.tokens import Role
+from toolrail.tools import Document, Image
 from toolrail.views.messages import Dialogue, dialogue
+
+PREFIX = "console"
+"""Of the ids of the conversations that this page starts."""
+EARLIER_CHATS = 12
 
 _NOT_FOR_REVIEWERS = (
     "Chatting needs an application token, so that a reviewer cannot both ask for something and approve it. "
@@ -28,7 +39,7 @@ router = APIRouter()
 
 async def _sender(request: Request, service: Served) -> Session:
     roles: tuple[Role, ...] = ("application", "reviewer") if service.options.chat_as else ("application",)
-    return sessions.session_for(request, service, roles, _NOT_FOR_REVIEWERS)
+    return await sessions.session_for(request, service, roles, _NOT_FOR_REVIEWERS)
 
 
 Sender = Annotated[Session, Depends(_sender)]
@@ -44,24 +55,24 @@ async def show_chat(
     conversation: str = "",
 ) -> Response:
     chosen, sender = service.some_agents(agent)[0], _user(service, session, user)
-    return await asyncio.to_thread(_chat, request, chosen, sender, conversation or new_id("conv"))
+    return await asyncio.to_thread(
+        _chat, request, service, session, chosen, sender, conversation or new_id(PREFIX)
+    )
 
 
 @router.post("/chat")
 async def send(request: Request, service: Served, session: Sender) -> Response:
     form = await sessions.checked_form(request, service, session)
-    agent = service.some_agents(form.get("agent"))[0]
-    ids = {
-        "user": _user(service, session, form.get("user", "")),
-        "conversation": form.get("conversation") or new_id("conv"),
-    }
+    agent, user = service.some_agents(form.get("agent"))[0], _user(service, session, form.get("user", ""))
+    # A conversation belongs to one agent and one user, so choosing others starts a new one.
+    is_as_shown = (form.get("shown_agent", agent.name), form.get("shown_user", user) or None) == (
+        agent.name,
+        user,
+    )
+    conversation = form.get("conversation") if is_as_shown else None
+    ids = {"user": user, "conversation": conversation or new_id(PREFIX)}
     feed = await service.send(
-        agent,
-        form.get("message", ""),
-        streamed=True,
-        last_event_id=None,
-        message_id=form.get("message_id"),
-        **ids,
+        agent, _content(form), streamed=True, last_event_id=None, message_id=form.get("message_id"), **ids
     )
     if request.headers.get("accept") == "text/event-stream":
         return await feed.response(None)
@@ -69,26 +80,74 @@ async def send(request: Request, service: Served, session: Sender) -> Response:
     return pages.redirect(request, "/chat", agent=agent.name, **ids)
 
 
+@router.post("/chat/confirm")
+async def confirm(request: Request, service: Served, session: Sender) -> Response:
+    """Stores the user's answer to a confirmation. The page then shows what comes of it."""
+    form = await sessions.checked_form(request, service, session)
+    agent, user = service.some_agents(form.get("agent"))[0], _user(service, session, form.get("user", ""))
+    answer = next((word for word in get_args(UserDecision) if word == form.get("answer")), None)
+    if answer is None:
+        raise Problem("invalid_request", "The form holds no answer. Use one of its buttons.")
+    await service.answer(form.get("id", ""), answer, user=user)
+    return pages.redirect(
+        request, "/chat", agent=agent.name, user=user, conversation=form.get("conversation")
+    )
+
+
 def _user(service: Service, session: Session, asked: str) -> str | None:
     user = asked.strip() or service.options.chat_as
     if session.role == "reviewer" and user != service.options.chat_as:
         raise Problem("forbidden", f"Reviewers may chat only as {service.options.chat_as}.")
+    if user is not None:
+        with callers_input():
+            check_name("user", user)
     return user
 
 
-def _chat(request: Request, agent: Agent, user: str | None, conversation: str) -> Response:
-    def context() -> dict[str, Any]:
+def _content(form: Mapping[str, str]) -> list[str | Image | Document]:
+    """The script sends each attachment as a `data:` URL."""
+    files: list[Image | Document] = []
+    for url in (value for name, value in form.items() if name.startswith("attachment-")):
+        media_type, _, encoded = url.removeprefix("data:").partition(";base64,")
         try:
-            said = dialogue(store_of(agent).snapshot(conversation, agent.name), time.time())
-        except NotFoundError:  # it begins with the first message
-            said = Dialogue(user, [], working=False, error=None)
-        if said.user != user:
-            raise AccessError(f"Conversation {conversation!r} belongs to another user.")
-        return {
-            "said": said,
-            "waiting": agent.journal.approvals(conversation=conversation) if said.messages else [],
-            "ids": {"agent": agent.name, "user": user or "", "conversation": conversation},
-            "message_id": new_id("msg"),
-        }
+            data = base64.b64decode(encoded, validate=True)
+        except ValueError:
+            raise Problem("invalid_request", "An attachment arrived damaged. Attach it again.") from None
+        files.append(
+            Image(data, media_type) if media_type.startswith("image/") else Document(data, media_type)
+        )
+    return [*files, form.get("message", "")]
 
-    return pages.render_live(request, "chat.html", pages.marks(agent, [conversation]), context)
+
+def _chat(
+    request: Request, service: Service, session: Session, agent: Agent, user: str | None, conversation: str
+) -> Response:
+    prefix = f"{PREFIX}_" if session.role == "application" else None
+    chats = [row for it in service.agents.values() for row in desk_of(it).chats(user, prefix, EARLIER_CHATS)]
+    chats.sort(key=lambda row: row.record.created_at, reverse=True)
+    live = pages.Live(request, agent.name, user, conversation, desk_of(agent).marks([conversation]), chats)
+    if live.unchanged:
+        return live.unchanged
+    try:
+        snapshot = store_of(agent).snapshot(conversation, agent.name)
+    except NotFoundError:  # it begins with the first message
+        said, shown, waiting = Dialogue(user, [], working=False, error=None), [], []
+        is_with_staff = False
+    else:
+        is_with_staff = snapshot.header.with_staff
+        said = dialogue(snapshot, time.time())
+        shown = lines(snapshot, agent.journal.calls(conversation=conversation))
+        waiting = agent.journal.approvals(conversation=conversation)
+        waiting += agent.journal.confirmations(conversation=conversation)
+    if said.user != user:
+        raise AccessError(f"Conversation {conversation!r} belongs to another user.")
+    return live.render(
+        "chat.html",
+        said=said,
+        is_with_staff=is_with_staff,
+        lines=shown,
+        waiting={approval.call_id: approval for approval in waiting},
+        chats=chats[:EARLIER_CHATS],
+        ids={"agent": agent.name, "user": user or "", "conversation": conversation},
+        message_id=new_id("msg"),
+    )

@@ -1,8 +1,8 @@
 """The list of conversations, and the timeline of one."""
 
 import asyncio
-from datetime import datetime
-from typing import Annotated, Any, Literal, get_args
+from datetime import UTC, datetime
+from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AwareDatetime
@@ -13,8 +13,14 @@ from toolrail.errors import NotFoundError
 from toolrail.internals import store_of
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
+from toolrail.server.console.pages import desk_of
+from toolrail.views.moments import Moment, TurnMoment
 
 PAGE = 50
+MOMENTS = 300
+"""A longer timeline is shown so many at a time."""
+
+Wanted = Literal[RunEnding, "unfinished"]
 
 router = APIRouter(dependencies=[Depends(sessions.reviewer)])
 
@@ -23,50 +29,77 @@ router = APIRouter(dependencies=[Depends(sessions.reviewer)])
 async def list_conversations(
     request: Request,
     service: Served,
-    q: Annotated[str, Query(max_length=200)] = "",
-    status: Literal[RunEnding, ""] = "",
+    q: pages.Words = "",
+    status: Literal[Wanted, ""] = "",
     agent: str = "",
     before: AwareDatetime | None = None,
 ) -> Response:
-    search = {"q": q.strip(), "status": status, "agent": agent}
-    return await asyncio.to_thread(_list, request, service.some_agents(agent), search, before)
+    agents, words = service.some_agents(agent), q.strip()
+    return await asyncio.to_thread(_list, request, agents, words, status or None, before or datetime.now(UTC))
 
 
 @router.get("/timeline")
-async def show_timeline(request: Request, service: Served, conversation: str, agent: str = "") -> Response:
-    return await asyncio.to_thread(_timeline, request, service.agent(agent or None), conversation)
+async def show_timeline(
+    request: Request,
+    service: Served,
+    conversation: str,
+    agent: str = "",
+    call: str = "",
+    part: Annotated[int | None, Query(ge=1)] = None,
+) -> Response:
+    """Shows the `part` that is asked for, or the one that holds `call`, or else the last."""
+    return await asyncio.to_thread(_timeline, request, service.agent(agent or None), conversation, call, part)
 
 
-def _list(request: Request, agents: list[Agent], search: dict[str, str], before: datetime | None) -> Response:
-    found, openings = [], {}
-    for agent in agents:
-        records = agent.journal.conversations(
-            agents=[agent.name],
-            status=search["status"] or None,
-            containing=search["q"],
-            before=before,
-            limit=PAGE + 1,
-        )
-        found += records
-        for id, text in store_of(agent).openings([record.id for record in records]).items():
-            openings[agent.name, id] = text
-    found.sort(key=lambda record: record.created_at, reverse=True)
-    return pages.render(
-        request,
+def _list(
+    request: Request, agents: list[Agent], words: str, status: Wanted | None, before: datetime
+) -> Response:
+    desks = {agent.name: desk_of(agent) for agent in agents}
+    is_indexed = not words or all(desk.catch_up(pages.INDEXING_SECONDS) for desk in desks.values())
+    found = [row for desk in desks.values() for row in desk.conversations(status, words, before, PAGE + 1)]
+    found.sort(key=lambda row: row.record.created_at, reverse=True)
+    live = pages.Live(request, found, is_indexed)
+    if live.unchanged:
+        return live.unchanged
+    shown = found[:PAGE]
+    return live.render(
         "conversations.html",
-        found=found[:PAGE],
-        openings=openings,
-        older=found[PAGE - 1].created_at.isoformat() if len(found) > PAGE else None,
-        search=search,
-        statuses=get_args(RunEnding),
+        found=shown,
+        excerpts=[desks[row.record.agent].excerpt(row.record.id, words) if words else [] for row in shown],
+        is_indexed=is_indexed,
+        before=before.isoformat(),
+        older=shown[-1].record.created_at.isoformat() if len(found) > PAGE else None,
+        search={"q": words, "status": status, "agent": request.query_params.get("agent", "")},
+        statuses=get_args(Wanted),
     )
 
 
-def _timeline(request: Request, agent: Agent, conversation: str) -> Response:
-    def context() -> dict[str, Any]:
-        story = store_of(agent).timeline(conversation)
-        if story.conversation.agent != agent.name:
-            raise NotFoundError(f"{agent.name} has no conversation {conversation!r}.")
-        return {"story": story}
+def _timeline(request: Request, agent: Agent, conversation: str, call: str, part: int | None) -> Response:
+    desk = desk_of(agent)
+    undelivered = agent.journal.deliveries(conversation=conversation, failed=True)
+    live = pages.Live(request, desk.marks([conversation]), undelivered)
+    if live.unchanged:
+        return live.unchanged
+    story = store_of(agent).timeline(conversation)
+    if story.conversation.agent != agent.name:
+        raise NotFoundError(f"{agent.name} has no conversation {conversation!r}.")
+    last = max(len(story.moments) - 1, 0) // MOMENTS + 1
+    part = min(part or _part_with(story.moments, call) or last, last)
+    return live.render(
+        "timeline.html",
+        story=story,
+        undelivered=undelivered,
+        standings=desk.standings(conversation),
+        calls_now={it.id: it for it in story.calls},
+        start=(part - 1) * MOMENTS,
+        end=part * MOMENTS,
+        part=part,
+        last_part=last,
+    )
 
-    return pages.render_live(request, "timeline.html", pages.marks(agent, [conversation]), context)
+
+def _part_with(moments: tuple[Moment, ...], call: str) -> int | None:
+    for index, moment in enumerate(moments):
+        if isinstance(moment, TurnMoment) and any(it.id == call for it in moment.calls):
+            return index // MOMENTS + 1
+    return None

@@ -1,25 +1,129 @@
-"""The page of plots."""
+"""The page of figures, and the lists of calls and of spend that stand behind them."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from datetime import UTC, date, datetime, timedelta
+from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import AwareDatetime
 
-from toolrail.internals import store_of
+from toolrail.agent import Agent
+from toolrail.core.vocabulary import Outcome
+from toolrail.journal.audit import CallFilter
+from toolrail.records import CallRecord
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
-from toolrail.server.console.figures import figures
+from toolrail.server.console.figures import FAILURES, RAN, Period, figures
+from toolrail.server.console.pages import desk_of
+from toolrail.server.problems import Problem
+
+PAGE = 50
+MAX_PAGES = 40
+MAX_DAYS = 3660
+
+_GROUPS = {"ran": RAN, "failed": FAILURES}
+
+Day = Annotated[date, Query(ge=date(2000, 1, 1), le=date(2999, 1, 1))]
+Length = Annotated[int, Query(ge=1, le=MAX_DAYS)]
 
 router = APIRouter(dependencies=[Depends(sessions.reviewer)])
 
 
+async def _period(first: Day | None = None, last: Day | None = None, days: Length = 14) -> Period:
+    last = last or datetime.now(UTC).date()
+    period = Period(first or last - timedelta(days - 1), last)
+    if not 1 <= period.length <= MAX_DAYS:
+        raise Problem(
+            "invalid_request", f"A period ends on or after its first day, and has at most {MAX_DAYS:,} days."
+        )
+    return period
+
+
+Asked = Annotated[Period, Depends(_period)]
+
+
 @router.get("/overview")
-async def show_overview(
-    request: Request, service: Served, days: Annotated[int, Query(ge=1, le=90)] = 14, agent: str = ""
+async def show_overview(request: Request, service: Served, period: Asked, agent: str = "") -> Response:
+    def render() -> Response:
+        measured = [desk_of(it).measures(period.since, period.until) for it in service.some_agents(agent)]
+        return pages.render(
+            request, "overview.html", figures=figures(measured, period), period=period, agent=agent
+        )
+
+    return await asyncio.to_thread(render)
+
+
+@router.get("/spend")
+async def show_spend(
+    request: Request,
+    service: Served,
+    period: Asked,
+    agent: str = "",
+    by: Literal["cost", "estimated", "unpriced", "failed"] = "cost",
 ) -> Response:
-    since = datetime.now(UTC).date() - timedelta(days - 1)
-    found = []
-    for one in service.some_agents(agent):
-        found += await asyncio.to_thread(store_of(one).totals, since, one.name)
-    return pages.render(request, "overview.html", figures=figures(found, since, days), days=days, agent=agent)
+    def render() -> Response:
+        found = [
+            (it.name, conversation, spend)
+            for it in service.some_agents(agent)
+            for conversation, spend in desk_of(it).spenders(period.since, period.until, by, PAGE)
+        ]
+        found.sort(key=lambda row: getattr(row[2], by), reverse=True)
+        return pages.render(
+            request, "spend.html", found=found[:PAGE], period=period, agent=agent, by=by, limit=PAGE
+        )
+
+    return await asyncio.to_thread(render)
+
+
+@router.get("/calls")
+async def show_calls(
+    request: Request,
+    service: Served,
+    period: Asked,
+    agent: str = "",
+    tool: pages.Words = "",
+    user: pages.Words = "",
+    outcome: Literal[Outcome, "ran", "failed", ""] = "",
+    rule: Annotated[str, Query(max_length=1000)] = "",
+    result: Literal["refuse", "approval", "confirm", "log"] = "refuse",
+    order: Literal["", "slowest"] = "",
+    page: Annotated[int, Query(ge=1, le=MAX_PAGES)] = 1,
+    before: AwareDatetime | None = None,
+) -> Response:
+    if not (tool + user + rule).isprintable():
+        raise Problem("invalid_request", "A filter holds only printable characters.")
+    before = before or datetime.now(UTC)
+    wanted = CallFilter(
+        since=period.since, until=min(period.until, before), tool=tool or None, user=user or None
+    )
+    if outcome in get_args(Outcome):
+        wanted["outcome"] = outcome  # type: ignore[typeddict-item]
+
+    def render(agents: list[Agent]) -> Response:
+        total, found = 0, list[CallRecord]()
+        for desk in map(desk_of, agents):
+            count, calls = desk.calls(
+                wanted,
+                _GROUPS.get(outcome),
+                (rule, result) if rule else None,
+                slowest_first=bool(order),
+                limit=page * PAGE,
+            )
+            total, found = total + count, found + calls
+        found.sort(key=lambda it: it.latency_ms or 0 if order else it.time.timestamp(), reverse=True)
+        shown = found[(page - 1) * PAGE : page * PAGE]
+        live = pages.Live(request, total, shown)
+        return live.unchanged or live.render(
+            "calls.html",
+            found=shown,
+            total=total,
+            period=period,
+            verdict={"rule": rule, "result": result} if rule else {},
+            search={"agent": agent, "tool": tool, "user": user, "outcome": outcome, "order": order},
+            outcomes=[*_GROUPS, *get_args(Outcome)],
+            before=before.isoformat(),
+            page=page,
+            last_page=min(max(total - 1, 0) // PAGE + 1, MAX_PAGES),
+        )
+
+    return await asyncio.to_thread(render, service.some_agents(agent))

@@ -1,27 +1,35 @@
 """Signing in and out, and the check that a form came from one of our pages.
 
-A cookie holds the token itself, so any host can check it, and revoking the token ends the session.
-There is a cookie for each role, for someone who holds both tokens.
+A cookie holds a random secret, and the journal a hash of it. A session lasts until it is signed out, its time
+is up, or its token is revoked. There is a cookie for each role, for someone who holds both tokens.
 """
 
+import asyncio
 import hmac
 import re
+import secrets
+import time
 from typing import Annotated, NamedTuple, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from toolrail.journal.desk import Desk
+from toolrail.journal.sessions import StoredSession
 from toolrail.server.access import Served, holder_of
 from toolrail.server.bodies import read_form
 from toolrail.server.console import pages
 from toolrail.server.problems import Problem
 from toolrail.server.service import Service
-from toolrail.server.tokens import Role
+from toolrail.server.tokens import Role, digest_of
 
 SESSION_SECONDS = 12 * 3600
 MAX_SIGN_IN = 8 * 1024
 
 _HOMES: dict[Role, str] = {"reviewer": "/", "application": "/chat"}
-_OWN_PAGE = re.compile(r"/(conversations|timeline|overview|chat)?(\?[!-~]*)?")
+_OWN_PAGE = re.compile(
+    r"/(approvals/[\w-]+|conversations|timeline|overview|calls|spend|handovers?|deliveries|chat)?(\?[!-~]*)?",
+    re.ASCII,
+)
 
 router = APIRouter()
 
@@ -32,30 +40,31 @@ class Session(NamedTuple):
     name: str
     role: Role
     csrf: str
+    mark: str
+    """Names the session in its pages, so that an open tab never goes on under another one."""
+    seconds_left: int
 
 
 class WrongRole(Problem):
     """Shown with the sign-in form, as the person may hold the other token too."""
 
 
-def session_for(request: Request, service: Service, roles: tuple[Role, ...], otherwise: str) -> Session:
+async def session_for(request: Request, service: Service, roles: tuple[Role, ...], otherwise: str) -> Session:
     """The first of `roles` that the browser is signed in with."""
-    sessions = {}
-    for role in get_args(Role):
-        token = request.cookies.get(_cookie(role), "")
-        if (holder := holder_of(service, token)) and holder.role == role:
-            sessions[role] = Session(*holder, hmac.new(token.encode(), b"csrf", "sha256").hexdigest())
-    if not sessions:
+    held = await _held(request, service)
+    if mark := request.headers.get("toolrail-session"):
+        held = {role: session for role, session in held.items() if session.mark == mark}
+    if not held:
         raise Problem("unauthenticated", "Sign in to go on.")
-    session = next((sessions[role] for role in roles if role in sessions), None)
-    request.state.toolrail_session = session or next(iter(sessions.values()))
+    session = next((held[role] for role in roles if role in held), None)
+    request.state.toolrail_session = session or next(iter(held.values()))
     if session is None:
         raise WrongRole("forbidden", otherwise)
     return session
 
 
 async def reviewer(request: Request, service: Served) -> Session:
-    return session_for(request, service, ("reviewer",), "This page needs a reviewer token.")
+    return await session_for(request, service, ("reviewer",), "This page needs a reviewer token.")
 
 
 Reviewer = Annotated[Session, Depends(reviewer)]
@@ -72,10 +81,14 @@ async def checked_form(request: Request, service: Service, session: Session) -> 
 def explain(request: Request, problem: Problem) -> Response:
     if problem.status != 401 and not isinstance(problem, WrongRole):
         return pages.render(request, "problem.html", problem.status, problem=problem)
-    here = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-    query = request.scope["query_string"].decode(errors="replace")
-    then = f"{here}?{query}" if query else here
-    return pages.render(request, "sign_in.html", problem.status, notice=problem.message, then=then)
+    return pages.render(
+        request, "sign_in.html", problem.status, notice=problem.message, then=pages.here(request)
+    )
+
+
+def own_page(address: str, otherwise: str) -> str:
+    """Keeps a form from sending anyone to another site."""
+    return address if _OWN_PAGE.fullmatch(address) else otherwise
 
 
 @router.get("/sign-in")
@@ -87,16 +100,20 @@ async def show_sign_in(request: Request) -> Response:
 async def sign_in(request: Request, service: Served) -> Response:
     _check_origin(request)
     form = await read_form(request, MAX_SIGN_IN)
-    token = form.get("token", "").rpartition("#")[2].strip()  # the whole link may have been pasted
+    token = digest_of(form.get("token", "").rpartition("#")[2].strip())  # the whole link may have been pasted
     then = form.get("then", "")
     if (holder := holder_of(service, token)) is None:
         notice = "This token is unknown, or has been revoked."
         return pages.render(request, "sign_in.html", 401, notice=notice, then=then)
-    allowed = _OWN_PAGE.fullmatch(then) and (holder.role == "reviewer" or then.startswith("/chat"))
-    response = pages.redirect(request, then if allowed else _HOMES[holder.role])
+    await _end(request, service, holder.role)
+    secret = secrets.token_urlsafe(32)
+    session = StoredSession(digest_of(secret), token, time.time() + SESSION_SECONDS)
+    await asyncio.to_thread(_desk(service).begin_session, session)
+    home = _HOMES[holder.role]
+    response = pages.redirect(request, own_page(then, home) if then.startswith(home) else home)
     response.set_cookie(
         _cookie(holder.role),
-        token,
+        secret,
         max_age=SESSION_SECONDS,
         path=pages.link(request, "") or "/",
         secure=request.scope["scheme"] == "https",
@@ -106,15 +123,44 @@ async def sign_in(request: Request, service: Served) -> Response:
     return response
 
 
+@router.get("/session")
+async def check_session(request: Request, service: Served) -> Response:
+    """A page that has nothing else to ask learns from this that its session has ended."""
+    await session_for(request, service, get_args(Role), "")
+    return Response(status_code=204)
+
+
 @router.post("/sign-out")
 async def sign_out(request: Request, service: Served) -> Response:
     asked = request.query_params.get("role")
     roles = tuple(role for role in get_args(Role) if role == asked)
-    await checked_form(request, service, session_for(request, service, roles, "Reload the page first."))
+    await checked_form(request, service, await session_for(request, service, roles, "Reload the page first."))
+    await _end(request, service, *get_args(Role))
     response = pages.redirect(request, "/sign-in")
     for role in get_args(Role):
         response.delete_cookie(_cookie(role), path=pages.link(request, "") or "/")
     return response
+
+
+async def _held(request: Request, service: Service) -> dict[Role, Session]:
+    """The sessions that the browser's cookies stand for."""
+    cookies = {digest_of(it): it for role in get_args(Role) if (it := request.cookies.get(_cookie(role)))}
+    held = {}
+    for id, token, expires_at in await asyncio.to_thread(_desk(service).sessions, cookies) if cookies else ():
+        if holder := holder_of(service, token):
+            csrf = hmac.new(cookies[id].encode(), b"csrf", "sha256").hexdigest()
+            held[holder.role] = Session(*holder, csrf, id[:16], int(expires_at - time.time()))
+    return held
+
+
+async def _end(request: Request, service: Service, *roles: Role) -> None:
+    if ids := [digest_of(secret) for role in roles if (secret := request.cookies.get(_cookie(role)))]:
+        await asyncio.to_thread(_desk(service).end_sessions, ids)
+
+
+def _desk(service: Service) -> Desk:
+    """Agents may have different journals. Hosts that serve the same ones agree on this one."""
+    return pages.desk_of(service.agents[min(service.agents)])
 
 
 def _cookie(role: Role) -> str:

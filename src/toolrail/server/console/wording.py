@@ -2,11 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
+from toolrail import display
 from toolrail.core.lifecycle import outcomes
+from toolrail.core.limits import to_usd
+from toolrail.journal.measures import Spend
 
 # Control characters, and those that hide or reorder text: a reviewer must see what a value really holds.
 _UNSEEN = re.compile(
@@ -14,11 +17,23 @@ _UNSEEN = re.compile(
 )
 
 _TONES = {
-    "good": ("completed", *outcomes(lambda stage: stage.succeeded)),
-    "waiting": ("pending", "limit_reached", "truncated", *outcomes(lambda it: it.is_open and not it.failed)),
-    "bad": ("needs_review", "failed", *outcomes(lambda stage: stage.failed)),
+    "good": ("completed", "passed", *outcomes(lambda stage: stage.succeeded)),
+    "waiting": (
+        *("pending", "limit_reached", "truncated", "unfinished", "with_staff", "approval", "confirm"),
+        *outcomes(lambda stage: stage.is_open and not stage.failed),
+    ),
+    "bad": ("needs_review", "failed", "refuse", *outcomes(lambda stage: stage.failed)),
 }
 _LABELS = {"ok": "Succeeded", "unknown": "Outcome unknown", "not_happened": "Did not happen"}
+
+_SPEAKERS = {"user": "Customer", "assistant": "Claude", "staff": "Staff", "parent": "The calling agent"}
+_RULINGS = {
+    "passed": "Passed",
+    "refuse": "Refused",
+    "approval": "Sent for approval",
+    "confirm": "Sent for confirmation",
+    "log": "Logged",
+}
 
 
 def visible(text: str) -> str:
@@ -29,12 +44,32 @@ def label(word: str) -> str:
     return _LABELS.get(word) or word.replace("_", " ").capitalize()
 
 
+def speaker(role: str) -> str:
+    return _SPEAKERS[role]
+
+
+def ruling(result: str) -> str:
+    return _RULINGS[result]
+
+
+def labelled(words: Iterable[str]) -> list[tuple[str, str]]:
+    """The choices of a list, each with its label."""
+    return [(word, label(word)) for word in words]
+
+
+def paired(names: Iterable[str]) -> list[tuple[str, str]]:
+    """The choices of a list, each its own label."""
+    return [(name, name) for name in names]
+
+
 def tone(word: str) -> str:
     return next((name for name, words in _TONES.items() if word in words), "plain")
 
 
 def value(given: Any) -> str:
-    return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, indent=2)
+    if isinstance(given, str):
+        return given
+    return line if len(line := one_line(given)) <= 50 else json.dumps(given, ensure_ascii=False, indent=2)
 
 
 def one_line(given: Any) -> str:
@@ -44,21 +79,46 @@ def one_line(given: Any) -> str:
 def dollars(cost: Decimal | float | None) -> str:
     if cost is None:
         return "unpriced"
+    if 0 < cost < 0.00005:
+        return "under $0.0001"
     return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
 
 
+def billionths(cost: int) -> str:
+    return dollars(to_usd(cost))
+
+
+def spent(spend: Spend) -> str:
+    """Never passes a sum off as the whole while some of it has no price."""
+    if not spend.unpriced:
+        return billionths(spend.cost)
+    return f"at least {billionths(spend.cost)}" if spend.cost else "unpriced"
+
+
 def duration(ms: float) -> str:
-    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
+    return f"{ms:,.0f} ms" if ms < 10_000 else span(ms / 1000)
+
+
+def span(seconds: float) -> str:
+    """In its two largest units."""
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days} d {hours} h"
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}".replace(".0%", "%")
 
 
-def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".strip()
+def count(number: int, noun: str = "", plural: str = "") -> str:
+    return display.count(number, noun, plural) if noun else f"{number:,}"
 
 
-FILTERS: dict[str, Callable[..., str]] = {
-    spell.__name__: spell for spell in (label, tone, value, one_line, dollars, duration, percent, count)
-}
+_WORDS = (label, speaker, ruling, labelled, paired, tone, value, one_line)
+_NUMBERS = (dollars, billionths, spent, duration, span, percent, count)
+FILTERS: dict[str, Callable[..., object]] = {spell.__name__: spell for spell in (*_WORDS, *_NUMBERS)}

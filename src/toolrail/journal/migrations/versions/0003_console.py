@@ -4,6 +4,7 @@ Every existing conversation starts with `indexed` at 0, which queues it for the 
 not read here, since personal values may need a key that a migration does not have.
 """
 
+import contextlib
 import json
 
 import sqlalchemy as sa
@@ -73,7 +74,13 @@ def _mark_estimates() -> None:
     """Marks the requests that were charged their reservation, because their reply was lost."""
     connection = op.get_bind()
     settled = sa.text("SELECT payload FROM toolrail_events WHERE kind = 'Settled' AND payload IS NOT NULL")
-    events = map(json.loads, connection.scalars(settled))
-    lost = [{"id": it["request"]} for it in events if it.get("lost") and it.get("usage") is None]
+    lost = []
+    for payload in connection.scalars(settled):
+        with contextlib.suppress(
+            ValueError, LookupError, TypeError
+        ):  # a damaged row must not stop an upgrade
+            event = json.loads(payload)
+            if event["lost"] and "usage" not in event:
+                lost.append({"id": event["request"]})
     if lost:
         connection.execute(sa.text("UPDATE toolrail_usage SET estimated = true WHERE id = :id"), lost)

@@ -1,44 +1,13 @@
-"""The console in real Chromium."""
+"""Whole journeys through the console, and what holds for every page."""
 
-import shutil
-
-import pytest
 from fastapi import FastAPI
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.server import desk as desks
+from tests.server.browser.using import say, sign_in
 from tests.server.serving import eventually
 
 MARKUP = "\"'></textarea></title><img src=x onerror=alert(1)><b id=injected>{{7*7}}"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def page(unavailable):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        unavailable("chromium is not on PATH")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
-        )
-        page, faults = await (await browser.new_context()).new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-        await browser.close()
-    assert faults == []
-
-
-async def sign_in(page, site, role):
-    await page.goto(f"{site.url}/sign-in#{site.tokens[role]}")
-    await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-    assert "trl_" not in page.url
-
-
-async def say(page, message):
-    await page.get_by_label("Message").fill(message)
-    await page.keyboard.press("Enter")
 
 
 async def test_a_refund_is_asked_for_approved_and_paid_once_under_a_prefix(page, serve, agent, desk):
@@ -51,13 +20,15 @@ async def test_a_refund_is_asked_for_approved_and_paid_once_under_a_prefix(page,
     await sign_in(page, site, "reviewer")
     await page.get_by_role("link", name="Chat").click()
     await say(page, "refund the lamp")
-    await page.get_by_role("link", name="Open the inbox").click()
+    await page.get_by_role("link", name="Decide in the inbox").click()
     await expect(page.get_by_role("heading", name="Refund: the lamp")).to_be_visible()
     assert desk.ledger == []
 
     await page.get_by_role("button", name="Approve", exact=True).dblclick()
-    await expect(page.locator("#recent")).to_contain_text("Succeeded")
-    await page.locator("#recent a").click()
+    await expect(page.locator(".verdict-box")).to_contain_text("Succeeded")
+    await page.get_by_role("link", name="Open the chat").click()
+    await expect(page.locator("#messages .call")).to_contain_text("refund Succeeded")
+    await page.get_by_role("link", name="Open the timeline").click()
     await expect(page.locator(".decided")).to_contain_text("Approved by rita")
     await expect(page.locator(".finished")).to_contain_text("refund Succeeded")
     await expect(page.locator(".ended").last).to_contain_text("Completed")
@@ -70,10 +41,16 @@ async def test_the_inbox_updates_around_what_is_being_typed(page, site, desk):
     await sign_in(page, site, "reviewer")
     card = page.locator("article").first
     await card.focus()
-    for key in ("Tab", "Tab", "Enter", "Tab"):  # past Approve, open Edit, into the amount
+    for key in (
+        "Tab",
+        "Tab",
+        "Tab",
+        "Enter",
+        "Tab",
+    ):  # past the title and Approve, open Edit, into the amount
         await page.keyboard.press(key)
     await page.keyboard.type("ten")
-    await expect(card.get_by_role("button", name="Approve", exact=True)).to_be_disabled()
+    await expect(card.get_by_role("button", name="Approve with amount: ten").first).to_be_disabled()
     await expect(card).not_to_contain_text("has written since")
 
     await site.send("Make it quick", conversation="c")
@@ -85,10 +62,12 @@ async def test_the_inbox_updates_around_what_is_being_typed(page, site, desk):
     await expect(page.get_by_role("button", name="It happened")).to_be_visible()
     await expect(card.get_by_label("amount")).to_be_focused()
 
+    await expect(card.locator(".panel .primary")).to_be_enabled()
     await page.keyboard.press("Enter")
-    await expect(card.get_by_role("status")).to_contain_text("cannot be used")
+    await expect(card.get_by_role("alert")).to_contain_text("write a number")
     await expect(card.get_by_label("amount")).to_have_value("ten")
     await card.get_by_label("amount").fill("10")
+    await expect(card.locator(".panel .primary")).to_be_enabled()
     await page.keyboard.press("Enter")
     await page.get_by_role("button", name="It did not happen").click()
     await expect(page.locator("#recent")).to_contain_text("Did not happen")
@@ -99,12 +78,12 @@ async def test_the_keyboard_goes_from_a_decided_request_straight_on(page, site, 
     for note in ("first", "second"):
         await site.send(f"refund {note}")
     await sign_in(page, site, "reviewer")
-    first, second = [page.locator(f"article:has(h2:text('{note}'))") for note in ("first", "second")]
-    await first.get_by_role("link").focus()
-    for key in ("Shift+Tab", "Shift+Tab", "Shift+Tab", "Enter"):  # back past Deny and Edit
+    first, second = [page.locator("article", has_text=f"Refund: {note}") for note in ("first", "second")]
+    await first.get_by_role("link", name="Open the timeline").focus()
+    for key in (*["Shift+Tab"] * 4, "Enter"):  # back past the other refund, Deny and Edit
         await page.keyboard.press(key)
-    await expect(first.get_by_role("status")).to_have_text("Approved.")
-    for key in ("Tab", "Tab"):  # only its link is left
+    await expect(first.get_by_role("status")).to_contain_text("Approved by rita (you).")
+    for key in ["Tab"] * 5:  # only its three links are left, then the next title
         await page.keyboard.press(key)
     await expect(second.get_by_role("button", name="Approve", exact=True)).to_be_focused()
     assert await eventually(lambda: desk.ledger) == [("refund", "cust-1", "12.50", "first", 1)]
@@ -113,18 +92,21 @@ async def test_the_keyboard_goes_from_a_decided_request_straight_on(page, site, 
 async def test_a_chat_survives_a_reload_during_a_slow_tool(page, site, desk):
     await sign_in(page, site, "application")
     await say(page, "ship")
-    await expect(page.locator("#messages")).to_contain_text("Running ship")
+    await expect(page.locator("#messages")).to_contain_text("ship Running")
     await page.reload()
     await expect(page.locator("#working")).to_be_visible()
     desk.release()
-    await expect(page.locator("#messages li")).to_have_text(["ship", "One moment.", "That is all for now."])
+    await expect(page.locator("#messages > li:not(.aside)")).to_have_text(
+        ["ship", "One moment.", "That is all for now."]
+    )
+    await expect(page.locator("#messages .call")).to_contain_text("ship Succeeded")
     assert desk.ledger == [("shipping",), ("shipped",)]
 
 
 async def test_markup_in_any_field_stays_text_and_every_page_fits_a_phone(
     page, serve, tmp_path, tokens, agent
 ):
-    site = await serve([desks.build(tmp_path, MARKUP), agent])
+    site = await serve([desks.build(tmp_path, MARKUP), agent], banner=MARKUP, samples=[MARKUP])
     site.tokens["reviewer"] = tokens.add(MARKUP, "reviewer")
     await page.set_viewport_size({"width": 360, "height": 700})
     for word in ("refund", "lookup", "say", "email"):
@@ -139,13 +121,23 @@ async def test_markup_in_any_field_stays_text_and_every_page_fits_a_phone(
         assert await page.evaluate("() => document.documentElement.scrollWidth") == 360
 
     await sign_in(page, site, "reviewer")
-    await check(".who", "article .meta", "article h2", ".fields", ".dialogue", "article:last-child .muted")
-    await expect(page.locator("[name=argument-2]")).to_have_value(MARKUP)
+    await check(
+        ".banner",
+        ".who",
+        "article .meta",
+        "article.approval h2",
+        ".fields",
+        ".dialogue",
+        "article.review .cause",
+    )
+    await expect(page.locator("article.approval [name=argument-2]")).to_have_value(MARKUP)
     await page.get_by_text("Deny", exact=True).click()
     await page.get_by_label("Reason").fill(MARKUP)
     await page.keyboard.press("Enter")
     await check("#recent")
     await page.locator("#recent a").click()
+    await check(".verdict-box .reason", ".verdict-box .speaker")
+    await page.get_by_role("link", name="Open the timeline").click()
     await check("h1", ".heading .meta", ".bubble", ".call .fields", ".cause", ".asked", ".decided .text")
     await page.get_by_role("link", name="Conversations").click()
     await page.get_by_role("searchbox").fill(MARKUP)
@@ -154,12 +146,16 @@ async def test_markup_in_any_field_stays_text_and_every_page_fits_a_phone(
     await check("td.user", "td.opening", "select[name=agent]")
     await page.get_by_role("link", name="Overview").click()
     await check("select[name=agent]")
+    await page.locator("#spend a").first.click()
+    await check("td.opening")
+    await page.goto(f"{site.url}/calls?outcome=failed")
+    await check("td.user", "td .cause")
     await page.goto(f"{site.url}/overview?agent=<b id=injected>")
     await expect(page.get_by_role("alert")).to_contain_text("<b id=injected>")
 
     await sign_in(page, site, "application")
     await page.get_by_label("As user").fill(MARKUP)
     await page.keyboard.press("Enter")
-    await check("#intro")
+    await check("#intro p", "[data-sample]")
     await say(page, f"say {MARKUP}")
-    await check("#messages .assistant", "#said-1", "#said-2")
+    await check("#messages .assistant", "#line-1", "#line-2")

@@ -1,0 +1,146 @@
+// Sends chat messages, and shows a reply as it streams. What is stored always comes from the server's page,
+// so a stream that breaks, loudly or not, loses nothing.
+
+const compose = document.getElementById("compose");
+const streams = new Set();
+let lastSend = Promise.resolve(); // messages go out in the order in which they were written
+
+const newId = (prefix) => {
+  const random = [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0"));
+  return `${prefix}_${(Date.now() * 1000).toString(16).padStart(13, "0")}${random.join("")}`;
+};
+const scrollToEnd = () => compose.scrollIntoView({ block: "nearest" });
+
+async function* eventsOf(reader) {
+  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data: ")) yield JSON.parse(line.slice(6));
+  }
+}
+
+function showDraft(text, activity) {
+  if (text !== undefined) document.querySelector("#streamed .text").textContent = text;
+  if (activity !== undefined) document.getElementById("activity").textContent = activity;
+}
+
+async function follow(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const stream = { reader, since: performance.now() };
+  streams.add(stream);
+  let text = "";
+  try {
+    for await (const event of eventsOf(reader)) {
+      if (event.kind === "text") text += event.text;
+      if (event.kind === "discard") text = [...text].slice(0, Math.max([...text].length - event.characters, 0)).join("");
+      if (["gap", "call_started", "call_finished"].includes(event.kind)) text = "";
+      showDraft(text.trimStart(), ["call_slow", "progress"].includes(event.kind) ? event.text : undefined);
+      if (["accepted", "call_started", "call_finished"].includes(event.kind)) refresh();
+      if (event.kind === "text" && compose.getBoundingClientRect().top < innerHeight + 100) scrollToEnd();
+    }
+  } catch {
+    // The page goes on asking for what is stored.
+  }
+  await refresh();
+  streams.delete(stream);
+  if (!ending.signal.aborted) showDraft("", "");
+}
+
+const asDataUrl = (file) => new Promise((resolve, reject) => {
+  const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
+  reader.readAsDataURL(file);
+});
+
+// A message keeps its id, so sending it again never makes two of it.
+async function deliver(bubble, fields, files) {
+  const report = (text, hasFailed) => {
+    bubble.querySelector(".status").textContent = text;
+    bubble.querySelector(".status").classList.toggle("cause", hasFailed);
+    bubble.querySelector(".buttons").hidden = !hasFailed;
+  };
+  report("Sending…", false);
+  try {
+    const body = new URLSearchParams(fields);
+    for (const [number, file] of files.entries()) body.set(`attachment-${number}`, await asDataUrl(file));
+    const headers = { Accept: "text/event-stream" };
+    const response = await ask(compose.action, { method: "POST", body, headers, isStream: true });
+    if (response.ok) return void follow(response);
+    report(`Not sent. ${noticeOf(await pageOf(response))}`, true);
+  } catch {
+    report("No answer came, so it may not have arrived.", true);
+    refresh();
+  }
+}
+
+function send() {
+  const { message, message_id: id, attachments } = compose.elements;
+  const files = [...attachments.files];
+  if (!message.value.trim() && !files.length) return;
+  switchChat();
+  history.replaceState(null, "", main.dataset.source);
+  id.value = newId("msg");
+  const fields = [...new FormData(compose)].filter(([name]) => name !== "attachments");
+  const bubble = document.getElementById("unsent").content.firstElementChild.cloneNode(true);
+  bubble.dataset.unsent = id.value;
+  bubble.querySelector(".text").textContent = [message.value, ...files.map(({ name }) => name)].join("\n").trim();
+  const enqueue = () => (lastSend = lastSend.then(() => deliver(bubble, fields, files)));
+  const [again, discard] = bubble.querySelectorAll("button");
+  again.onclick = enqueue;
+  discard.onclick = () => bubble.remove();
+  document.getElementById("sending").append(bubble);
+  message.value = attachments.value = "";
+  saveDraft(compose);
+  enqueue();
+  scrollToEnd();
+}
+
+// A conversation belongs to one agent and one user, so choosing others starts a new one.
+function switchChat() {
+  const { agent, user, conversation, shown_agent: shownAgent, shown_user: shownUser } = compose.elements;
+  if (agent.value === shownAgent.value && user.value.trim() === shownUser.value) return;
+  [shownAgent.value, shownUser.value, conversation.value] = [agent.value, user.value.trim(), newId("console")];
+  const chosen = new URLSearchParams({ agent: shownAgent.value, user: shownUser.value });
+  document.getElementById("new-chat").search = chosen;
+  chosen.set("conversation", conversation.value);
+  main.dataset.source = `${location.pathname}?${chosen}`;
+  history.replaceState(null, "", main.dataset.source);
+  document.getElementById("sending").replaceChildren();
+  for (const { reader } of streams) reader.cancel();
+  refresh();
+}
+
+function tidyChat(askedAt) {
+  const stored = new Set([...document.querySelectorAll("[data-message]")].map((line) => line.dataset.message));
+  for (const bubble of document.querySelectorAll("[data-unsent]")) if (stored.has(bubble.dataset.unsent)) bubble.remove();
+  if (document.getElementById("working")) return;
+  // The run is over, so a stream that is still open has been dropped without a word.
+  for (const { reader, since } of streams) if (since < askedAt) reader.cancel();
+}
+
+if (compose) {
+  const { message, attachments } = compose.elements;
+  let wasAtEnd = false;
+  message.required = false;
+  attachments.closest("label").hidden = false;
+  compose.addEventListener("submit", (event) => {
+    event.preventDefault();
+    send();
+  });
+  message.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    send();
+  });
+  document.querySelector(".choice").addEventListener("change", switchChat);
+  document.addEventListener("click", ({ target }) => {
+    if (!target.matches("[data-sample]")) return;
+    message.value = target.textContent;
+    message.focus();
+  });
+  updates.addEventListener("changing", () => (wasAtEnd = compose.getBoundingClientRect().top < innerHeight));
+  updates.addEventListener("current", ({ detail: askedAt }) => {
+    tidyChat(askedAt);
+    if (wasAtEnd) scrollToEnd();
+    wasAtEnd = false;
+  });
+}

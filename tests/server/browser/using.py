@@ -1,0 +1,27 @@
+"""What a person does in the console."""
+
+from playwright.async_api import expect
+
+
+async def sign_in(page, site, role="reviewer"):
+    await page.goto(f"{site.url}/sign-in#{site.tokens[role]}")
+    await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    assert "trl_" not in page.url
+
+
+async def say(page, message):
+    await page.get_by_label("Message").fill(message)
+    await page.keyboard.press("Enter")
+
+
+async def ask_refund(site, note, **fields):
+    """Returns the id of its approval."""
+    return (await site.send(f"refund {note}", **fields))["approvals"][-1]["id"]
+
+
+def button(place, name):
+    return place.get_by_role("button", name=name, exact=True)
+
+
+async def fits(page):
+    return await page.evaluate("() => document.documentElement.scrollWidth") <= page.viewport_size["width"]
