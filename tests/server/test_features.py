@@ -11,9 +11,9 @@ import pytest
 
 from tests.server import counter
 from tests.server.serving import error_of, eventually
-from toolrail import Limits
+from toolrail import Limits, tool
 from toolrail.driver import waiting
-from toolrail.internals import store_of
+from toolrail.internals import host, store_of
 from toolrail.runtime import sweeper
 from toolrail.temporal.scheduler import Scheduler
 from toolrail.temporal.worker import work
@@ -177,6 +177,7 @@ async def test_a_result_that_comes_before_the_tool_has_returned_is_kept(start, d
 
 
 async def test_another_process_completes_a_deferred_call(start, tmp_path):
+    """It only stores the result, and the service or the worker finds it."""
     site = await start()
     [call] = (await site.send("export", conversation="c"))["calls"]
     script = """if True:
@@ -317,6 +318,33 @@ async def test_a_decision_whose_report_cannot_begin_is_answered_with_the_error(s
         failed = await site.reviewer.post(f"/v1/approvals/{path}")
         assert failed.status_code >= 500 and "The decision is stored" in failed.text
     assert len(desk.ledger) == 1
+
+
+async def test_a_repeated_decision_does_not_wait_for_a_run_that_only_its_sender_can_resume(
+    start, desk, monkeypatch
+):
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
+    site = await start()
+    [approval] = (await site.send("refund broken", conversation="c"))["approvals"]
+    await host(site.agent).decide(approval["id"], "approved", by="rita")
+    assert error_of(await site.post("fail", conversation="c")) == (502, "model")
+    assert error_of(await site.reviewer.post(f"/v1/approvals/{approval['id']}/approve")) == (502, "model")
+    assert len(desk.ledger) == 1
+
+
+async def test_verify_settles_a_doubt_with_nobody_asking(start, monkeypatch):
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.1)
+
+    @tool(effect="write", timeout=0.5, verify=lambda ctx, given: "It was sent.")
+    async def email(text: str) -> str:
+        """Loses its answer."""
+        raise ConnectionResetError
+
+    site = await start(tools=[email])
+    await site.send("email hello", conversation="c")
+    await eventually(lambda: "It was sent." in site.agent.journal.messages("c")[-1].text)
+    assert [(it.outcome, it.resolved_by) for it in site.agent.journal.calls()] == [("happened", "verify")]
+    assert (await site.reviewer.get("/v1/approvals")).json()["approvals"] == []
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ class AwaitedCall:
         may_run = call.stage.waits_for == "turn" and call.is_ready(time.time())
         if self._is_unread() or may_run or call.id in self.snapshot.state.to_report:
             return False
-        return call.run.ended is not None
+        return call.run.ended is not None or _waits_for_its_sender(call.run)
 
     def _is_unread(self) -> bool:
         posted = (it.event for it in self.snapshot.posted if mailbox.subject(it.event) == self._call.id)
@@ -66,9 +66,14 @@ class AwaitedParent:
 
     def run(self) -> Run | None:
         state = self.snapshot.state
-        return state.run if state.run and not state.run.has_sender else state.last_run
+        return state.run if state.run and not state.run.has_sender else state.last_run or state.run
 
     def is_over(self) -> bool:
         state = self.snapshot.state
-        is_at_rest = state.run is None or (state.run.paused is not None and state.run.has_sender)
+        is_at_rest = state.run is None or _waits_for_its_sender(state.run)
         return is_at_rest and not (self.snapshot.mail or state.to_report)
+
+
+def _waits_for_its_sender(run: Run) -> bool:
+    """No worker takes such a run up, so whoever else waits for it gets its error."""
+    return run.paused is not None and run.has_sender
