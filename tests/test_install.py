@@ -52,10 +52,13 @@ def bare(tmp_path_factory, wheel):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def toolrail(request, tmp_path_factory, wheel):
-    """With the server extra. The git URL gives what is committed."""
+    """With the server and delivery extras. The git URL gives what is committed."""
     git = f"git+file://localhost{ROOT}"  # the pip that comes with Python 3.11 insists on a host
     url = wheel.as_uri() if request.param == "wheel" else git
-    return install(tmp_path_factory.mktemp(request.param), f"toolrail[server] @ {url}") / "toolrail"
+    return (
+        install(tmp_path_factory.mktemp(request.param), f"toolrail[server,notify,telegram,webhooks] @ {url}")
+        / "toolrail"
+    )
 
 
 def test_the_demo_runs(toolrail):
@@ -111,6 +114,7 @@ def test_the_console_opens_on_the_samples(toolrail):
         ("demo --serve", "server"),
         ("worker toolrail.demo --temporal 127.0.0.1:9", "temporal"),
         ("fuzz toolrail.demo", "fuzz"),
+        ("telegram toolrail.demo --public", "telegram"),
         (f"log --db {POSTGRES}", "postgres"),
         (f"run toolrail.demo Hello --db {POSTGRES}", "postgres"),
         ("run routed.py Hello", "routing"),
@@ -134,6 +138,11 @@ def test_a_command_names_the_extra_that_it_lacks(bare, command, extra):
         ("from toolrail.mcp import MCPServer; MCPServer('idle', command='true')", "mcp"),
         ("from toolrail.server import create_app", "server"),
         ("import toolrail.temporal", "temporal"),
+        ("from toolrail.channels import Notify; Notify('json://127.0.0.1:9')", "notify"),
+        (
+            "from toolrail.channels import Webhook; Webhook('http://127.0.0.1:9', 'whsec_' + 'A' * 32)",
+            "webhooks",
+        ),
         (
             "import toolrail.routing as r, toolrail.demo.tools as t; r.ToolIndex(t.TOOLS, embeddings=True)",
             "routing",

@@ -4,7 +4,7 @@ import time
 
 import sqlalchemy as sa
 
-from toolrail.journal import conversations
+from toolrail.journal import conversations, families
 from toolrail.journal import tables as t
 from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
@@ -45,5 +45,5 @@ def holding(connection: sa.Connection, agent: str, user: str | None, id: str) ->
 
 
 def due(connection: sa.Connection, agent: str, user: str | None) -> list[str]:
-    ids = conversations.due(connection, agent)
+    ids = families.tops(connection, conversations.due(connection, agent))
     return list(connection.scalars(_of(agent, user).where(_table.c.id.in_(ids)))) if ids else []
