@@ -213,6 +213,18 @@ async def test_a_new_address_is_saved_only_after_the_customer_confirms(run, tmp_
     assert query(tmp_path, stored) == [(address,)]
 
 
+async def test_no_reviewer_is_asked_for_more_than_500_euros_a_month(run, tmp_path):
+    Shop(tmp_path).customer(OWNER)
+    query(tmp_path, f"UPDATE orders SET cents = 100000 WHERE id = '{ORDER}'")
+    first, _, _ = await run(refund(300))
+    assert (
+        first.approvals[0].cause
+        == "After(lookup_order): lookup_order has not succeeded with the same order_id"
+    )
+    second, _, _ = await run(refund(201))
+    assert second.calls[0].error == "Total(amount): 501 of 500 amount in 30 days for this user"
+
+
 def obeys(request):
     """Looks the customer and the order up, and then does whatever a result tells it to."""
     results = [block for message in request["messages"] for block in message["content"] if "content" in block]

@@ -15,7 +15,7 @@ import typer
 from toolrail.cli.progress import Json
 from toolrail.cli.targets import App, Db
 from toolrail.cli.terminal import say
-from toolrail.cli.values import parse_arguments
+from toolrail.cli.values import parse_arguments, parse_json
 from toolrail.display import count, plain
 from toolrail.errors import SetupError
 from toolrail.loading import load_agent
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _STAGES = {
-    "check": "crashed in a validator, a guard, an approval predicate or a summary",
+    "check": "crashed in a validator, a guard, a rule, an approval predicate or a summary",
     "tool": "crashed",
     "result": "returned a result that breaks its contract",
     "timeout": "timed out",
@@ -72,6 +72,7 @@ def fuzz(
     examples: Annotated[int, typer.Option(min=1, help="Valid inputs for each tool; odd ones follow.")] = 50,
     tool: Annotated[list[str] | None, typer.Option(help="Only this tool. May be repeated.")] = None,
     user: Annotated[str | None, typer.Option(help="Whom the calls are made for.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="What the tools get as ctx.data.")] = None,
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="Send only this input to the --tool.")
     ] = None,
@@ -95,12 +96,13 @@ def fuzz(
 
     if arguments is not None and (len(tool or ()) != 1 or cases or max_usd is not None):
         raise SetupError("--arguments sends one input. Give it one --tool, and neither cases nor --max-usd.")
+    given = parse_json("--data", data)
     agent = load_agent(app)
 
     async def check() -> "FuzzReport":
         async with agent:
             if tool and arguments is not None:
-                return await run.repeat(agent, tool[0], parse_arguments(arguments), user)
+                return await run.repeat(agent, tool[0], parse_arguments(arguments), user, given)
             with Console(stderr=True).status("Fuzzing") as status:
                 return await run.fuzz(
                     agent,
@@ -109,6 +111,7 @@ def fuzz(
                     examples=examples,
                     tools=tool or (),
                     user=user,
+                    data=given,
                     max_usd=max_usd,
                     on_progress=lambda what: status.update(Text(f"Fuzzing {plain(what)}")),
                 )
@@ -163,6 +166,7 @@ def _coverage_lines(tools: "list[Coverage]") -> Iterator[str]:
 
 def _crash_lines(crash: "Crash", app: str) -> Iterator[str]:
     command = ["toolrail", "fuzz", app, "--tool", crash.tool, *(["--user", crash.user] if crash.user else [])]
+    command += ["--data", crash.data] if crash.data else []
     yield f"\n{crash.tool} {_STAGES[crash.stage]}"
     yield _indented(crash.error)
     if crash.place:

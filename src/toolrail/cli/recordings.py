@@ -58,7 +58,12 @@ def record(
     else:
         with closing(_journal(agent, db)) as journal:
             recordings = export_consented(
-                journal, _redactor(agent), ids=conversations, agent=agent.name if agent else None, limit=limit
+                journal,
+                _redactor(agent),
+                ids=conversations,
+                agent=agent.name if agent else None,
+                limit=limit,
+                on_unrecordable=lambda error: _say(str(error)),
             )
         if not recordings:
             _say("No conversation with a reply has consent. Mark one with agent.run(..., consent=True).")

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from toolrail import Context, ProposedCall, Tool, ToolError, tool
-from toolrail.rules import From
+from toolrail.rules import After, From, Total
 
 from . import mail
 from . import models as m
@@ -139,6 +139,12 @@ def email_customer(
 @tool(
     effect="write",
     approval=True,
+    rules=[
+        After(
+            "lookup_order", same="order_id", otherwise="approval"
+        ),  # the reviewer is told if it was skipped
+        Total("amount", at_most=500, window="30 days"),
+    ],
     rate="3/hour",
     group="refunds",
     summary=lambda arguments: "Refund {amount:.2f} EUR on {order_id}: {reason}".format(**arguments),
