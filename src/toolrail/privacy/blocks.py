@@ -14,7 +14,7 @@ _ENDINGS = ("_id", "_type", "_name")
 
 def redact_blocks(vault: Vault, blocks: list[Block]) -> list[Block]:
     """A redacted copy of blocks, or of whole messages. Ids, bytes and the addresses of media stay."""
-    before, parts = vault.size, 0
+    before, parts = vault.known_by_heart, 0
 
     def redact(value: Any) -> Any:
         nonlocal parts
@@ -22,7 +22,9 @@ def redact_blocks(vault: Vault, blocks: list[Block]) -> list[Block]:
         return vault.redact(value)
 
     redacted: list[Block] = _changed(blocks, redact)
-    if parts > 1 and vault.size != before:  # a value that a later part gave away may stand in an earlier one
+    if (
+        parts > 1 and vault.known_by_heart != before
+    ):  # a value that a later part gave away may stand in an earlier one
         redacted = _changed(redacted, vault.redact)
     return redacted
 

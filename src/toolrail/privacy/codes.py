@@ -52,14 +52,15 @@ def _is_code(text: str, start: int, end: int) -> bool:
     return card is not None and detect.is_card(card[1], None)
 
 
-def is_mentioned(text: str) -> bool:
-    return len(text) > 5 and _DIGITS.search(text) is not None and _MENTION.search(text) is not None
+def suspects(texts: Iterable[str]) -> set[str]:
+    """Those that name a code. One that only follows a card is found with that card."""
+    return set(filter(_MENTION.search, filter(_DIGITS.search, texts)))
 
 
 def undecided_from(text: str, start: int) -> int:
     """Digits at the end may go on, and a card may yet follow a "security code"."""
     recent = max(len(text) - _AHEAD - 4, start)
-    if _SECURITY_CODE.search(text, max(recent - 48, 0)) and (digits := _DIGITS.search(text, recent)):
+    if (digits := _DIGITS.search(text, recent)) and _SECURITY_CODE.search(text, max(recent - 48, 0)):
         return digits.start()
     match = _UNDECIDED.search(text, max(start, len(text) - 11))
     return match.start() if match else len(text)

@@ -21,12 +21,14 @@ T = TypeVar("T")
 
 QUICK = 3_000
 """So many characters are redacted on the event loop."""
-_COSTLY = re.compile(r"[0-9]{6}|[0-9][ ./()-]{1,3}(?=[0-9])")
+_COSTLY = re.compile(r"[0-9](?:[0-9]{5}|[ ./()-]{1,3}(?=[0-9]))")
 _COST = 30  # each of these may be looked up in numbering plans, and counts as so many characters
+_SAFE_LIMIT = 10 * QUICK  # a small value stays under it, also with placeholders
 _MARGIN = 4_000  # the longest value that a cut cannot split
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
 _HALF_A_PLACEHOLDER = re.compile(r"\[(?:[A-Z][A-Z0-9_]{0,32}[a-z0-9]{0,8})?\Z")
-_SCALARS = (int, float, Decimal, date, Enum, type(None))
+_SCALARS = (int, float, type(None), Decimal, date, Enum)
+_PER_ITEM = 8
 
 
 class Shown(NamedTuple):
@@ -41,17 +43,23 @@ def redact_within(vault: Vault, value: Any, limit: int, marked: Iterable[Marked]
 
     More than the limit is redacted, and the end of that is dropped, since a value may have been split there.
     """
+    if limit >= _SAFE_LIMIT and _strings_if_small(value) is not None:
+        text = _as_text(vault.redact(value, marked))
+        return Shown(shortened(text, limit), len(text) <= limit)
     head = _Head(limit + 2 * _MARGIN)
     start = head.take(value)
     if head.is_cut or isinstance(value, str):
         marked = _mentioned(marked, start)
     draft = vault.draft()
-    redacted = draft.redact(start, marked)
-    text = redacted if isinstance(redacted, str) else _ENCODER.encode(redacted)
+    text = _as_text(draft.redact(start, marked))
     is_whole = not head.is_cut and len(text) <= limit
     text = _with_notice(text[:-_MARGIN], limit, _size(value)) if head.is_cut else shortened(text, limit)
     vault.adopt(draft, text)
     return Shown(text, is_whole)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else _ENCODER.encode(value)
 
 
 def shortened(text: str, limit: int) -> str:
@@ -110,23 +118,35 @@ def _size(value: Any) -> int:
 
 
 def is_quick(value: object) -> bool:
-    """Whether a Python value is known to be small. It looks at no more of it than `QUICK` allows."""
-    room, todo, strings = QUICK, [value], []
-    while todo and room >= 0:
-        item = todo.pop()
-        if isinstance(item, pydantic.BaseModel):
-            todo += [vars(item), item.model_extra]
-        elif isinstance(item, str):
-            room -= len(item)
+    """Whether a Python value is known to be small, and to hold few numbers."""
+    strings = _strings_if_small(value)
+    if strings is None:
+        return False
+    text = "\n".join(strings)
+    return len(text) + _COST * len(_COSTLY.findall(text)) <= QUICK
+
+
+def _strings_if_small(value: object) -> list[str] | None:
+    """It looks at no more of a value than `QUICK` allows. Exact types come first, since they are quickest."""
+    room, strings = QUICK, []
+    todo: list[Any] = [value]
+    for item in todo:  # it grows meanwhile
+        kind = type(item)
+        if kind is str:
             strings.append(item)
+        elif kind is dict or kind is list or kind is tuple:
+            room -= _PER_ITEM * len(item)
+            if room < 0:
+                return None
+            todo += item
+            todo += item.values() if kind is dict else ()
         elif isinstance(item, _SCALARS):
-            room -= 8
-        elif isinstance(item, dict | list | tuple) and len(item) <= room:
-            room -= len(item)
-            todo += [*item, *item.values()] if isinstance(item, dict) else item
+            continue
+        elif isinstance(item, pydantic.BaseModel):
+            todo += [vars(item), item.model_extra]
         else:
-            return False
-    return room >= 0 and _COST * len(_COSTLY.findall("\n".join(strings))) <= room
+            return None
+    return strings if sum(map(len, strings)) <= room else None
 
 
 async def off_loop_if_large(value: object, work: Callable[[], T]) -> T:

@@ -7,6 +7,7 @@ earlier one. That keeps the time linear, and lets a stream be cut wherever `unde
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import filterfalse
 
 from toolrail.privacy import phones
 from toolrail.privacy.context import Label, key_label, label_before
@@ -95,9 +96,13 @@ def with_signs(texts: Iterable[str]) -> Iterator[str]:
     return filter(_SIGN.search, texts)
 
 
-def may_match(text: str) -> bool:
-    """False where `find` would find nothing. Far cheaper than asking it."""
-    return _MAY_MATCH.search(text) is not None and not _HARMLESS.fullmatch(text)
+def has_signs(text: str, start: int) -> bool:
+    return _SIGN.search(text, start) is not None
+
+
+def suspects(texts: Iterable[str]) -> set[str]:
+    """Those in which `find` may find something. Far cheaper than asking it."""
+    return set(filterfalse(_HARMLESS.fullmatch, filter(_MAY_MATCH.search, texts)))
 
 
 def find(text: str, start: int, outer: Label, regions: tuple[str, ...]) -> list[Span]:

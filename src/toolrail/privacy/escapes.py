@@ -62,4 +62,6 @@ class Unescaped:
         return bisect_left(range(len(self.text)), offset, key=self.to_raw) if len(self._marks) > 1 else offset
 
     def raw_spans(self, spans: list[Span]) -> list[Span]:
+        if len(self._marks) == 1:
+            return spans
         return [Span(kind, self.to_raw(start), self.to_raw(end)) for kind, start, end in spans]

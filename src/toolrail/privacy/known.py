@@ -89,6 +89,8 @@ class Known:
     def suspects(self, found: Texts) -> set[str]:
         """The ids that are known, and the texts with the first word of a known value."""
         first_words = self._root.next
+        if not first_words and not self._numbers:
+            return set()
         suspects = {
             id for id in found.ids if id in first_words or (self._numbers and self._kind_of_number(id))
         }

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from toolrail.privacy import codes
 from toolrail.privacy.context import Label, key_label
 
+_CONTAINERS = (dict, list, tuple)
+
 Rewrite = Callable[[str, str | None, Label], Any]
 """Takes a leaf's text, the key that it is under (None for a key itself), and that key's label."""
 
@@ -17,11 +19,17 @@ def rewrite(value: Any, change: Rewrite, only: Set[str] | None = None) -> Any:
     """
     root: list[Any] = [value]
     todo: list[tuple[Any, str, Label]] = [(root, "", None)]
+    numbers_matter = only is None or any(text[:1] in "-0123456789" for text in only)
     while todo:
         copy, outer_key, outer = todo.pop()
         named = isinstance(copy, dict)
         for place, item in copy.items() if named else enumerate(copy):
-            text = item if isinstance(item, str) else number_text(item)
+            if isinstance(item, str):
+                text: str | None = item
+            elif isinstance(item, _CONTAINERS):
+                text = None
+            elif not numbers_matter or (text := number_text(item)) is None:
+                continue
             if text is not None and only is not None and text not in only:
                 continue
             key, label = (str(place), key_label(str(place), outer)) if named else (outer_key, outer)
@@ -34,7 +42,7 @@ def rewrite(value: Any, change: Rewrite, only: Set[str] | None = None) -> Any:
                 same_keys = only is not None and only.isdisjoint(map(str, item))
                 copy[place] = dict(item) if same_keys else _with_new_keys(item, change)
                 todo.append((copy[place], key, label))
-            elif isinstance(item, (list, tuple)):
+            else:
                 copy[place] = list(item)
                 todo.append((copy[place], key, label))
     return root[0]

@@ -16,6 +16,7 @@ EXACT = re.compile(rf"\[[A-Z][A-Z0-9_]{{0,31}}_{_TAG}\]")
 PLACEHOLDER = f"^{EXACT.pattern}$"
 KINDS = ("email", "phone", "card", "iban", "personal")
 
+_MAY_BE_ONE = re.compile(rf"[\[<{{]|[A-Z0-9_]\\?_|(?i:{_TAG})")
 _TAG_ALONE = re.compile(rf"(?i)(?<![a-z0-9]){_TAG}(?![a-z0-9])")
 
 
@@ -45,9 +46,14 @@ def mangled(text: str, kinds: Iterable[str] = KINDS, tags: Iterable[str] = ()) -
     return guess[0] if guess else next((tag for tag in _TAG_ALONE.findall(text) if tag.lower() in tags), None)
 
 
+def suspects(value: Any) -> set[str]:
+    """The keys and leaves of a JSON value that may hold a placeholder, whole or mangled."""
+    return set(filter(_MAY_BE_ONE.search, texts(value).plain))
+
+
 def has_placeholder(value: Any) -> bool:
     """Whether any string or key in a JSON value holds a placeholder, be it known, unknown or mangled."""
-    return any(EXACT.search(text) or mangled(text) for text in texts(value).plain)
+    return any(EXACT.search(text) or mangled(text) for text in suspects(value))
 
 
 def hint(kind: str, value: str) -> str:

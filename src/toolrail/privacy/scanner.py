@@ -1,7 +1,7 @@
 """One pass over a conversation's text with every rule: built in, the application's, and known values."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from toolrail.privacy import codes, detect, placeholders
@@ -27,6 +27,7 @@ class Scanner:
     def __init__(self, redactor: Redactor, base: "Scanner | None" = None) -> None:
         """It also knows what `base` knows, but teaches it nothing."""
         self._known: list[Known] = [*(base._known if base else ()), Known()]
+        self.learnt = 0
         self._redactor = redactor
         self._has_own_rules = bool(redactor._patterns or redactor._detectors)
 
@@ -36,21 +37,22 @@ class Scanner:
         is_number = kind in ("phone", "card") and detect.NUMBER.match(value)
         if is_number:
             known.add_number(kind, value)
+            self.learnt += 1
         if always or not (
             is_number or (kind in ("email", "iban") and self._redactor._kind_of(value) == kind)
         ):
             known.add_words(kind, value, always=always)
+            self.learnt += 1
 
     def suspects(self, value: Any) -> set[str]:
         """The few keys and leaves of a JSON value that are worth a `scan`, placeholders aside."""
         found = texts(value)
         if self._has_own_rules:
             return found.plain | found.ids | found.codes
-        suspects = found.codes | {
-            text
-            for text in detect.with_signs(found.plain)
-            if len(text) > _PIECE or detect.may_match(text) or codes.is_mentioned(text)
-        }
+        signed = set(detect.with_signs(found.plain))
+        long = {text for text in signed if len(text) > _PIECE}
+        signed -= long
+        suspects = found.codes | long | detect.suspects(signed) | codes.suspects(signed)
         return suspects.union(*(known.suspects(found) for known in self._known))
 
     def scan(
@@ -59,8 +61,14 @@ class Scanner:
         """Matches from `start` on, which may overlap, and how far they are final in a `growing` text."""
         return self._scan(text, start, growing, label, self._own_spans(text, start))
 
-    def replacements(self, text: str, label: Label) -> Iterator[Span]:
+    def replacements(self, text: str, label: Label) -> Iterable[Span]:
         """The spans of a finished text that win, in order."""
+        if len(text) <= _PIECE:
+            spans, _ = self.scan(text, label=label)
+            return to_replace(spans)
+        return self._in_pieces(text, label)
+
+    def _in_pieces(self, text: str, label: Label) -> Iterator[Span]:
         own, done = sorted(self._own_spans(text, 0), key=_start), 0
         for begin in range(0, len(text), _PIECE):
             end = begin + _PIECE
@@ -86,10 +94,10 @@ class Scanner:
             spans, undecided = index.find(view.text, begin)
             known += spans
             final = min(final, undecided)
-        found = [
-            *detect.find(view.text, begin, label, self._redactor._regions),
-            *codes.find(view.text, begin, label),
-        ]
+        found = []
+        if detect.has_signs(view.text, begin):
+            found = detect.find(view.text, begin, label, self._redactor._regions)
+            found += codes.find(view.text, begin, label)
         spans = view.raw_spans(known) + own + view.raw_spans(found)
         if growing:
             final = min(
@@ -112,6 +120,8 @@ def _moved(spans: list[Span], offset: int) -> list[Span]:
 
 def to_replace(spans: list[Span]) -> list[Span]:
     """The spans that win, in order. Placeholders and security codes never become part of another value."""
+    if len(spans) < 2:
+        return spans
     fixed = without_overlaps(span for span in spans if span.kind in (WRITTEN, codes.KIND))
     if not fixed:
         return without_overlaps(spans)

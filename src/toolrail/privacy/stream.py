@@ -48,5 +48,7 @@ class StreamFilter:
 
 def _context(text: str) -> str:
     """The end of `text`, not cut inside an escape."""
+    if len(text) <= OWN_REACH:
+        return text
     view = Unescaped(text)
     return text[view.to_raw(max(len(view.text) - OWN_REACH, 0)) :]

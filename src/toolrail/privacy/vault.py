@@ -76,13 +76,16 @@ class Vault:
         self._kinds = frozenset({*placeholders.KINDS, *redactor._patterns})
         self._tags: set[str] = set()
         self._from_staff: set[str] = set()
-        self.size = 0
-        """How many entries it holds."""
         self._adding = threading.RLock()
 
     @property
     def secrets(self) -> list[Secret]:
         return list(self._entries)
+
+    @property
+    def known_by_heart(self) -> int:
+        """How many values it has learnt that the rules alone may miss."""
+        return self._scanner.learnt
 
     @property
     def given(self) -> dict[str, list[str]]:
@@ -108,9 +111,9 @@ class Vault:
             value = self._redact_marked(value, marked)
         # What is learnt late in a value may also stand earlier in it, with nothing there to give it away.
         for _ in range(1 if isinstance(value, str) else _MAX_PASSES):
-            before = self.size
+            before = self.known_by_heart
             value = self._replace(value, self._keep, passes=_MAX_PASSES)
-            if self.size == before:
+            if self.known_by_heart == before:
                 break
         return value
 
@@ -175,7 +178,7 @@ class Vault:
                 raise _unknown(guess)
             return placeholders.EXACT.sub(real, text)
 
-        return rewrite(value, change)
+        return rewrite(value, change, placeholders.suspects(value))
 
     def reveal(self, value: Any) -> Any:
         """Like `restore`, but unknown placeholders stay: for reviewers."""
@@ -190,7 +193,7 @@ class Vault:
             for _ in range(passes):  # a match may have hidden one that touches it
                 spans = self._scanner.replacements(text, label)
                 before, text = text, self._render(show, text, spans, 0, len(text))
-                if text == before or not self._scanner.suspects(text):
+                if text == before or placeholders.EXACT.fullmatch(text) or not self._scanner.suspects(text):
                     break
             return text
 
@@ -295,7 +298,6 @@ class Vault:
     def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
         self._entries.add(entry, by_value=not kind.startswith((_GIVEN, _FROM_STAFF)))
-        self.size += 1
         if kind == _FROM_STAFF:
             self._from_staff.add(value)
         elif kind.startswith(_GIVEN):
