@@ -109,7 +109,7 @@ async def fill(journal, calls):
         agent = RARE_AGENT if kind == "rare" else "sales" if number % 3 == 0 else "support"
         owner = {
             "conversation": f"conv_{number:025x}",
-            "conversation_number": -1 - number,  # out of the way of those that the database hands out
+            "conversation_number": number - count,  # out of the way of those that the database hands out
             "account": accounts[user]["id"],
             "user_id": f"user-{user}",
             "agent": agent,

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from benchmarks import history, processes, report
 from toolrail import Agent, Limits
-from toolrail.journal import claims, totals
+from toolrail.journal import claims
+from toolrail.journal.desk import Desk
 from toolrail.journal.journal import database_of
 from toolrail.testing import FakeClaude
 
@@ -30,8 +31,7 @@ def _queries(agent):
     users = (f"user-{number}" for number in itertools.count())
 
     def overview():
-        with database_of(journal).reading() as connection:
-            return totals.read(connection, ago[13].date(), ["support"])
+        return [Desk(journal, "support").measures(ago[13], now)]
 
     def claimed():
         with database_of(journal).writing() as connection:

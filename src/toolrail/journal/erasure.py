@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from toolrail.core import lifecycle
 from toolrail.errors import JournalError
+from toolrail.journal import search_index
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import account_name, family, has_open_work
 from toolrail.journal.database import Database
@@ -76,6 +77,7 @@ def _erase_one(connection: sa.Connection, row: sa.Row[Any]) -> None:
         t.events.update().where(t.events.c.conversation_number == row.number).values(payload=None)
     )
     connection.execute(t.approvals.update().where(t.approvals.c.conversation == id).values(payload=None))
+    search_index.forget(connection, row.number)
     for table in (t.secrets, t.outbox, t.mailbox, t.checkpoints, t.old_messages):
         connection.execute(table.delete().where(table.c.conversation == id))
     calls = t.calls.update().where(t.calls.c.conversation == id)
@@ -97,6 +99,7 @@ def _forget_if_unused(connection: sa.Connection, account: str) -> None:
 def _scrub_files(database: Database) -> None:
     """Deleted text lingers in free pages and in the write-ahead log until both are rewritten."""
     with held_back(), database.errors("written"), database.engine().connect() as connection:
+        search_index.compact(connection)
         connection.exec_driver_sql("VACUUM")
         busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
     if busy:

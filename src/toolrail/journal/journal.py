@@ -96,7 +96,11 @@ class Journal:
         before: datetime | None = None,
         limit: int | None = None,
     ) -> list[ConversationRecord]:
-        """Newest first. `containing` is an id, a user, or words from the redacted messages and calls."""
+        """Lists conversations, newest first.
+
+        `containing` is an id, a user, a personal value, or words from messages, calls and results. A search
+        first brings the index up to date, so it writes.
+        """
         with self._database.reading() as connection:
             return audit.latest_conversations(
                 connection,

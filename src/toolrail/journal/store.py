@@ -1,8 +1,8 @@
 """What toolrail's own commands, pages and hosts ask of a journal, beyond the public `Journal`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,6 @@ from toolrail.core import events as e
 from toolrail.core.vocabulary import Block
 from toolrail.errors import AccessError
 from toolrail.journal import (
-    activity,
     approvals,
     audit,
     conversations,
@@ -117,15 +116,6 @@ class Store:
 
     def changed_calls(self, wanted: audit.CallFilter, since: float) -> list[CallRecord]:
         return self._database.read(audit.changed_calls, wanted, since)
-
-    def decided_calls(self, agent: str, since: datetime, limit: int) -> list[activity.DecidedCall]:
-        return self._database.read(activity.decided_calls, agent, since, limit)
-
-    def marks(self, ids: Sequence[str]) -> object:
-        return self._database.read(activity.marks, ids)
-
-    def openings(self, ids: Sequence[str]) -> dict[str, str]:
-        return self._database.read(activity.openings, ids)
 
     def positions(self, ids: Collection[str]) -> dict[str, int]:
         return self._database.read(progress.positions, ids)
