@@ -86,7 +86,7 @@ def test_the_queue_and_the_log_name_the_rule(toolrail, app):
             )
         ]
     )
-    figures = "12.5 of 10 amount"
+    figures = "12.50 of 10 amount"
     assert figures in toolrail("run", "app", "refund broken", *HERE).err
     assert f"  why         Total(amount): {figures}" in toolrail("approvals").out
     table = toolrail("log").out

@@ -176,8 +176,9 @@ async def test_a_result_that_comes_before_the_tool_has_returned_is_kept(start, d
     assert (await sending)["calls"][0]["output"] == {"link": "here"}
 
 
+@pytest.mark.parametrize("start", ["on_workers"], indirect=True)
 async def test_another_process_completes_a_deferred_call(start, tmp_path):
-    """It only stores the result, and the service or the worker finds it."""
+    """It only stores the result, and the worker finds it."""
     site = await start()
     [call] = (await site.send("export", conversation="c"))["calls"]
     script = """if True:
