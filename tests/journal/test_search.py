@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 from tests.agents import results
 from toolrail import tool
-from toolrail.journal import console_tables, search, search_index
+from toolrail.journal import console_tables, search, search_index, terms
 from toolrail.journal.desk import Desk
 from toolrail.journal.journal import database_of
 from toolrail.journal.tables import conversations
@@ -129,3 +129,20 @@ async def test_with_a_key_the_index_finds_a_value_that_no_file_holds(scripted, s
     assert found(agent, "zebediah@example.org") == found(agent, "0151 23456789") == ["c-1"]
     stored = b"".join(file.read_bytes() for file in Path(sqlite_db).parent.iterdir())
     assert b"zebediah" not in stored and b"23456789" not in stored
+
+
+async def test_erasure_leaves_no_word_in_the_index_or_its_files(agent, db):
+    await agent.run("giraffe", conversation="kept")
+    for said in ("zebrafish", "quagga erika@example.org"):
+        await agent.run(said, conversation="c-1", user="cust-9")
+        assert found(agent, said) == ["c-1"]
+    agent.journal.erase(user="cust-9")
+
+    with database_of(agent.journal).reading() as connection:
+        [words] = connection.scalars(sa.select(console_tables.search.c.words))
+    files = [] if "://" in db else Path(db).parent.iterdir()
+    stored = words.encode() + b"".join(file.read_bytes() for file in files)
+    assert [
+        trace for trace in (b"zebr", b"uagg", terms.of_user("cust-9")[1:].encode()) if trace in stored
+    ] == []
+    assert "¤" not in words and found(agent, "giraffe") == ["kept"]

@@ -4,8 +4,10 @@ import threading
 import pytest
 
 from toolrail import Agent, Limits, ModelError, NotFoundError, tool
+from toolrail.cli import show
 from toolrail.internals import host, store_of
 from toolrail.routing import LocalRouter
+from toolrail.rules import Total
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 from toolrail.views.messages import around, messages
 
@@ -148,3 +150,28 @@ async def test_an_erased_conversation_keeps_its_calls_and_its_cost(make, db):
     assert [call.name for call in story.moments[0].calls] == ["look", "pay"] and "secret" not in repr(story)
     with pytest.raises(NotFoundError):
         store_of(agent).timeline("other")
+
+
+async def test_rules_confirmations_handovers_and_compactions_are_told_and_printed(make, capsys):
+    ruled = pay.replace(approval=False, confirm=True, rules=[Total("amount", at_most=5, otherwise="log")])
+    agent = make([Call("pay", {"amount": 9}), "Sure?", "Paid.", "Noted.", "A summary."], tools=[ruled])
+    [asked] = (await agent.run("Pay me", conversation="c")).confirmations
+    await agent.confirm(asked.id, user=None)
+    await agent.notify("c", {"parcel": "found"})
+    await agent.compact("c")
+    await agent.take_over("c", by="rita")
+    await agent.say("c", "I am here", by="rita")
+    await agent.hand_back("c", by="rita")
+
+    assert [(it.rule, it.result) for it in told(agent, "judged")[0].verdicts] == [("Total(amount)", "log")]
+    assert [(it.decision, it.subject) for it in told(agent, "decided")] == [("confirmed", asked.summary)]
+    assert [it.to for it in told(agent, "handover")] == ["staff", "claude"]
+    show.show("c", db=store_of(agent).address)
+    printed = " ".join(capsys.readouterr().out.split())
+    for row in (
+        "rule Total(amount) on pay: log. 9 of 5",
+        'event {"parcel"',
+        "compacted Earlier turns",
+        "staff rita: I am here",
+    ):
+        assert row in printed

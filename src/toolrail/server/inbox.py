@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from toolrail.agent import Agent
 from toolrail.errors import AccessError
 from toolrail.internals import store_of
+from toolrail.journal.store import Store
 from toolrail.records import Approval
 from toolrail.views.messages import Message, around
 from toolrail.views.snapshot import Snapshot
@@ -40,17 +41,16 @@ def pending(
 
 def item(agent: Agent, approval: Approval) -> InboxItem:
     """It blocks."""
+    store = store_of(agent)
     try:
-        before, since = dialogue_around(
-            agent, store_of(agent).snapshot(approval.conversation, agent.name), approval
-        )
+        before, since = dialogue_around(store, store.snapshot(approval.conversation, agent.name), approval)
     except AccessError:  # it has been erased
         return InboxItem(**vars(approval), messages_before=[], messages_since=[])
     return InboxItem(**vars(approval), messages_before=before[-MESSAGES_BEFORE:], messages_since=since)
 
 
 def dialogue_around(
-    agent: Agent, snapshot: Snapshot, approval: Approval
+    store: Store, snapshot: Snapshot, approval: Approval
 ) -> tuple[list[Message], list[Message]]:
     """What the customer and Claude had said before the call, and since. It blocks.
 
@@ -58,7 +58,7 @@ def dialogue_around(
     """
     if snapshot.header.top is None:
         return around(snapshot, approval)
-    top, asked = store_of(agent).snapshot(snapshot.header.top), snapshot.state.calls[approval.call_id].at
+    top, asked = store.snapshot(snapshot.header.top), snapshot.state.calls[approval.call_id].at
     calls = list(top.state.calls.values())
     leading = next((call for call in reversed(calls) if call.at <= asked), calls[0])
     return around(top, replace(approval, call_id=leading.id))

@@ -77,7 +77,7 @@ def _card(agent: Agent, approval: Approval, schemas: Schemas) -> Card:
     call = next(it for it in calls if it.id == approval.call_id)
     reveal, gate = snapshot.vault.reveal, snapshot.state.calls[call.id].approval
     asked = reveal(gate.arguments) if gate and gate.approval == approval.id else approval.arguments
-    before, since = dialogue_around(agent, snapshot, approval)
+    before, since = dialogue_around(store_of(agent), snapshot, approval)
     schema = schemas.get((snapshot.header.delegate, approval.tool), {})
     return Card(
         approval=replace(approval, reason=reveal(approval.reason), cause=reveal(approval.cause)),
