@@ -73,7 +73,7 @@ class FlakyReceiver(Receiver):
 
 
 @pytest.mark.parametrize("db", ["sqlite", pytest.param("postgres", marks=pytest.mark.long)], indirect=True)
-@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("moment", ["before", pytest.param("after", marks=pytest.mark.long)])
 async def test_killed_at_any_commit_every_delivery_arrives_in_order_under_one_id(open_shop, spawn, moment):  # noqa: F811
     shop, _ = open_shop(model)
     tally = Counter()
