@@ -43,9 +43,9 @@ async def test_staff_get_a_link_to_the_card_and_nothing_personal(scripted, servi
     approval, review = agent.journal.approvals()
     asks, doubts = service.notes
     assert "refund waits for approval" in asks and asks.endswith(
-        f"https://shop.example/console/#{approval.id}"
+        f"https://shop.example/console/approvals/{approval.id}"
     )
-    assert "send_label" in doubts and doubts.endswith(f"#{review.id}")
+    assert "send_label" in doubts and doubts.endswith(f"/approvals/{review.id}")
     sent = str(service.requests).lower()
     assert not [word for word in ("maria", "sofa", "4915112345678", "went dead") if word in sent]
 
@@ -77,7 +77,7 @@ async def test_staff_hear_of_a_handover_and_of_messages_during_it_but_not_what_w
     await agent.deliver_due()
     handed_over, wrote = service.notes
     assert "waits for a member of staff" in handed_over and "has written" in wrote
-    assert "Maria" not in str(service.requests)
+    assert wrote.endswith("https://shop.example/handovers") and "Maria" not in str(service.requests)
 
 
 async def test_one_service_that_is_down_neither_stops_nor_repeats_another(scripted, service, no_retries):

@@ -77,7 +77,7 @@ class _Service(Destination):
         """A link or an id. Never the conversation's, which may have been made from a phone number."""
         if self._console is None:
             return delivery.request_id or ""
-        page = f"#{delivery.request_id}" if delivery.request_id else "handovers"
+        page = f"approvals/{delivery.request_id}" if delivery.request_id else "handovers"
         return f"{self._console.rstrip('/')}/{page}"
 
 

@@ -20,6 +20,7 @@ from toolrail.core import events as e
 from toolrail.core.state import Header, State
 from toolrail.errors import NotFoundError
 from toolrail.journal import codec
+from toolrail.journal.statements import Statement
 from toolrail.journal.tables import outbox
 from toolrail.records import utc
 from toolrail.views.deliveries import Kind, Letter, delivery_id, letters
@@ -33,7 +34,7 @@ def _in_line(now: float | sa.BindParameter[float]) -> sa.ColumnElement[bool]:
     return sa.and_(outbox.c.due_at > 0, is_its_time)
 
 
-_INSERT = outbox.insert()
+_INSERT = Statement(outbox.insert())
 _NEXT = (
     sa.select(outbox)
     .where(outbox.c.conversation == sa.bindparam("conversation"))
@@ -44,7 +45,7 @@ _NEXT = (
 # The id as well, since SQLite gives an erased row's number to the next one.
 _THE_ROW = (outbox.c.number == sa.bindparam("row_number"), outbox.c.id == sa.bindparam("row_id"))
 _UPDATE = outbox.update().where(*_THE_ROW)
-_DELETE = outbox.delete().where(*_THE_ROW)
+_DELETE = Statement(outbox.delete().where(*_THE_ROW))
 
 
 class Address(NamedTuple):
@@ -137,7 +138,7 @@ class Tray:
             "attempts": 0,
             "payload": _payload(letter.body, self._header.id, once=letter.once),
         }
-        connection.execute(_INSERT, row)
+        _INSERT.queue(connection, row)
         self._lanes.add(lane)
         if address.remind and letter.kind == "approval":
             expires_at = letter.body["expires_at"]
@@ -147,7 +148,7 @@ class Tray:
                 "due_at": expires_at - min(address.remind, (expires_at - letter.at) / 2),
                 "payload": _payload({**letter.body, "reminder": True}, self._header.id),
             }
-            connection.execute(_INSERT, row | reminder)
+            _INSERT.queue(connection, row | reminder)
 
 
 def _payload(body: dict[str, Any], source: str, *, once: bool = False, sent: Sequence[str] = ()) -> str:
@@ -206,7 +207,7 @@ def note_arrival(connection: sa.Connection, row: Row) -> None:
         receipt = {"due_at": None, "failed_at": None, "error": None, "payload": "{}"}
         connection.execute(_UPDATE, {**_key(row), **receipt})
     else:
-        connection.execute(_DELETE, _key(row))
+        _DELETE.queue(connection, _key(row))
 
 
 def note_failure(connection: sa.Connection, row: Row, error: str, retry_in: float | None) -> None:
