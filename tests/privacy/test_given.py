@@ -53,7 +53,6 @@ def test_giving_the_same_values_again_stores_nothing():
     vault.learn(check_personal(PERSONAL))
     later = restarted(vault)
     later.learn(check_personal(PERSONAL))
-    assert vault.given == check_personal(PERSONAL)
     assert later.unsaved == []
 
 

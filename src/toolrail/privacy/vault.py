@@ -87,15 +87,6 @@ class Vault:
         """How many values it has learnt that the rules alone may miss."""
         return self._scanner.learnt
 
-    @property
-    def given(self) -> dict[str, list[str]]:
-        """What `learn` was told, in this process or another."""
-        given: dict[str, list[str]] = {}
-        for _, kind, value in self._entries:
-            if kind.startswith(_GIVEN):
-                given.setdefault(kind.removeprefix(_GIVEN), []).append(value)
-        return given
-
     def load(self, entries: Iterable[Secret]) -> None:
         """Adds stored entries. A placeholder that arrives with two different values restores neither."""
         for entry in entries:
