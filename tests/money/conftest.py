@@ -1,0 +1,1 @@
+from tests.processes.conftest import open_shop, spawn  # noqa: F401
