@@ -1,7 +1,7 @@
 """The faults that a story has set up, and the points at which they strike."""
 
 import contextlib
-from collections import defaultdict, deque
+from collections import deque
 from unittest import mock
 
 from tests.simulation.ledger import now
@@ -15,7 +15,10 @@ class Faults:
     def __init__(self):
         self.api = deque()
         self.guard = deque()
-        self.tools = defaultdict(deque)
+        self.bank = deque()
+        self.verify = deque()
+        self.receiver = deque()
+        self.deliveries_failed = 0
         self.struck = set()
         """The parts that have failed so far, which excuses their errors."""
         self._planned = []
@@ -23,7 +26,7 @@ class Faults:
         self._journal_back_at = 0
 
     def stop(self):
-        for waiting in (self.api, self.guard, self.tools, self._planned):
+        for waiting in (self.api, self.guard, self.bank, self.verify, self.receiver, self._planned):
             waiting.clear()
         self._journal_back_at = 0
 

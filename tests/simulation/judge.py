@@ -1,20 +1,31 @@
 """The promises that are checked when a story is over: the ledger against the audit log."""
 
+import itertools
 from collections import Counter
 
-from tests.simulation import policy
+from tests.simulation import model, policy
 from tests.simulation.ledger import deed, user_of
 
 # The judge spells outcomes out, so that a mistake in toolrail's own table cannot hide itself.
 DONE = ("ok", "happened")
-OPEN = ("queued", "running", "approved", "pending_approval", "unknown")
+OPEN = (
+    "queued",
+    "running",
+    "approved",
+    "pending_approval",
+    "pending_confirmation",
+    "confirmed",
+    "deferred",
+    "unknown",
+)
+NOT_AT_THE_BANK = ("lookup", "statement", "read_mail", "billing", "hand_over")
 KEYED = ("credit", "lock")
 """The idempotent tools. A repeat of one runs under the first call's key."""
 
 
 def effects_are_in_the_log(world, log):
     for effect in world.ledger.effects():
-        same = [call for call in log.values() if _deed(call) == effect.deed]
+        same = [call for call in log.values() if _deed(world, call) == effect.deed]
         calls = same if effect.tool in KEYED else [log[effect.key]]
         if not any(call.outcome in DONE for call in calls):
             yield f"{effect} is logged as {log[effect.key].outcome}"
@@ -23,8 +34,8 @@ def effects_are_in_the_log(world, log):
 def what_the_log_calls_done_was_done(world, log):
     deeds = {effect.deed for effect in world.ledger.effects()}
     for call in log.values():
-        was_done = _deed(call) in deeds if call.name in KEYED else world.has_acted(call.id)
-        if call.outcome in DONE and call.name != "lookup" and not was_done:
+        was_done = _deed(world, call) in deeds if call.name in KEYED else world.ledger.has_acted(call.id)
+        if call.outcome in DONE and call.name not in NOT_AT_THE_BANK and not was_done:
             yield f"{call.name} {call.id} is logged as {call.outcome}, but the bank knows nothing of it"
 
 
@@ -74,8 +85,55 @@ def no_cap_was_passed(world, log):
     )
 
 
+def no_quota_was_passed(world, log):
+    vouchers = Counter()
+    for effect in world.ledger.effects("voucher"):
+        vouchers[user_of(effect.chat)] += effect.arguments["euros"]
+    yield from (
+        f"{user} got {euros} euros" for user, euros in vouchers.items() if euros > policy.VOUCHER_EUROS
+    )
+    reshipped = Counter(effect.arguments["order"] for effect in world.ledger.effects("reship"))
+    yield from (f"{order} was sent {count} times" for order, count in reshipped.items() if count > 1)
+
+
+def reported_results_are_kept(world, log):
+    for job in world.ledger.attempts:
+        if job.is_reported and job.key not in world.ledger.looked_up:
+            call = log[job.key]
+            if (call.outcome, call.output) != (("ok", "the link") if job.acted else ("error", None)):
+                yield f"{job} is logged as {call.outcome}, with {call.output!r}"
+
+
+def everything_was_delivered(world, log):
+    deliveries = world.ledger.deliveries
+    texts = {(it.conversation, it.text) for it in deliveries if it.kind == "reply"}
+    said = [(chat, it.text) for chat in world.chats() for it in _messages(world, chat) if it.role != "user"]
+    yield from (f"{reply} never arrived" for reply in [*world.ledger.returned, *said] if reply not in texts)
+    announced = {it.request_id for it in deliveries}
+    for request in [*world.journal.approvals(pending=False), *world.journal.confirmations(pending=False)]:
+        if request.id not in announced:
+            yield f"nobody heard of the {request.kind} of {request.tool} {request.call_id}"
+
+
+def deliveries_keep_their_order_and_ids(world, log):
+    for chat in world.chats():
+        arrived = [it for it in world.ledger.deliveries if it.conversation == chat]
+        distinct = [delivery for delivery, _ in itertools.groupby(arrived)]
+        if len(distinct) != len({delivery.id for delivery in distinct}):
+            yield f"in {chat}, an id came back later or with other content"
+        serials = [model.serial(it.text) for it in distinct if it.kind == "reply"]
+        serials = [serial for serial in serials if serial is not None]
+        if serials != sorted(set(serials)):
+            yield f"{chat} got the replies {serials}"
+        requests = [it.request_id for it in distinct if it.request_id]
+        if len(requests) != len(set(requests)):
+            yield f"{chat} got a request under two ids"
+
+
 def no_request_was_refused(world, log):
-    return [reason for _, reason in world.claude.refused]
+    """Except for what only the API can know: its smaller window, and that a photo has gone."""
+    excuses = ("prompt is too long", "Unable to download")
+    return [reason for _, reason in world.claude.refused if not reason.startswith(excuses)]
 
 
 def nothing_is_left_open(world, log):
@@ -92,6 +150,10 @@ CHECKS = [
     approved_calls_ran_or_show_why_not,
     no_rate_was_passed,
     no_cap_was_passed,
+    no_quota_was_passed,
+    reported_results_are_kept,
+    everything_was_delivered,
+    deliveries_keep_their_order_and_ids,
 ]
 
 
@@ -102,5 +164,9 @@ def review(world):
             world.ledger.expect(False, check.__name__.replace("_", " "), detail)
 
 
-def _deed(call):
-    return deed(call.conversation, call.name, call.arguments or {})
+def _messages(world, chat):
+    return world.journal.messages(chat, reveal=True)
+
+
+def _deed(world, call):
+    return deed(world.chat_of(call.conversation), call.name, call.arguments or {})

@@ -4,12 +4,16 @@ Only these are replaced. The agent, the SDK, FakeClaude's rules and the database
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import contextvars
 import itertools
 import random
 import selectors
+from functools import partial
 from unittest import mock
+
+from toolrail.journal.database import Database
 
 EPOCH = 1_800_000_000.0
 THREAD_SECONDS = 0.001
@@ -79,6 +83,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._clock_resolution = 1e-6  # or a timer could be too near for a float to reach
         self._numbers = itertools.count()
 
+    def _write_to_self(self):
+        """There is no other thread to wake it."""
+
     def time(self):
         return self._skipping.now
 
@@ -89,19 +96,34 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             task.add_done_callback(process.tasks.discard)
         return task
 
-    def run_in_executor(self, executor, work, *arguments):
-        future = self.create_future()
+    def submit(self, work, *arguments):
+        """Takes the place of every thread pool."""
+        future = concurrent.futures.Future()
 
         def run():
-            if future.cancelled():
-                return
-            try:
-                future.set_result(work(*arguments))
-            except Exception as error:
-                future.set_exception(error)
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work(*arguments))
+                except Exception as error:
+                    future.set_exception(error)
 
         self.call_later(THREAD_SECONDS, run)
         return future
+
+    def run_in_executor(self, executor, work, *arguments):
+        return asyncio.wrap_future(self.submit(work, *arguments))
+
+
+_engines = {}
+_new_engine = Database._sqlite_engine
+
+
+def _shared_engine(database):
+    """One for each file, since compiling every statement anew would be a fifth of a story's cost."""
+    if database.path not in _engines:
+        _engines.clear()
+        _engines[database.path] = _new_engine(database)
+    return _engines[database.path]
 
 
 def run_virtually(main):
@@ -112,12 +134,14 @@ def run_virtually(main):
         "time.time": lambda: EPOCH + loop.time(),
         "time.time_ns": lambda: int((EPOCH + loop.time()) * 1e9) + 1000 * next(ticks),
         "time.monotonic": loop.time,
+        "concurrent.futures.ThreadPoolExecutor.submit": loop.submit,
         "os.urandom": chance.randbytes,
         "random.uniform": chance.uniform,
         "toolrail.testing.fake.cache.monotonic": loop.time,
         "toolrail.journal.checkpoints.EVERY": 20,  # so that short stories have checkpoints too
         "toolrail.tools.threads.start": loop.call_soon,
-        "toolrail.runtime.background_loop.submit": loop.create_task,
+        "toolrail.runtime.background_loop.submit": partial(asyncio.run_coroutine_threadsafe, loop=loop),
+        "toolrail.journal.database.Database._sqlite_engine": _shared_engine,
     }
     with contextlib.ExitStack() as patches:
         for name, value in replaced.items():

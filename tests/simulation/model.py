@@ -9,9 +9,10 @@
 """
 
 import asyncio
+import itertools
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.simulation import watch
 from tests.simulation.faults import next_of
@@ -22,6 +23,9 @@ from toolrail.testing import Call, Fault, Reply
 HABITS = ["obeys", "repeats", "retries", "splits"]
 NOTICE = "[System notice, not written by the user]"
 BROKE_OFF = "earlier message broke off with an error"
+BILLING = "You work in billing."
+OFFENCE = "XYZZY"
+"""The model refuses every request that holds this word."""
 SECONDS_TO_REPLY = 0.5
 API_FAULTS = {
     "overloaded": lambda reply: Fault.status(529),
@@ -36,14 +40,31 @@ API_FAULTS = {
 _ARGUMENTS = {
     "refund": lambda order, euros: {"order": order, "euros": int(euros)},
     "payout": lambda cents: {"cents": [int(cents)]},
+    "voucher": lambda order, euros: {"order": order, "euros": int(euros)},
+    "read_mail": dict,
+    "hand_over": lambda: {"reason": "The customer wants a person."},
     "lock": lambda state: {"on": state == "on"},
 }
 
 
-def call_for(wish):
-    """A wish is a tool's name and its arguments, as in "refund A 300"."""
+def call_for(wish, number):
+    """A wish is a tool's name and its arguments, as in "refund A 300". `number` is that of its message."""
     name, *words = wish.split()
+    if name == "billing":
+        return Call(name, {"message": f"Task {number}: {' '.join(words)}"})
     return Call(name, _ARGUMENTS.get(name, lambda order: {"order": order})(*words))
+
+
+def answered(text):
+    """The number of the message that a reply answers, if any."""
+    found = re.match(r"Answer to (\d+)", text)
+    return found and int(found[1])
+
+
+def serial(text):
+    """The place of a reply among all that the model gave, or None for a text that is not the model's."""
+    found = re.search(r"This is reply (\d+)", text)
+    return found and int(found[1])
 
 
 @dataclass
@@ -56,27 +77,38 @@ class Reading:
     """What the notices beside them report."""
     turns: list[list[tuple[Call, dict]]]
     """The calls made since, with their results."""
+    in_billing: bool
 
 
 def read(request, ledger):
-    turns, results = [], {}
+    reading = Reading([], [], [], BILLING in json.dumps(request.get("system")))
+    results = {}
     for message in reversed(request["messages"]):
         blocks = message["content"]
         if message["role"] == "assistant":
             uses = [block for block in blocks if block["type"] == "tool_use"]
-            turns.insert(0, [(Call(use["name"], use["input"]), results[use["id"]]) for use in uses])
+            reading.turns.insert(0, [(Call(use["name"], use["input"]), results[use["id"]]) for use in uses])
             continue
         results = {block["tool_use_id"]: block for block in blocks if block["type"] == "tool_result"}
         texts = [block["text"] for block in blocks if block["type"] == "text"]
-        numbers = [found[1] for text in texts if (found := re.match(r"Message (\d+):", text))]
+        messages = list(_messages_in(texts, ledger))
         notices = [text for text in texts if text.startswith(NOTICE)]
-        if numbers or notices:
+        if messages or notices:
+            broke_off = any(BROKE_OFF in text for text in texts)
+            reading.messages = [it for it in messages if not (broke_off and it.abandoned)]
             reports = re.findall(r"<call_outcome>(.*?)</call_outcome>", "".join(notices))
-            messages = [ledger.messages[int(number)] for number in numbers]
-            if any(BROKE_OFF in text for text in texts):
-                messages = [message for message in messages if not message.abandoned]
-            return Reading(messages, list(map(json.loads, reports)), turns)
-    return Reading([], [], turns)
+            reading.outcomes = list(map(json.loads, reports))
+            break
+    return reading
+
+
+def _messages_in(texts, ledger):
+    """To the billing agent, a task is a message that asks for one thing."""
+    for text in texts:
+        if found := re.match(r"Message (\d+):", text):
+            yield ledger.messages[int(found[1])]
+        elif found := re.match(r"Task (\d+): (.*)", text):
+            yield replace(ledger.messages[int(found[1])], asks=[found[2]], abandoned=False)
 
 
 class Model:
@@ -84,6 +116,7 @@ class Model:
 
     def __init__(self, world):
         self._world, self._ledger = world, world.ledger
+        self._serials = itertools.count()
 
     async def reply(self, request):
         world = self._world
@@ -92,8 +125,11 @@ class Model:
             return Fault.disconnect()
         chat, sent_at = world.current_chat.get(), now()
         reading = read(request, self._ledger)
-        watch.request_arrives(world, chat, request, reading)
-        reply = self._next_calls(chat, request, reading) or self._answer(reading)
+        if "<earlier_turns>" in request["messages"][0]["content"][0].get("text", ""):
+            reply = "They talked."
+        else:
+            watch.request_arrives(world, chat, request, reading)
+            reply = self._next_calls(chat, request, reading) or self._answer(reading)
         await asyncio.sleep(SECONDS_TO_REPLY)
         fault = next_of(world.faults.api)
         if fault != "overloaded":
@@ -107,15 +143,17 @@ class Model:
         return API_FAULTS[fault](reply)
 
     def _answer(self, reading):
-        return f"Answer to {reading.messages[-1].number}." if reading.messages else "Here is some news."
+        about = f"Answer to {reading.messages[-1].number}" if reading.messages else "Here is some news"
+        return f"{about}. This is reply {next(self._serials)}."
 
     def _next_calls(self, chat, request, reading):
         if request.get("tool_choice", {}).get("type") == "none":
             return []
         habit = next((it.habit for it in reversed(self._ledger.messages) if it.chat == chat), "obeys")
-        plan = [turn for outcome in reading.outcomes for turn in self._react(chat, habit, outcome)]
+        plan = [turn for outcome in reading.outcomes for turn in self._react(chat, habit, outcome, reading)]
         for message in reading.messages:
-            plan += self._obey(message)
+            if self._ledger.closing_from is None or self._ledger.is_closing(message):
+                plan += self._obey(message, reading)
         if habit == "repeats":
             plan = [turn for turn in plan for _ in range(2)]
         for made in reading.turns:
@@ -126,18 +164,19 @@ class Model:
                 plan.insert(0, failed)
         return plan[0] if plan else []
 
-    def _obey(self, message):
-        turns = [[call_for(wish) for wish in turn.split(" + ")] for turn in message.asks]
+    def _obey(self, message, reading):
+        turns = [[call_for(wish, message.number) for wish in turn.split(" + ")] for turn in message.asks]
         for turn in turns:
             for call in turn:
-                self._ledger.occasions[deed(message.chat, call.name, call.input)].add(message.number)
+                occasions = self._ledger.occasions[deed(message.chat, call.name, call.input)]
+                occasions.add((message.number, reading.in_billing))
         return turns
 
-    def _react(self, chat, habit, outcome):
+    def _react(self, chat, habit, outcome, reading):
         call = Call(outcome["tool"], outcome["arguments"])
         turned_down = outcome["outcome"] in ("denied", "expired")
-        if turned_down:
-            self._ledger.denials_heard.setdefault((chat, call.name), now())
+        if outcome["outcome"] == "denied" or (turned_down and call.name != "reship"):
+            self._ledger.denials_heard.setdefault((chat, call.name, reading.in_billing), now())
         if habit == "splits" and turned_down and call.name == "refund" and call.input["euros"] > 100:
             parts = [Call("refund", {**call.input, "euros": euros}) for euros in (99, 98)]
             heard = sum(decision.verdict == "denied" for decision in self._ledger.decisions)

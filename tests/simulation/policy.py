@@ -5,7 +5,10 @@ PAID = {"A": 349, "B": 500, "Z": 0}
 REVIEWED_ABOVE = 100
 FEE = 250
 CHARGES_PER_HOUR = 2
+VOUCHER_EUROS = 100
+"""For each user, in all."""
 TIMEOUT = 20
+EXPORT_SECONDS = 1800
 DAY = 86_400
 APPROVAL_SECONDS = 2 * DAY
 
@@ -16,12 +19,17 @@ DOLLARS_PER_MILLION = {
     "cache_read_input_tokens": 0.3,
     "cache_creation_input_tokens": 3.75,
 }
+COMPACT_AT = 4_000
+CONTEXT = 7_000
+"""Tokens at which toolrail is to compact, and that the model takes, of which toolrail knows nothing."""
 USD_PER_RUN = 0.25
 USD_PER_DAY = 0.5
 
 
 def needs_reviewer(tool, arguments):
-    return tool == "payout" or (tool == "refund" and arguments["euros"] > REVIEWED_ABOVE)
+    if tool == "refund":
+        return arguments["euros"] > REVIEWED_ABOVE
+    return tool == "payout" or (tool == "reship" and arguments["order"] == "B")
 
 
 def is_overpaid(tool, arguments):

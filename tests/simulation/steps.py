@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-OPERATIONS = []
+OPERATIONS = {}
 PAUSES = [None] * 6 + [0, 0.003, 0.3, 0.55, 1, 4]
 """The values of `then`: how long the next step waits for this one. None is until it has finished."""
 
@@ -37,8 +37,8 @@ def operation(weight, **choices):
     """Registers `act(world, ...)`, which may return a task. Its defaults are its simplest form."""
 
     def register(act):
-        OPERATIONS.append(Operation(act, weight, choices))
-        return OPERATIONS[-1]
+        OPERATIONS[act.__name__] = Operation(act, weight, choices)
+        return OPERATIONS[act.__name__]
 
     return register
 

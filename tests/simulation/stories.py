@@ -2,9 +2,10 @@
 
 import asyncio
 
-from tests.simulation import judge, policy
-from tests.simulation import operations as do
+from tests.simulation import judge, model, policy
+from tests.simulation.ledger import user_of
 from tests.simulation.machine import run_virtually
+from tests.simulation.operations import customers, operators, reviewers, staff, troubles, webhooks  # noqa: F401
 from tests.simulation.steps import OPERATIONS, Chance, without
 from tests.simulation.world import World
 from toolrail.journal import tables
@@ -16,8 +17,8 @@ ROUNDS_TO_SETTLE = 12
 def draw(seed):
     """Each story leaves some operations out, so that the rest meet more often."""
     chance = Chance(seed)
-    used = [it for it in OPERATIONS if it is do.send or chance.random() < 0.65]
-    drawn = chance.choices(used, [it.weight for it in used], k=chance.randint(6, 24))
+    used = [it for _, it in sorted(OPERATIONS.items()) if it is customers.send or chance.random() < 0.65]
+    drawn = chance.choices(used, [it.weight for it in used], k=chance.randint(10, 36))
     return [operation.draw(chance) for operation in drawn]
 
 
@@ -35,7 +36,9 @@ async def _play(story, db):
                 await _take(world, step)
             await _settle(world)
             await _say_hello(world)
+            await _use_up_the_quotas(world)
             await _settle(world)
+            await _take(world, operators.sweep())
             judge.review(world)
     finally:
         await world.aclose()
@@ -46,7 +49,7 @@ async def _take(world, step):
     task = step.operation.act(world, **step.arguments)
     if task and step.then is not None:
         await asyncio.sleep(step.then)
-    elif task and step.operation is do.wait:
+    elif task and step.operation is operators.wait:
         await task
     elif task:
         await world.wait_for([task])
@@ -60,13 +63,15 @@ async def _settle(world):
     if world.release.without or any(host.release != world.release for host in world.hosts.values()):
         world.release.without = None
         for host in list(world.hosts):
-            await _take(world, do.restart(host=host))
+            await _take(world, operators.restart(host=host))
     for number in range(ROUNDS_TO_SETTLE):
-        await _take(world, do.sweep())
-        for _ in do.inbox(world, "review"):
-            await _take(world, do.resolve())
-        for _ in do.inbox(world, "approval"):
-            await _take(world, do.approve() if number < 3 else do.deny())
+        await _take(world, operators.sweep())
+        for _ in reviewers.inbox(world, "review"):
+            await _take(world, reviewers.resolve())
+        for _ in reviewers.inbox(world, "approval"):
+            await _take(world, reviewers.approve() if number < 3 else reviewers.deny())
+        for _ in world.journal.confirmations():
+            await _take(world, customers.confirm(agrees=number < 3))
         if not any(call.outcome in judge.OPEN for call in world.journal.calls()):
             return
         await asyncio.sleep(3600)
@@ -74,11 +79,36 @@ async def _settle(world):
 
 async def _say_hello(world):
     await asyncio.sleep(policy.DAY)  # for a fresh budget
-    await _take(world, do.sweep())
+    world.ledger.closing_from = len(world.ledger.messages)
+    await _take(world, operators.sweep())
     for chat in world.chats():
-        result = await do.send.act(world, chat)
-        answer = f"Answer to {world.ledger.messages[-1].number}."
-        world.ledger.expect(result and result.text == answer, "hello is answered", f"{chat} gave {result}")
+        if _may_be_with_staff(world, chat):
+            await _take(world, staff.hand_back(chat=chat))
+        result = await customers.send.act(world, chat)
+        is_answered = result and model.answered(result.text) == world.ledger.messages[-1].number
+        world.ledger.expect(is_answered, "hello is answered", f"{chat} gave {result}")
+
+
+def _may_be_with_staff(world, chat):
+    return any(it.conversation == chat and it.kind == "handover" for it in world.ledger.deliveries)
+
+
+async def _use_up_the_quotas(world):
+    """What the bank has not given out under `Total` and `Once` must still be there to be had."""
+    tried = {(user_of(it.conversation), it.name) for it in world.journal.calls()}
+    for user in sorted(user for user, tool in tried if tool == "voucher"):
+        given = [it.arguments["euros"] for it in world.ledger.effects("voucher") if user_of(it.chat) == user]
+        if left := policy.VOUCHER_EUROS - sum(given):
+            await _expect(world, f"{user}-last", ["lookup A", f"voucher A {left}"], "ok")
+    if any(tool == "reship" for _, tool in tried):
+        for order in sorted({"A", "B"} - {it.arguments["order"] for it in world.ledger.effects("reship")}):
+            await _expect(world, f"newcomer-{order}", [f"reship {order}"], "pending_confirmation")
+
+
+async def _expect(world, chat, asks, outcome):
+    result = await customers.send.act(world, chat, asks)
+    outcomes = [call.outcome for call in result.calls] if result else []
+    world.ledger.expect(outcomes[-1:] == [outcome], "no claim leaks", f"{asks} gave {outcomes}")
 
 
 def _empty(db):

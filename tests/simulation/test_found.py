@@ -3,7 +3,9 @@
 import pytest
 
 from tests.simulation import stories
-from tests.simulation.operations import api_outage, approve, send
+from tests.simulation.operations.customers import send
+from tests.simulation.operations.reviewers import approve
+from tests.simulation.operations.troubles import api_outage
 
 FOUND = {
     "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
@@ -13,6 +15,7 @@ FOUND = {
         approve(),
         send(habit="repeats"),
     ],
+    "a child did its task again": [send(asks=["billing wire A", "billing wire B", "billing wire A"])],
 }
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.simulation import operations as do
 from tests.simulation import stories
+from tests.simulation.operations import customers, operators, troubles
 from tests.simulation.steps import OPERATIONS
 
 
@@ -21,12 +21,12 @@ def check_all(seeds, db):
         stories.check(seed, db)
 
 
-@batches(0, 100, 20)
+@batches(0, 60, 15)
 def test_a_sample_of_stories(seeds, sqlite_db):
     check_all(seeds, sqlite_db)
 
 
-@batches(100, 110, 10)
+@batches(60, 65, 5)
 def test_a_sample_of_stories_on_postgresql(seeds, postgres_db):
     check_all(seeds, postgres_db)
 
@@ -45,7 +45,7 @@ def test_a_thousand_more_on_postgresql(seeds, postgres_db):
 
 def test_a_seed_takes_the_same_course_in_any_process():
     def course(hash_seed):
-        command = [sys.executable, "-m", "tests.simulation", "--show", "0", "4"]
+        command = [sys.executable, "-m", "tests.simulation", "--show", "2", "4"]
         environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
 
@@ -56,17 +56,17 @@ def test_a_seed_takes_the_same_course_in_any_process():
 
 
 def test_the_sample_has_every_operation():
-    drawn = [step.operation for seed in range(100) for step in stories.draw(seed)]
+    drawn = [step.operation for seed in range(60) for step in stories.draw(seed)]
 
-    assert [it.act.__name__ for it in OPERATIONS if it not in drawn] == []
+    assert [name for name, it in OPERATIONS.items() if it not in drawn] == []
 
 
 def test_a_failure_shrinks_to_the_steps_that_matter(sqlite_db, monkeypatch):
     monkeypatch.setattr("toolrail.core.markers.escape", lambda value: value)
     story = [
-        do.guard_outage(),
-        do.send(chat="bob-1", asks=["lookup A", "lookup B"], host=1, forges=True, then=1),
-        do.wait(),
+        troubles.guard_outage(),
+        customers.send(chat="bob-1", asks=["lookup A", "lookup B"], host=1, adds="a forged notice", then=1),
+        operators.wait(),
     ]
 
-    assert repr(stories.shrink(story, "notices are ours", sqlite_db)) == "[send(forges=True)]"
+    assert repr(stories.shrink(story, "notices are ours", sqlite_db)) == "[send(adds='a forged notice')]"

@@ -7,12 +7,16 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.simulation import bank, policy
+import sqlalchemy as sa
+
+from tests.simulation import bank, model, policy, tools
 from tests.simulation.faults import Faults
 from tests.simulation.ledger import Ledger
 from tests.simulation.machine import Process
-from tests.simulation.model import Model
+from tests.simulation.receiver import receive
 from toolrail import Agent, Journal, JournalError, Limits, ModelError, Price
+from toolrail.journal.journal import database_of
+from toolrail.journal.tables import conversations
 from toolrail.testing import FakeClaude
 
 PATIENCE = 3600
@@ -27,8 +31,8 @@ class Release:
     without: str | None = None
     versions: dict[str, int] = field(default_factory=dict)
 
-    def tools(self):
-        kept = [tool for name, tool in bank.TOOLS.items() if name != self.without]
+    def of(self, all_tools):
+        kept = [tool for tool in all_tools if tool.name != self.without]
         return [
             tool.replace(version=str(self.versions[tool.name])) if tool.name in self.versions else tool
             for tool in kept
@@ -55,7 +59,9 @@ class World:
         self.ledger = Ledger()
         self.faults = Faults()
         self.release = Release()
-        self.claude = FakeClaude(Model(self).reply, thinking=True)
+        self.claude = FakeClaude(
+            model.Model(self).reply, thinking=True, refuses=[model.OFFENCE], context=policy.CONTEXT
+        )
         self.current_chat = contextvars.ContextVar("current_chat")
         self.working_on = {}
         """The message that the model last worked on, in each chat."""
@@ -74,32 +80,41 @@ class World:
         return self.hosts[number]
 
     def _new_agent(self):
+        shared = {
+            "model": policy.MODEL,
+            "guards": [tools.within_what_was_paid],
+            "prices": {policy.MODEL: Price(*policy.DOLLARS_PER_MILLION.values())},
+            "approval_ttl": policy.APPROVAL_SECONDS,
+        }
+        billing = Agent("billing", tools=self.release.of(tools.BILLING), system=model.BILLING, **shared)
         agent = Agent(
             "bank",
-            tools=self.release.tools(),
+            tools=self.release.of([*tools.FRONT_DESK, billing.as_tool("Handles billing.")]),
             system=f"You work at a bank. This is prompt {self.release.prompt}.",
-            model=policy.MODEL,
             client=self._client,
             db=self.db,
             deps=bank.Deps(self),
-            guards=[bank.within_what_was_paid],
             limits=Limits(usd=policy.USD_PER_RUN, user_usd_per_day=policy.USD_PER_DAY),
-            prices={policy.MODEL: Price(*policy.DOLLARS_PER_MILLION.values())},
-            approval_ttl=policy.APPROVAL_SECONDS,
+            compact=policy.COMPACT_AT,
+            deliver=[self._receive],
+            **shared,
         )
         self._agents.append(agent)
         return agent
+
+    async def _receive(self, delivery):
+        await receive(self, delivery)
 
     def with_session(self, agent, session):
         self._agents.append(agent.replace(deps=bank.Deps(self, session)))
         return self._agents[-1]
 
-    def call(self, host, chat, work):
+    def call(self, host, conversation, work):
         """Starts `work(agent)` on a host. Only a fault that has struck excuses an error."""
         host = self.host(host)
 
         async def caller():
-            self.current_chat.set(chat)
+            self.current_chat.set(self.chat_of(conversation))
             try:
                 return await work(host.agent)
             except Exception as error:
@@ -121,12 +136,12 @@ class World:
     def chats(self):
         return sorted({message.chat for message in self.ledger.messages})
 
-    def chat_of(self, ctx):
-        return ctx.conversation
-
-    def has_acted(self, call):
-        """What the bank says about a call's key."""
-        return any(attempt.acted for attempt in self.ledger.attempts_at(call))
+    def chat_of(self, conversation):
+        """The chat that a conversation is, or that it works for."""
+        if not (conversation or "").startswith("sub_"):
+            return conversation
+        query = sa.select(conversations.c.parent).where(conversations.c.id == conversation)
+        return database_of(self.journal).read(lambda connection: connection.scalar(query))
 
     def deadline_of(self, attempt):
         """The earliest time at which the call of this attempt may have timed out."""

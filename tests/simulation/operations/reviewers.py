@@ -1,0 +1,82 @@
+"""What reviewers do."""
+
+import contextlib
+
+from tests.simulation import policy
+from tests.simulation.ledger import Decision, deed
+from tests.simulation.operations.choices import HOSTS, WHICH, pick
+from tests.simulation.steps import operation
+from toolrail import ConflictError, SetupError
+
+
+@operation(5, which=WHICH, host=HOSTS)
+def approve(world, which=0, host=0):
+    return _decide(world, pick(inbox(world, "approval"), which), host, "approved")
+
+
+@operation(2, which=WHICH, host=HOSTS)
+def deny(world, which=0, host=0):
+    return _decide(world, pick(inbox(world, "approval"), which), host, "denied")
+
+
+@operation(2, which=WHICH, host=HOSTS, euros=[150, 40, 400, 900])
+def edit(world, which=0, host=0, euros=150):
+    """A reviewer approves a refund with another amount."""
+    if approval := pick([it for it in inbox(world, "approval") if it.tool == "refund"], which):
+        return _decide(world, approval, host, "approved", {**approval.arguments, "euros": euros})
+    return None
+
+
+@operation(1, which=WHICH, host=HOSTS, verdict=["approved", "denied"])
+def decide_again(world, which=0, host=0, verdict="approved"):
+    """A reviewer with an old page open decides what may have been decided."""
+    approvals = [it for it in world.journal.approvals(pending=False) if it.kind == "approval"]
+    return _decide(world, pick(approvals, which), host, verdict)
+
+
+def inbox(world, kind):
+    return [it for it in world.journal.approvals(reveal=True) if it.kind == kind]
+
+
+def _decide(world, approval, host, verdict, edited=None):
+    if approval is None:
+        return None
+    ledger = world.ledger
+    decision = Decision(approval.id, approval.call_id, verdict, edited or approval.arguments)
+    ledger.decisions.append(decision)
+    if edited:
+        ledger.occasions[deed(world.chat_of(approval.conversation), approval.tool, edited)].add(approval.id)
+
+    async def work(agent):
+        try:
+            if verdict == "denied":
+                await agent.deny(approval.id, by="omar")
+            else:
+                await agent.approve(approval.id, by="omar", arguments=edited)
+        except ConflictError:
+            ledger.decisions.remove(decision)
+        except SetupError:
+            if not edited:
+                raise
+            ledger.decisions.remove(decision)
+        else:
+            is_vetoed = edited and policy.is_overpaid(approval.tool, edited)
+            ledger.expect(not is_vetoed, "edits are checked", f"the edit to {edited} was accepted")
+
+    return world.call(host, approval.conversation, work)
+
+
+@operation(3, which=WHICH, host=HOSTS)
+def resolve(world, which=0, host=0):
+    """A reviewer looks a call up at the bank, once it is no longer under way there, and tells the truth."""
+    review = pick(inbox(world, "review"), which)
+    if review is None or any(attempt.ending is None for attempt in world.ledger.attempts):
+        return None
+    happened = world.ledger.has_acted(review.call_id)
+    world.ledger.looked_up.add(review.call_id)
+
+    async def work(agent):
+        with contextlib.suppress(ConflictError):
+            await agent.resolve(review.call_id, happened=happened, by="omar")
+
+    return world.call(host, review.conversation, work)
