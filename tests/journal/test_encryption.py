@@ -17,12 +17,11 @@ from tests.journal.stored.story import agent_for
 from toolrail import Context, JournalError, SetupError, tool
 from toolrail.journal import resealing, schema
 from toolrail.journal.database import Database
-from toolrail.journal.encryption import new_key
 from toolrail.privacy import Redactor
 from toolrail.rules import Once
 from toolrail.testing import Call
 
-OLD, NEW = new_key(), new_key()
+OLD, NEW = "the-old-key-" * 3, "the-new-key-" * 3
 VALUES = ["erika@example.org", "4111 1111 1111 1111", "DE89370400440532013000"]
 
 
