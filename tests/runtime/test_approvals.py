@@ -8,10 +8,10 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, Field
 
-from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
+from tests.agents import assert_each_extends_the_last, eventually, last_texts, outcomes, results
 from toolrail import AccessError, ConflictError, Limits, NotFoundError, SetupError, ToolError, tool
 from toolrail.journal.store import Store
-from toolrail.testing import Call
+from toolrail.testing import Call, Reply
 
 
 @pytest.fixture
@@ -245,3 +245,19 @@ async def test_wrong_decisions_name_their_cause(queued):
     with pytest.raises(AccessError, match="another agent"):
         await agent.replace(name="sales").approve(id, by="ops")
     assert len(agent.journal.approvals()) == 1
+
+
+async def test_the_report_on_a_decision_cannot_carry_on_a_message_that_was_cancelled(scripted):
+    @tool(effect="write", approval=True)
+    def gift() -> str:
+        """Sends a gift."""
+        return "sent"
+
+    agent, claude = scripted([Call("gift", {}), "It waits.", Reply("Slow.", delay=60), "Declined."], gift)
+    [approval] = (await agent.run("A gift, please", conversation="c")).approvals
+    cancelled = asyncio.create_task(agent.run("And another", conversation="c"))
+    await eventually(lambda: len(claude.requests) == 3)
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    assert (await agent.deny(approval.id, by="ops")).text == "Declined."
+    assert claude.requests[-1]["tool_choice"] == {"type": "none"}

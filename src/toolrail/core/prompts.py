@@ -24,7 +24,7 @@ REPEATED = "Not run: these calls repeat your previous turn exactly. Use the resu
 NOT_RUN = "Not run: the reply that asked for this call did not end as a tool request."
 CANCELLED = "Cancelled: the conversation was interrupted, and this call changed nothing."
 ABANDONED = (
-    "The work on the user's earlier message broke off with an error, and it may have been done elsewhere. "
+    "The work on the user's earlier message broke off, and it may have been done elsewhere. "
     "Do not carry it on unless they ask for that again."
 )
 GUARD_VETO = "This call is not allowed, so nothing ran. Tell the user, and do not try it again."

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from toolrail.core.events import (
     ApprovalRequested,
@@ -270,7 +270,7 @@ class State:
     unreported: dict[str, Call] = field(default_factory=dict)
     gated: set[str] = field(default_factory=set)
     """Tools that need approval for every call, since a reviewer did not let one through as it was."""
-    abandoned: bool = False
+    abandoned: Literal["halfway", "cancelled"] | None = None
     """The transcript ends in work on a message whose sender has moved on."""
     heard_from: set[str] = field(default_factory=set)
     """The tools whose results have entered the conversation."""

@@ -146,13 +146,15 @@ async def _open(driver: Driver) -> None:
         instructions.append(prompts.must_call(run.choice))
     if run.message and run.message.output and not run.message.output_enforced:
         instructions.append(prompts.answer_as(run.message.output))
-    if driver.state.abandoned:
+    # Whoever cancelled a message knows that, and their next one says what they want.
+    tools_off = state.abandoned is not None and not run.has_sender
+    if tools_off or state.abandoned == "halfway":
         instructions.append(prompts.ABANDONED)
     reported = state.unreported.values()
     opened = e.Opened(
         {call.id: repeats.notice(call) for call in reported},
         instructions,
-        tools_off=state.abandoned and not run.has_sender,
+        tools_off=tools_off,
         briefing=None if briefing == state.briefing else briefing,
         recap=prompts.recap(state.unheard) if state.unheard else None,
         attached=[call.id for call in reported if call.media],
@@ -174,7 +176,7 @@ def _leave_in_order(driver: Driver, *, cancelled: bool) -> None:
         driver.add(*(calls.interrupted(c) for c in run.work if c.stage.is_in_hand))
         if run.turn:
             driver.add(results.answered(run.turn))
-        driver.add(end(driver.state, "cancelled"))
+        driver.add(replace(end(driver.state, "cancelled"), abandoned="cancelled" if run.opened else None))
 
 
 def _save_what_happened(driver: Driver) -> None:

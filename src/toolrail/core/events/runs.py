@@ -70,8 +70,8 @@ class RunEnded:
     error: str | None = None
     cause: Cause | None = None
     """Of the `ModelError` that it ended in."""
-    abandoned: Literal["withdrawn", "halfway"] | None = None
-    """Its sender saw an error, and did not come back. A withdrawn message may be sent again under its id."""
+    abandoned: Literal["withdrawn", "halfway", "cancelled"] | None = None
+    """Its sender cancelled it, or saw an error and moved on. A withdrawn message may be sent again."""
 
 
 RunEvent = Received | RunStarted | Opened | Paused | RunEnded

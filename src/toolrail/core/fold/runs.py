@@ -97,7 +97,7 @@ def _open(state: State, event: e.Opened) -> None:
         transcript.add("note", [text_block(run.message.outside["notice"])])
     elif run.message:
         transcript.add("message", run.message.content)
-        state.abandoned = False
+        state.abandoned = None
     for instruction in event.instructions:
         transcript.add("instruction", [text_block(instruction)])
 
@@ -117,7 +117,8 @@ def _end(state: State, event: e.RunEnded) -> None:
         del state.runs_by_message[run.message.message]
     if state.staff and run.message and not run.opened:
         handover.note_unanswered(state, run.message)
-    state.abandoned |= event.abandoned == "halfway"
+    if event.abandoned and event.abandoned != "withdrawn":
+        state.abandoned = event.abandoned
     if state.owed or (run.message and run.message.delegated):
         children.settle_debts(state, run)
     state.last_run, state.run = run, None
