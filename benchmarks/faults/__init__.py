@@ -21,7 +21,7 @@ def add_options(parser):
 
 
 def observe(desk, fault):
-    if fault == "approval" and not hasattr(desk, "approve"):
+    if fault in ("approval", "child") and not hasattr(desk, "approve"):
         return None, "not run: it has no stored approvals"
     with processes.scratch() as folder:
         return FAULTS[fault].play(stage.Stage(desk, fault, folder))
@@ -42,7 +42,7 @@ def main(options):
             for fault, cells in seen.items()
         ],
         "Every cell is computed from the tool's own ledger, the requests that the API received, and what "
-        "the caller got. The refund has no idempotency key. With one that the payment service honours, a "
+        "the caller got. The refund has no idempotency key, except where it can be looked up. With a key, a "
         "repeat is harmless, which is what the durable peers are designed around.",
     )
     report.table(

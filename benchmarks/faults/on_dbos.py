@@ -4,13 +4,21 @@ import asyncio
 from typing import ClassVar
 
 from dbos import DBOS, DBOSClient, SetWorkflowID
-from pydantic_ai import DeferredToolRequests, capture_run_messages
+from pydantic_ai import DeferredToolRequests, RunContext, capture_run_messages
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 
 from benchmarks.contestants.on_pydantic_ai import launch_dbos, text_to
 from benchmarks.faults import on_pydantic_ai
-from benchmarks.faults.on_pydantic_ai import approving, build, limits
+from benchmarks.faults.on_pydantic_ai import approving, build, build_child, limits
 from benchmarks.faults.stage import ASK, PATIENCE
+
+
+def keyed_refund(stage):
+    async def refund(ctx: RunContext, order_id: str, amount: float) -> str:
+        """Pays money back for an order."""
+        return await stage.pay_unless_found(amount, ctx.tool_call_id)
+
+    return refund
 
 
 class Desk:
@@ -19,15 +27,16 @@ class Desk:
         "kill-inside": "the tool is a `@DBOS.step`, which is at least once by design",
         "kill-after": "the tool is a `@DBOS.step`; recovery at launch",
         "approval": "`requires_approval`; the workflow waits in `DBOS.recv`, and each process sends",
+        "child": "the child has its own `DBOSDurability`, and the caller's tool waits in `DBOS.recv`",
+        "confirm": "the step runs again, and the tool first looks for its `tool_call_id`",
     }
 
     def __init__(self, stage):
         self.stage, self.shown, self.history = stage, [], []
 
     async def open(self):
-        step = DBOS.step(preemptible=self.stage.fault == "cancel")
         durability = DBOSDurability(event_stream_handler=text_to(self.shown.append))
-        agent = build(self.stage, *map(step, self.stage.tools()), capabilities=[durability])
+        agent = build(self.stage, *self._tools(), capabilities=[durability])
         self.paused = asyncio.Event()
 
         @DBOS.workflow(name="answer")
@@ -37,13 +46,37 @@ class Desk:
                     result = await agent.run(text, message_history=history, usage_limits=limits(self.stage))
                 finally:
                     self.history = list(messages)
-            if isinstance(result.output, DeferredToolRequests):
-                self.paused.set()
-                if await DBOS.recv_async("approval", PATIENCE):
-                    decisions = approving(result.output.approvals)
-                    await agent.run(message_history=result.all_messages(), deferred_tool_results=decisions)
+            await self._once_approved(agent, result)
 
         self.answer, self.launched = answer, False
+
+    def _tools(self):
+        step = DBOS.step(preemptible=self.stage.fault == "cancel")
+        lookup, refund = self.stage.tools()
+        match self.stage.fault:
+            case "child":
+                return step(lookup), self._billing_agent(step(refund))
+            case "confirm":
+                return step(lookup), step(keyed_refund(self.stage))
+        return step(lookup), step(refund)
+
+    def _billing_agent(self, refund):
+        child = build_child(self.stage, refund, [DBOSDurability()])
+
+        async def billing(message: str) -> str:
+            """Handles billing."""
+            return (await self._once_approved(child, await child.run(message))).output
+
+        return billing
+
+    async def _once_approved(self, agent, result):
+        """If the run has paused, waits in the workflow for a reviewer and carries it on."""
+        if isinstance(result.output, DeferredToolRequests):
+            self.paused.set()
+            if await DBOS.recv_async("approval", PATIENCE):
+                decisions = approving(result.output.approvals)
+                return await agent.run(message_history=result.all_messages(), deferred_tool_results=decisions)
+        return result
 
     def _launch(self):
         """Only a worker launches, since that also recovers what is pending. A reviewer is a client."""

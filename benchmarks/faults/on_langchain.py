@@ -4,14 +4,63 @@ from contextlib import AsyncExitStack
 from typing import ClassVar
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+    ToolCallLimitMiddleware,
+)
+from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage
 from langgraph.types import Command
 
 from benchmarks.contestants.on_langchain import checkpointer, model
-from benchmarks.faults.stage import TIMEOUT
+from benchmarks.faults.stage import COMPACT_AT, TIMEOUT
 
-THREAD = {"configurable": {"thread_id": "ticket"}}
+
+def middleware(stage):
+    match stage.fault:
+        case "approval":
+            return [HumanInTheLoopMiddleware({"refund": True})]
+        case "email":
+            return [PIIMiddleware("email", apply_to_output=True)]
+        case "split":
+            return [ToolCallLimitMiddleware(tool_name="refund", thread_limit=1)]
+        case "window":
+            return [
+                SummarizationMiddleware(
+                    model(stage.url), trigger=("tokens", COMPACT_AT), keep=("messages", 4)
+                )
+            ]
+    return []
+
+
+def billing_agent(stage, refund):
+    child = create_agent(model(stage.url), [refund], middleware=[HumanInTheLoopMiddleware({"refund": True})])
+
+    async def billing(message: str) -> str:
+        """Handles billing."""
+        return (await child.ainvoke({"messages": [message]}))["messages"][-1].text
+
+    return billing
+
+
+def keyed_refund(stage):
+    async def refund(order_id: str, amount: float, runtime: ToolRuntime) -> str:
+        """Pays money back for an order."""
+        return await stage.pay_unless_found(amount, runtime.tool_call_id)
+
+    return refund
+
+
+def tools(stage):
+    lookup, refund = stage.tools()
+    match stage.fault:
+        case "child":
+            return [lookup, billing_agent(stage, refund)]
+        case "confirm":
+            return [lookup, keyed_refund(stage)]
+    return [lookup, refund]
 
 
 class Desk:
@@ -24,27 +73,28 @@ class Desk:
         "approval": "`HumanInTheLoopMiddleware`; the library has no lock on a thread",
         "email": "`PIIMiddleware` with `apply_to_output`",
         "cap": "has no dollar cap; `ModelCallLimitMiddleware` counts requests",
+        "split": "`ToolCallLimitMiddleware`: one refund in a thread, of any amount",
+        "window": "`SummarizationMiddleware`",
+        "child": "an agent called in a tool, whose interrupt reaches the parent's thread",
+        "confirm": "the node runs again, and the tool first looks for its `tool_call_id`",
     }
 
     def __init__(self, stage):
         self.stage, self.shown, self.resources = stage, [], AsyncExitStack()
 
     async def open(self):
-        middleware = {
-            "approval": [HumanInTheLoopMiddleware({"refund": True})],
-            "email": [PIIMiddleware("email", apply_to_output=True)],
-        }
         self.agent = create_agent(
             model(self.stage.url),
-            self.stage.tools(),
-            middleware=middleware.get(self.stage.fault, []),
+            tools(self.stage),
+            middleware=middleware(self.stage),
             checkpointer=await self.resources.enter_async_context(checkpointer(self.stage.folder)),
         )
         if self.stage.fault == "hung":
             self.agent.step_timeout = TIMEOUT
 
     async def _run(self, given):
-        async for message, _ in self.agent.astream(given, THREAD, stream_mode="messages", durability="sync"):
+        thread = {"configurable": {"thread_id": self.stage.chat}}
+        async for message, _ in self.agent.astream(given, thread, stream_mode="messages", durability="sync"):
             if isinstance(message, AIMessage):
                 self.shown.append(str(message.text))
 

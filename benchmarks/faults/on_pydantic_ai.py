@@ -5,32 +5,70 @@ from typing import ClassVar
 
 from pydantic_ai import (
     Agent,
+    ApprovalRequired,
     CancellationToken,
     DeferredToolRequests,
     DeferredToolResults,
     ModelMessagesTypeAdapter,
+    RunContext,
     Tool,
     UsageLimits,
     capture_run_messages,
 )
+from pydantic_ai.capabilities import CompactionThreshold, NativeCompaction
 
 from benchmarks.contestants.on_pydantic_ai import model, text_to
-from benchmarks.faults.stage import ASK, CAP, TIMEOUT
+from benchmarks.faults.stage import ASK, CAP, COMPACT_AT, TIMEOUT
 
 
-def build(stage, lookup, refund, **settings):
+def build(stage, lookup, write, capabilities=()):
+    """`write` is the refund, or the tool that hands it to a child agent."""
+    if stage.fault == "window":
+        capabilities = [*capabilities, CompactionThreshold(tokens=COMPACT_AT), NativeCompaction()]
     return Agent(
         model(stage.url),
         name="support",
-        tools=[Tool(lookup, timeout=TIMEOUT), Tool(refund, requires_approval=stage.fault == "approval")],
+        tools=[Tool(lookup, timeout=TIMEOUT), Tool(write, requires_approval=stage.fault == "approval")],
         output_type=[str, DeferredToolRequests],
-        **settings,
+        capabilities=capabilities,
     )
+
+
+def build_child(stage, refund, capabilities=()):
+    return Agent(
+        model(stage.url),
+        name="billing",
+        tools=[Tool(refund, requires_approval=True)],
+        output_type=[str, DeferredToolRequests],
+        capabilities=capabilities,
+    )
+
+
+def billing_agent(stage, refund):
+    """A child's pause does not reach its parent by itself, so this tool stores it and passes it up."""
+    child, saved = build_child(stage, refund), stage.folder / "billing.json"
+
+    async def billing(ctx: RunContext, message: str) -> str:
+        """Handles billing."""
+        if ctx.tool_call_approved:
+            history = ModelMessagesTypeAdapter.validate_json(saved.read_bytes())
+            decisions = approving(history[-1].tool_calls)
+            result = await child.run(message_history=history, deferred_tool_results=decisions)
+        else:
+            result = await child.run(message)
+        if isinstance(result.output, DeferredToolRequests):
+            saved.write_bytes(result.all_messages_json())
+            raise ApprovalRequired
+        return result.output
+
+    return billing
 
 
 def limits(stage):
     if stage.fault == "cap":
         return UsageLimits(cost_limit=Decimal(str(CAP)), count_tokens_before_request=True)
+    if stage.fault == "split":
+        return UsageLimits(tool_calls_limit=1)
     return None
 
 
@@ -48,14 +86,20 @@ class Desk:
         "approval": "`requires_approval`; its docs leave claiming the paused run to the caller",
         "email": "has no redaction built in",
         "cap": "`cost_limit` with `count_tokens_before_request`",
+        "split": "`tool_calls_limit`: one call in a run, of any tool and amount",
+        "window": "`CompactionThreshold` with `NativeCompaction`",
+        "child": "the caller's tool stores the child's messages, and raises `ApprovalRequired`",
+        "confirm": "the message is sent again, and the tool first looks for its order and amount",
     }
 
     def __init__(self, stage):
         self.stage, self.shown = stage, []
-        self.saved = stage.folder / "messages.json"
+        self.saved = stage.folder / f"{stage.chat}.json"
 
     async def open(self):
-        self.agent = build(self.stage, *self.stage.tools())
+        lookup, refund = self.stage.tools()
+        write = billing_agent(self.stage, refund) if self.stage.fault == "child" else refund
+        self.agent = build(self.stage, lookup, write)
         stored = self.saved.read_bytes() if self.saved.exists() else b"[]"
         self.history = ModelMessagesTypeAdapter.validate_json(stored)
 

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from anthropic import AsyncAnthropic, beta_async_tool
+from anthropic import AsyncAnthropic, beta_async_tool, omit
 
 from benchmarks import shop
-from benchmarks.faults.stage import ASK
+from benchmarks.faults.stage import ASK, COMPACT_AT
 
 
 class Desk:
@@ -18,6 +18,10 @@ class Desk:
         "approval": "has none for function tools",
         "email": "has no redaction",
         "cap": "has no dollar cap; `max_iterations` counts requests",
+        "split": "has no limit on tool calls",
+        "window": "`compact_before_next_turn`, called once the reported usage passes the mark",
+        "child": "has no approvals for function tools",
+        "confirm": "the message is sent again, and the tool first looks for its order and amount",
     }
 
     def __init__(self, stage):
@@ -34,10 +38,15 @@ class Desk:
             messages=[*self.history, {"role": "user", "content": text}],
             stream=True,
             thread=False,
+            betas=["compact-2026-09-04"] if self.stage.fault == "window" else omit,
         )
         try:
             async for stream in runner:
                 self.shown += [piece async for piece in stream.text_stream]
+                if self.stage.fault == "window":
+                    usage = (await stream.get_final_message()).usage
+                    if usage.input_tokens + usage.output_tokens > COMPACT_AT:
+                        runner.compact_before_next_turn()
             return (await runner.until_done()).stop_reason
         finally:
             runner.set_messages_params(self._remember)

@@ -1,12 +1,44 @@
 """toolrail under the faults. Each library has a `Desk` like this one, holding one conversation."""
 
+import asyncio
 from typing import ClassVar
 
 from anthropic import AsyncAnthropic
 
 from benchmarks import shop
-from benchmarks.faults.stage import CAP, TIMEOUT
-from toolrail import Agent, Limits, tool
+from benchmarks.faults.stage import CAP, COMPACT_AT, THRESHOLD, TIMEOUT
+from toolrail import Agent, Context, Limits, ToolError, tool
+from toolrail.rules import Total
+
+
+def verified_refund(stage):
+    def find(ctx, arguments):
+        if receipt := stage.find(ctx.idempotency_key):
+            return receipt
+        raise ToolError("There is no such refund.")
+
+    @tool(effect="write", timeout=TIMEOUT, verify=find)
+    async def refund(ctx: Context, order_id: str, amount: float) -> str:
+        """Pays money back for an order."""
+        return await stage.pay(amount, ctx.idempotency_key)
+
+    return refund
+
+
+def tools(stage):
+    lookup, refund = stage.tools()
+    lookup = tool(effect="read", timeout=TIMEOUT, max_calls=10)(lookup)
+    refund = tool(effect="write", approval=stage.fault in ("approval", "child"))(refund)
+    match stage.fault:
+        case "split":
+            total = Total("amount", at_most=THRESHOLD, otherwise="approval")
+            return [lookup, refund.replace(rules=[total])]
+        case "child":
+            billing = Agent("billing", model=shop.MODEL, max_tokens=shop.MAX_TOKENS, tools=[refund])
+            return [lookup, billing.as_tool("Handles billing.")]
+        case "confirm":
+            return [lookup, verified_refund(stage)]
+    return [lookup, refund]
 
 
 class Desk:
@@ -19,21 +51,22 @@ class Desk:
         "approval": "`approval=True`, and `approve` in each",
         "email": "default",
         "cap": "`Limits(usd=)`",
+        "split": '`Total(otherwise="approval")`, which adds up the amounts of each user',
+        "window": "`compact=`",
+        "child": "`as_tool`, and `approve` on the parent",
+        "confirm": "`verify=`, which is asked once twice the tool's timeout has passed",
     }
 
     def __init__(self, stage):
         self.stage, self.shown = stage, []
 
     async def open(self):
-        lookup, refund = self.stage.tools()
         self.agent = Agent(
             "support",
             model=shop.MODEL,
             max_tokens=shop.MAX_TOKENS,
-            tools=[
-                tool(effect="read", timeout=TIMEOUT, max_calls=10)(lookup),
-                tool(effect="write", approval=self.stage.fault == "approval")(refund),
-            ],
+            tools=tools(self.stage),
+            compact=COMPACT_AT if self.stage.fault == "window" else True,
             client=AsyncAnthropic(base_url=self.stage.url),
             db=self.stage.folder / "toolrail.db",
             limits=Limits(usd=CAP if self.stage.fault == "cap" else None),
@@ -42,13 +75,16 @@ class Desk:
         self.pending = self.agent.journal.approvals()
 
     async def ask(self, text):
-        return (await self.agent.run(text, user="customer", conversation="ticket")).status
+        return (await self.agent.run(text, user="customer", conversation=self.stage.chat)).status
 
     async def cancel(self, task):
         task.cancel()
 
     async def recover(self):
-        return (await self.agent.resume("ticket")).status
+        if self.stage.fault == "confirm":
+            await self.agent.resume(self.stage.chat)
+            await asyncio.sleep(2 * TIMEOUT)  # until `verify` is due
+        return (await self.agent.resume(self.stage.chat)).status
 
     async def approve(self):
         return (await self.agent.approve(self.pending[0].id, by="reviewer")).status

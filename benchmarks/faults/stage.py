@@ -10,9 +10,14 @@ from pathlib import Path
 from toolrail.testing import FakeClaude
 
 ASK = "Please refund 129.90 on ORD-088412."
+ORDER = {"order_id": "ORD-088412"}
+RECEIPT = "RF-KQZT"
 FOLLOW_UP = "Are you still there?"
 TIMEOUT = 3
 CAP = 0.10
+THRESHOLD = 100
+WINDOW = 20_000
+COMPACT_AT = 15_000
 PATIENCE = 120
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -25,10 +30,13 @@ def preload(modules):
 
 @dataclass
 class Stage:
+    """One library under one fault. It is copied into the process of each act."""
+
     desk: type
     fault: str
     folder: Path
     url: str = ""
+    chat: str = "ticket"
 
     def tools(self):
         async def lookup(order_id: str) -> str:
@@ -40,13 +48,26 @@ class Stage:
 
         async def refund(order_id: str, amount: float) -> str:
             """Pays money back for an order."""
-            self._note("refunds", amount)
-            if self.fault in ("cancel", "kill-inside") and len(self.ledger("refunds")) == 1:
-                await asyncio.sleep(3600)  # the money has gone, and the receipt is on its way
-            await asyncio.sleep(1 if self.fault == "approval" else 0)
-            return "refunded"
+            if self.fault == "confirm":  # for libraries in which no id of a call survives a crash
+                return await self.pay_unless_found(amount, f"{order_id}/{amount}")
+            return await self.pay(amount)
 
         return lookup, refund
+
+    async def pay(self, amount, reference=""):
+        self._note("references", reference)
+        self._note("refunds", amount)
+        if self.fault in ("cancel", "kill-inside", "confirm") and len(self.ledger("refunds")) == 1:
+            await asyncio.sleep(3600)  # the money has gone, and the receipt is on its way
+        await asyncio.sleep(1 if self.fault == "approval" else 0)
+        return RECEIPT
+
+    def find(self, reference):
+        """Gives the receipt of the refund with this reference, if the payment service has one."""
+        return RECEIPT if reference in self.ledger("references") else None
+
+    async def pay_unless_found(self, amount, reference):
+        return self.find(reference) or await self.pay(amount, reference)
 
     def ledger(self, name):
         path = self.folder / name
@@ -57,8 +78,8 @@ class Stage:
             print(entry, file=ledger)
 
     @contextmanager
-    def api(self, script):
-        fake = FakeClaude(script)
+    def api(self, script, claude=FakeClaude, **options):
+        fake = claude(script, **options)
         with fake.serve() as self.url:
             yield fake
 
