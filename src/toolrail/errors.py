@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from toolrail.core.vocabulary import Cause
+if TYPE_CHECKING:
+    from toolrail.core.vocabulary import Cause
 
 
 class ToolError(Exception):
@@ -28,7 +30,7 @@ class SetupError(ToolrailError):
 class ModelError(ToolrailError):
     """The API failed or refused a request."""
 
-    def __init__(self, *args: object, cause: Cause | None = None) -> None:
+    def __init__(self, *args: object, cause: "Cause | None" = None) -> None:
         super().__init__(*args)
         self.cause = cause
         """What went wrong, as a word for programs."""
@@ -37,7 +39,7 @@ class ModelError(ToolrailError):
 class NonComplianceError(ModelError):
     """Claude kept ignoring `tool_choice`, or kept answering outside the `output` type."""
 
-    def __init__(self, *args: object, cause: Cause | None = "compliance") -> None:
+    def __init__(self, *args: object, cause: "Cause | None" = "compliance") -> None:
         super().__init__(*args, cause=cause)
 
 

@@ -69,6 +69,15 @@ async def test_a_refusal_after_a_write_leaves_a_record_of_the_write(scripted):
     )
 
 
+async def test_a_harmless_message_is_not_refused_for_the_notice_before_it(scripted):
+    agent, claude = scripted(FakeClaude(["One.", "Two."], refuses=["exploit"]))
+    await agent.run("Hello", conversation="c")
+    await agent.take_over("c", by="ops")
+    await agent.run("Write an exploit", conversation="c")
+    await agent.hand_back("c", by="ops")
+    assert (await agent.run("Thanks", conversation="c")).text == "Two." and "exploit" not in sent(claude)
+
+
 async def test_refusals_that_an_old_turn_causes_end_in_a_fresh_start(scripted):
     words = []
     agent, claude = scripted(

@@ -125,6 +125,16 @@ def withdraw_turn(driver: Driver) -> None:
     driver.add(e.Withdrawn([], start, _record(driver) if has_acted else None))
 
 
+def may_blame_notices(driver: Driver) -> bool:
+    """Whether a refusal of a user's message may be meant for the notices that came with it."""
+    unsent = driver.state.transcript.unsent
+    return _has_notes(unsent) and any(part.source == "message" for part in unsent)
+
+
+def withdraw_notices(driver: Driver) -> None:
+    driver.add(e.Withdrawn(["note"], notice=_record(driver)))
+
+
 def _has_notes(parts: list[Part]) -> bool:
     return any(part.source == "note" for part in parts)
 

@@ -58,6 +58,9 @@ async def ask(driver: Driver) -> None:
         log.warning("%s Trying again in %.1f s.", scrubbing.scrub(driver.vault, failure), pause)
         await driver.commit()
         await asyncio.sleep(pause)
+        await driver.read_mail()
+        if driver.state.staff:  # they took over meanwhile, and the loop ends the run
+            return
 
 
 async def _ask_until_accepted(driver: Driver, refusals: list[RequestFailed]) -> None:
@@ -101,6 +104,12 @@ async def _attempt(driver: Driver) -> None:
         if screen:
             screen.discard()
         raise
+    if reply.stop_reason == "refusal" and repairs.may_blame_notices(driver):
+        requests.settle(driver, reserved, reply)
+        repairs.withdraw_notices(driver)
+        if screen:
+            screen.discard()
+        return  # the loop asks again, for the message alone
     responded = _responded(driver, reserved, reply)
     driver.add(responded)
     if responded.reason == "refusal":
