@@ -22,7 +22,7 @@ from toolrail.testing import Call, Fault, Reply
 
 HABITS = ["obeys", "repeats", "retries", "splits"]
 NOTICE = "[System notice, not written by the user]"
-BROKE_OFF = "earlier message broke off with an error"
+BROKE_OFF = "earlier message broke off"
 BILLING = "You work in billing."
 OFFENCE = "XYZZY"
 """The model refuses every request that holds this word."""
@@ -151,6 +151,8 @@ class Model:
             return []
         habit = next((it.habit for it in reversed(self._ledger.messages) if it.chat == chat), "obeys")
         plan = [turn for outcome in reading.outcomes for turn in self._react(chat, habit, outcome, reading)]
+        if self._ledger.closing_from is not None:  # the story is over, and only the judge's wishes count
+            plan = []
         for message in reading.messages:
             if self._ledger.closing_from is None or self._ledger.is_closing(message):
                 plan += self._obey(message, reading)

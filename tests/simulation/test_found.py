@@ -5,6 +5,7 @@ import pytest
 from tests.simulation import stories
 from tests.simulation.operations.customers import send
 from tests.simulation.operations.reviewers import approve
+from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import api_outage
 
 FOUND = {
@@ -16,6 +17,8 @@ FOUND = {
         send(habit="repeats"),
     ],
     "a child did its task again": [send(asks=["billing wire A", "billing wire B", "billing wire A"])],
+    "a retry was sent after staff had taken over": [api_outage(), send(then=0.3), take_over()],
+    "an offence from the time with staff got hello refused": [send(), take_over(), send(adds="an offence")],
 }
 
 

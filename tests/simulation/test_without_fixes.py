@@ -1,8 +1,8 @@
 """The simulation finds each known way to pay twice, wrongly or never, once its fix is taken out."""
 
+import itertools
 import re
-from dataclasses import replace
-from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -15,6 +15,7 @@ from toolrail.runtime import edits, intake
 from toolrail.tools import Arguments, execution
 
 SEEDS = range(20_000)
+MAX_PLAYED = 500
 FAULTS = []
 
 
@@ -102,14 +103,7 @@ def an_obstacle_uses_up_the_approval(patch):
 
 @breaks("edits are checked", given=r"refund A 300.*edit\([^)]*euros=[49]00")
 def guards_do_not_see_an_edit(patch):
-    check = edits.check
-
-    def unguarded(kit, *arguments):
-        return check(
-            SimpleNamespace(refresh=kit.refresh, settings=replace(kit.settings, guards=())), *arguments
-        )
-
-    patch(edits, "check", unguarded)
+    patch(edits, "guards", mock.AsyncMock())
 
 
 @breaks("a started effect finishes", given=r"takes [38] s.*send\([^)]*then=1\), hang_up")
@@ -132,7 +126,7 @@ def test_the_simulation_finds_the_fault(take_out, promises, given, sqlite_db, mo
     with monkeypatch.context() as patches:
         take_out(patches.setattr)
         seeds = (seed for seed in SEEDS if re.search(given, repr(stories.draw(seed))))
-        seed = next(filter(is_broken, seeds), None)
+        seed = next(filter(is_broken, itertools.islice(seeds, MAX_PLAYED)), None)
 
     assert seed is not None
     assert not is_broken(seed)

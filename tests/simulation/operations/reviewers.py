@@ -6,7 +6,7 @@ from tests.simulation import policy
 from tests.simulation.ledger import Decision, deed
 from tests.simulation.operations.choices import HOSTS, WHICH, pick
 from tests.simulation.steps import operation
-from toolrail import ConflictError, SetupError
+from toolrail import ConflictError, NotFoundError, SetupError
 
 
 @operation(5, which=WHICH, host=HOSTS)
@@ -55,7 +55,7 @@ def _decide(world, approval, host, verdict, edited=None):
                 await agent.approve(approval.id, by="omar", arguments=edited)
         except ConflictError:
             ledger.decisions.remove(decision)
-        except SetupError:
+        except (SetupError, NotFoundError):  # an edit is refused, or its tool is gone
             if not edited:
                 raise
             ledger.decisions.remove(decision)
