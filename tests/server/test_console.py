@@ -2,6 +2,7 @@
 
 import html
 import re
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.server import desk as desks
 from tests.server.serving import eventually
 from toolrail import ToolrailError
 from toolrail.journal.journal import database_of
-from toolrail.server.console import history, wording
+from toolrail.server.console import cards, history, wording
 from toolrail.testing import Fault
 
 
@@ -202,3 +203,13 @@ async def test_a_long_timeline_comes_in_parts_and_a_link_finds_its_call(site, mo
     assert re.search(
         "lookup first .* Part 1 of 2", words_of(await client.get(f"/timeline?conversation=c&call={call}"))
     )
+
+
+async def test_an_edit_is_not_read_by_another_schema_than_it_was_typed_for(site, desk, monkeypatch):
+    id = (await site.send("refund broken"))["approvals"][0]["id"]
+    client, csrf = await site.signed_in("reviewer")
+    shape = re.search(r'name="shape" value="(\w+)"', (await client.get("/")).text)[1]
+    monkeypatch.setattr(cards, "catalogue_of", Mock(side_effect=ToolrailError("The MCP server is down.")))
+    form = {"csrf": csrf, "id": id, "verdict": "approved", "shape": shape, "argument-1": "1.000"}
+    assert "Nothing is decided. The tool has changed" in words_of(await client.post("/decide", data=form))
+    assert "1 waiting" in words_of(await client.get("/")) and desk.ledger == []

@@ -22,6 +22,7 @@ EXCERPT_EVENTS = 300
 
 _PAGE = 60
 _NUMBER = conversations.c.number
+_SHIFT = sa.literal_column(str(PART_BITS), sa.Integer)
 _FTS5 = sa.table("toolrail_search_words", sa.column("rowid"), sa.column("toolrail_search_words"))
 _PIECE = re.compile(f"{placeholders.EXACT.pattern}|{terms.WORD.pattern}")
 
@@ -98,14 +99,15 @@ def _wanted(connection: sa.Connection, words: str) -> terms.Group:
 
 
 def _holding(connection: sa.Connection, wanted: terms.Group, first: int, last: int) -> sa.Select[Any]:
+    low, high = first << PART_BITS, ((last + 1) << PART_BITS) - 1
     if connection.dialect.name == "sqlite":
-        id, test = (
-            _FTS5.c.rowid,
-            _FTS5.c.toolrail_search_words.op("MATCH")(wanted.spelled('"', " AND ", " OR ")),
-        )
-    else:
-        from sqlalchemy.dialects.postgresql import TSQUERY
+        test = _FTS5.c.toolrail_search_words.op("MATCH")(wanted.spelled('"', " AND ", " OR "))
+        return sa.select(_FTS5.c.rowid.op(">>")(_SHIFT)).where(test, _FTS5.c.rowid.between(low, high))
+    from sqlalchemy.dialects.postgresql import TSQUERY
 
-        id, test = search.c.id, search.c.words.op("@@")(sa.cast(wanted.spelled("'", " & ", " | "), TSQUERY))
-    within = id.between(first << PART_BITS, ((last + 1) << PART_BITS) - 1)
-    return sa.select(id.op(">>")(sa.literal_column(str(PART_BITS)))).where(test, within)
+    # With parameters, PostgreSQL soon settles on one plan for all words, and that one reads the whole range.
+    query, start, end = (
+        sa.literal(it, literal_execute=True) for it in (wanted.spelled("'", " & ", " | "), low, high)
+    )
+    test = search.c.words.op("@@")(sa.cast(query, TSQUERY))
+    return sa.select(search.c.id.op(">>")(_SHIFT)).where(test, search.c.id.between(start, end))

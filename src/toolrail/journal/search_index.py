@@ -75,15 +75,15 @@ def compact(connection: sa.Connection) -> None:
 
 
 def said_in(version: int, kind: str, payload: str) -> list[str]:
-    """The texts of a stored event. A damaged one has none, so that it cannot stop every search."""
+    """The texts of a stored event. One that cannot be read has none, or it would stop every search."""
     try:
         return list(_texts(codec.decode(version, kind, payload)))
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, JournalError):
         return []
 
 
 def secrets_of(connection: sa.Connection, conversation: str) -> list[Secret]:
-    """None if they are damaged, for the same reason."""
+    """The personal values of a conversation, or nothing if they cannot be read."""
     try:
         return list(load_secrets(connection, conversation))
     except JournalError:

@@ -1,4 +1,4 @@
-"""The console in real Chromium. A test that takes `sized_page` runs at a desk and on a phone."""
+"""The console in real Chromium. A test that takes `sized_page` runs on a phone and at a desk."""
 
 import shutil
 
@@ -48,6 +48,7 @@ async def page(new_page):
     return await new_page()
 
 
-@pytest.fixture(params=SIZES)
+# The other tests run at a desk anyway.
+@pytest.fixture(params=[pytest.param("desk", marks=pytest.mark.long), "phone"])
 async def sized_page(new_page, request):
     return await new_page(request.param)

@@ -45,6 +45,10 @@ class Card:
     fields: list[edits.Field] = field(default_factory=list)
 
     @property
+    def shape(self) -> str:
+        return edits.shape(self.fields)
+
+    @property
     def stage(self) -> Stage | None:
         return STAGES[self.call.outcome] if self.call else None
 

@@ -65,10 +65,8 @@ async def send(request: Request, service: Served, session: Sender) -> Response:
     form = await sessions.checked_form(request, service, session)
     agent, user = service.some_agents(form.get("agent"))[0], _user(service, session, form.get("user", ""))
     # A conversation belongs to one agent and one user, so choosing others starts a new one.
-    is_as_shown = (form.get("shown_agent", agent.name), form.get("shown_user", user) or None) == (
-        agent.name,
-        user,
-    )
+    shown_user = _user(service, session, form["shown_user"]) if "shown_user" in form else user
+    is_as_shown = form.get("shown_agent", agent.name) == agent.name and shown_user == user
     conversation = form.get("conversation") if is_as_shown else None
     ids = {"user": user, "conversation": conversation or new_id(PREFIX)}
     feed = await service.send(

@@ -1,5 +1,6 @@
 """A call's arguments as form fields that follow the tool's schema, and what a reviewer typed into them."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -93,6 +94,15 @@ class Mistake(Exception):
 def fields(schema: Schema, arguments: Mapping[str, Any]) -> list[Field]:
     """Where the schema says nothing, as for a tool that is gone, the values' own types decide."""
     return _members(Place.root(normalised(schema)), arguments, "argument", "", 0)
+
+
+def shape(form_fields: list[Field]) -> str:
+    """A mark that differs if the same form would be read differently."""
+    parts = [
+        (it.name, it.key, it.kind, it.shown, it.is_optional, it.choices, shape(it.parts))
+        for it in form_fields
+    ]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def edited(form_fields: list[Field], form: Mapping[str, str]) -> dict[str, Any] | None:

@@ -67,8 +67,8 @@ def lines(snapshot: Snapshot, calls: list[CallRecord]) -> list[Said | Called | S
                 received[event.message] = utc(at)
             case e.RunStarted():
                 in_hand = event.message
-            case e.Withdrawn() if "message" in event.sources and in_hand in received:
-                withdrawn.add((in_hand, received[in_hand]))
+            case e.Withdrawn() if "message" in event.sources or event.turn is not None:
+                withdrawn.add((in_hand, received.get(in_hand)))
             case e.RunEnded() if event.reason in STOPS:
                 stops.append(Stopped(utc(at), STOPS[event.reason]))
     found: list[Said | Called | Stopped] = [

@@ -132,6 +132,11 @@ async def _decide(
     fields, arguments = [], None
     if verdict == "approved":
         [card] = await _cards([(agent, approval.id, approval.conversation)])
+        if approval.state == "pending" and form.get("shape", card.shape) != card.shape:
+            cause = card.damage or "The tool has changed since this page was loaded."
+            raise Problem(
+                "invalid_request", f"Nothing is decided. {cause} Reload the page, and check the values."
+            )
         fields = card.fields
         arguments = edits.edited(fields, form)
     reason = form.get("reason", "").strip() or None

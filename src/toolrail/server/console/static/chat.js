@@ -20,6 +20,7 @@ async function* eventsOf(reader) {
 }
 
 function showDraft(text, activity) {
+  if (!compose.isConnected) return; // the session has ended, or the conversation was erased
   if (text !== undefined) document.querySelector("#streamed .text").textContent = text;
   if (activity !== undefined) document.getElementById("activity").textContent = activity;
 }
@@ -43,7 +44,7 @@ async function follow(response) {
   }
   await refresh();
   streams.delete(stream);
-  if (!ending.signal.aborted) showDraft("", "");
+  showDraft("", "");
 }
 
 const asDataUrl = (file) => new Promise((resolve, reject) => {

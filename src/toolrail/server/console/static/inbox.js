@@ -78,9 +78,17 @@ function refuse(card, page, isFinal) {
   say(card, noticeOf(page), true);
   if (isFinal) card.dataset.refused = "yes";
   const control = controlsOf(card).find(({ name }) => name === page.getElementById("notice")?.dataset.field);
-  control?.closest("details").setAttribute("open", "");
-  control?.setAttribute("aria-invalid", "true");
-  control?.focus();
+  if (!control) return;
+  // A long form may have scrolled the message out of sight, so the field shows it too.
+  control.closest("details").open = true;
+  control.ariaInvalid = "true";
+  control.after(Object.assign(document.createElement("span"), { className: "mistake cause", textContent: noticeOf(page) }));
+  control.focus();
+}
+
+function forgetMistakes(card) {
+  for (const control of controlsOf(card)) control.ariaInvalid = null;
+  for (const mistake of card.querySelectorAll(".mistake")) mistake.remove();
 }
 
 async function decide(form, button) {
@@ -90,7 +98,10 @@ async function decide(form, button) {
   const body = new URLSearchParams(new FormData(form, button));
   card().ariaBusy = "true";
   unanswered.delete(id);
-  steadily(() => say(card(), "Sending your decision…"));
+  steadily(() => {
+    forgetMistakes(card());
+    say(card(), "Sending your decision…");
+  });
   try {
     const response = await ask(form.action, { method: "POST", body, redirect: "manual" });
     const page = await pageOf(response);
@@ -149,6 +160,7 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("click", ({ target }) => {
   if (!target.matches("[data-undo]")) return;
   target.form.reset();
+  forgetMistakes(target.closest("article"));
   saveDraft(target.closest("article"));
   relabel(target.closest("article"));
 });
@@ -162,7 +174,6 @@ document.addEventListener("keydown", (event) => {
 
 for (const kind of ["input", "toggle"]) {
   document.addEventListener(kind, ({ target }) => {
-    if (kind === "input") target.removeAttribute("aria-invalid");
     const card = target.closest("article.item");
     if (card) relabel(card);
   }, true);

@@ -54,6 +54,11 @@ function show(page) {
   announce("changed");
 }
 
+function showErased(page) {
+  main.querySelectorAll("[data-draft]").forEach(dropDraft);
+  main.replaceChildren(...page.querySelector("main").children);
+}
+
 async function refresh() {
   const turn = ++latestRefresh;
   const askedAt = performance.now();
@@ -67,7 +72,7 @@ async function refresh() {
     if (response.status === 200) show(page);
     if (response.ok) announce("current", askedAt);
     else trouble = noticeOf(page);
-    if (response.status === 403) main.replaceChildren(...page.querySelector("main").children); // it was erased
+    if (response.status === 403) showErased(page);
   } catch {
     trouble = OFFLINE;
   }
