@@ -65,6 +65,7 @@ async def test_paused_runs_late_results_estimates_rules_and_waits_are_counted(
         "Cap of 100% 1 refused",
     ):
         assert figure in words_of(page)
+    assert all(float(width) <= 100 for width in re.findall(r'width="([\d.]+)%"', page.text))
     estimate = re.search(r">(\S+ of it is estimated)", page.text)[1]
     assert re.search(r"estimated lost 3 1 0 \S+ \S+$", await follow(client, page, estimate))
     assert re.search("1 call: refused by Cap of 100% .* Vetoed", await follow(client, page, "Cap of 100%"))

@@ -115,6 +115,10 @@ class Figures:
         unit = 10.0 ** math.floor(math.log10(most))
         return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= most)
 
+    @property
+    def latency_axis(self) -> int:
+        return max((tool.latency_ms.p95 for tool in self.tools.values()), default=0) or 1
+
     def sums_on(self, day: date) -> tuple[Sums, Sums]:
         return self.whole, self.bars[(day - self.whole.period.first).days // self.bars[0].period.length]
 
