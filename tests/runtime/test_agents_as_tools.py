@@ -104,7 +104,7 @@ async def test_a_childs_confirmation_and_doubt_show_in_the_parents_result(team):
         raise ConnectionError
 
     agent, *_ = team(
-        [ask(), "Please confirm.", "It went through."],
+        [ask(), "Please confirm.", "We are checking.", "It went through."],
         [Call("refund", {"euros": 5}), "Confirm.", "In doubt.", "It happened."],
         refund.replace(confirm=True, handler=fail),
     )

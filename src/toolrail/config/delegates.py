@@ -48,6 +48,8 @@ def as_tool(settings: Settings, description: str, options: dict[str, Any]) -> To
         raise SetupError(
             f"{settings.name} has hand_over, which only the agent that the user talks to can use."
         )
+    if "effect" in options:
+        raise SetupError("`as_tool` takes no `effect`. Each of the agent's own tools has one.")
     # After a crash the call is made again, which resumes the child.
     given = {"timeout": TIMEOUT, "attempts": 1, **options, "description": description}
     return tool(effect="idempotent", **given)(Delegate(settings))

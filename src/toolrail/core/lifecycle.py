@@ -99,7 +99,9 @@ STAGES: dict[Outcome, Stage] = {
         "maybe",
         moves=(*_AT_A_START, *_FROM_THE_TOOL, "timeout", "cancelled", "confirmed", "approved", "deferred"),
     ),
-    "deferred": Stage("result", "maybe", stands=True, tried=True, moves=(*_FROM_THE_TOOL, "timeout")),
+    "deferred": Stage(
+        "result", "maybe", stands=True, tried=True, moves=(*_FROM_THE_TOOL, "timeout", "deferred")
+    ),
     "unknown": Stage("review", "maybe", tried=True, moves=(*_FROM_THE_TOOL, "happened", "not_happened")),
     # The tool was started.
     "ok": Stage(acted="yes", stands=True, tried=True, moves=("unknown",)),

@@ -4,6 +4,8 @@ Only the driver appends events. Messages, decisions and late results wait in a m
 they are read the conversation may have moved on.
 """
 
+from dataclasses import replace
+
 from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.lifecycle import STAGES
@@ -30,6 +32,10 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             if posted.outcome == "unknown" or not call.reviews:
                 return None
             return _second_opinion(call, posted, happened=STAGES[posted.outcome].is_done)
+        case e.CallDeferred():  # a child says how far it has come
+            call = state.calls[posted.call]
+            is_awaited = call.stage.waits_for == "result"
+            return replace(call.deferred, text=posted.text) if is_awaited and call.deferred else None
         case e.Postponed():  # someone asks for a call that met an obstacle to be tried again now
             call = state.calls[posted.call]
             return posted if call.obstacle and call.outcome == posted.outcome else None

@@ -1,5 +1,6 @@
 """Keeps a side effect from being asked for twice."""
 
+from itertools import dropwhile
 from typing import Any
 
 from toolrail.core import events as e
@@ -26,8 +27,9 @@ def may_be_undone(earlier: Call, call: Call) -> bool:
     """Whether another side effect came between a call that was carried out and its repeat."""
     if not earlier.stage.is_done or earlier.edited:
         return False
-    between = call.run.calls[call.run.calls.index(earlier) + 1 :]
-    return any(other.may_have_acted and other.stage.acted != "no" for other in between)
+    calls = [*call.run.earlier_calls, *call.run.calls]
+    between = dropwhile(lambda other: other is not earlier, calls)
+    return any(it is not earlier and it.may_have_acted and it.stage.acted != "no" for it in between)
 
 
 def replaced_by(state: State, call: Call) -> list[Call]:

@@ -198,6 +198,8 @@ class Run:
     message: Received | None
     at: float
     calls: list[Call] = field(default_factory=list)
+    earlier_calls: list[Call] = field(default_factory=list)
+    """In a child, those that it has made before for the same run of its parent."""
     work: list[Call] = field(default_factory=list)
     """The calls in hand: approved ones from earlier runs, then each turn's."""
     turn: list[Call] = field(default_factory=list)
@@ -231,6 +233,8 @@ class Run:
     """The part of all that which agents that it used as tools have used."""
     answers: list[str] = field(default_factory=list)
     """The calls of a parent conversation that it has the last word on."""
+    updates: list[str] = field(default_factory=list)
+    """Those that it has worked for, and that still wait."""
 
     @property
     def has_sender(self) -> bool:

@@ -39,6 +39,8 @@ class Open:
     """Put the run's notices and its message into the transcript."""
 
     run: Run
+    overtaken: bool = False
+    """Claude will not be asked in this run."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Record:
 
 
 Step = Begin | Work | Answer | Open | Ask | Record
+
+
+def needs_deps(step: Step) -> bool:
+    """A run that only gives way, to newer work or to staff, runs none of the application's code."""
+    return isinstance(step, Work | Ask) or (isinstance(step, Open) and not step.overtaken)
 
 
 def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> Step | None:
@@ -81,7 +88,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if state.direct or not (run.opened or run.message or state.unreported):
         return Record([end(state, None)])
     if not run.opened:
-        return Open(run)
+        return Open(run, overtaken)
     if run.ending:
         return Record([run.ending if run.ending.failure else end(state, run.ending.reason or run.closing)])
     if overtaken:

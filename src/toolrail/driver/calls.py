@@ -139,7 +139,7 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
         started = [permit for permit in batch if permit.call.starts > starts[permit.call]]
         if started:
             await driver.commit()
-        if driver.state.staff:  # that commit may have brought the news, and only what was agreed to goes on
+        if driver.must_stop:  # that commit may have brought the news, and only what was agreed to goes on
             stopped = [permit.call for permit in started if not (permit.call.agreed or starts[permit.call])]
             driver.add(*(e.CallFinished(call.id, "cancelled", prompts.CANCELLED) for call in stopped))
         started = [permit for permit in started if permit.call.stage.is_in_hand]
@@ -155,6 +155,7 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
                 await driver.commit()
     except BaseException as error:
         for_good = isinstance(error, asyncio.CancelledError) and driver.cancel_ends_run
+        driver.cancelled = for_good
         if acts and tasks and isinstance(error, asyncio.CancelledError):
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait(tasks, timeout=CANCEL_PATIENCE)
@@ -175,6 +176,9 @@ def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: boo
     """If the run is to be resumed, what may safely run again is left as it is."""
     ending = execution.stop("cancelled")
     _remember(permit.call, execution)
+    if for_good and ending.kind == "cancelled" and ending.in_doubt and delegates.delegate_of(permit.tool):
+        # Only the child's own calls can be in doubt. It stops at its next step, and says what it has done.
+        ending = ending._replace(kind="returned", value=Deferred("The agent was told to stop."))
     if ending.kind != "cancelled" or permit.tool.effect == "write" or for_good:
         driver.add(*_events(driver, permit, ending, None))
 

@@ -24,7 +24,7 @@ LateResult = Callable[[Vault], e.CallFinished]
 
 
 class TakenOver(Exception):
-    """Staff took the conversation over just before a request was to be sent."""
+    """Staff took the conversation over, or a parent was cancelled, just before a request was to be sent."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,8 @@ class Errand:
     resume: bool = False
     """The caller asks for what waits after an error to be tried again now."""
     compact: bool = False
+    parent: "Driver | None" = None
+    """The driver whose call this one answers."""
 
 
 @dataclass(kw_only=True)
@@ -58,6 +60,8 @@ class Driver:
     errand: Errand
     ask_child: Callable[["Driver", Call], Awaitable[str]]
     """Has the agent behind a call answer it, and gives what that agent has said so far."""
+    cancelled: bool = False
+    """Its sender has called the run off, while an agent that it uses as a tool may still be at work."""
 
     @property
     def vault(self) -> Vault:
@@ -88,6 +92,15 @@ class Driver:
     def cancel_ends_run(self) -> bool:
         """Only its sender can call a message off. Any other cancel leaves the run to be resumed."""
         return self.is_callers_run and not self.shutdown.begun
+
+    @property
+    def is_called_off(self) -> bool:
+        return self.cancelled or (self.errand.parent is not None and self.errand.parent.is_called_off)
+
+    @property
+    def must_stop(self) -> bool:
+        """Claude is not asked, and no new call starts."""
+        return bool(self.state.staff) or self.writer.top_is_with_staff or self.is_called_off
 
     @property
     def streams_text(self) -> bool:
@@ -127,9 +140,9 @@ class Driver:
                 self._announce(entries)
         if self.writer.has_urgent_mail:
             await self.read_mail()
-            if self.state.staff and self.state.request:
-                self.add(e.Settled(self.state.request.request, "Staff took the conversation over."))
-                raise TakenOver
+        if self.must_stop and self.state.request:
+            self.add(e.Settled(self.state.request.request, "The run was stopped before this was sent."))
+            raise TakenOver
 
     async def read_mail(self) -> None:
         await self.writer.database.run(self.writer.read_mail)

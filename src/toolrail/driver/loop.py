@@ -18,8 +18,8 @@ from toolrail.core import events as e
 from toolrail.core import prompts, repeats
 from toolrail.core.limits import Limits, to_usd
 from toolrail.core.state import Run, State
-from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, next_step
-from toolrail.driver import calls, compaction, precedence, replies, results, routing, telemetry
+from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, needs_deps, next_step
+from toolrail.driver import calls, compaction, precedence, replies, results, routing, telemetry, waiting
 from toolrail.driver.driver import Driver, TakenOver
 from toolrail.driver.scene import HookError
 from toolrail.errors import JournalError, ModelError
@@ -56,9 +56,9 @@ async def _take_runs(driver: Driver, until: Callable[[State], bool]) -> bool:
             return False
         try:
             await _take_run(driver, step, upcoming)
-        except ModelError:
+        except (ModelError, HookError):
             # The run is paused now. If it is someone else's, it must not hold up the work behind it.
-            if not precedence.is_overtaken(driver, None, time.time()):
+            if not precedence.is_overtaken(driver, None, time.time()) or isinstance(upcoming(), Work):
                 raise
     if driver.errand.compact and driver.state.run is None and not driver.state.staff:
         await _compact(driver)
@@ -91,13 +91,18 @@ async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], St
             await _take(driver, step)
             step = upcoming()
         try:
-            async with driver.scene.with_deps(), _within_parents_caps(driver):
+            async with contextlib.AsyncExitStack() as deps, _within_parents_caps(driver):
+                has_deps = False
                 while step:
                     driver.shutdown.check()
+                    if not has_deps and (has_deps := needs_deps(step)):
+                        await deps.enter_async_context(driver.scene.with_deps())
                     with contextlib.suppress(TakenOver):
                         await _take(driver, step)
                     step = upcoming() if state.run else None
         except HookError as error:
+            cleared = [call for call in driver.run.work if call.stage.waits_for == "turn"]
+            driver.add(*(waiting.after_obstacle(driver, call, str(error)) for call in cleared))
             driver.add(e.Paused(str(error)))
             raise
         assert state.last_run is not None
@@ -127,7 +132,7 @@ async def _take(driver: Driver, step: Step) -> None:
         case Answer():
             driver.add(results.answered(step.calls))
         case Open():
-            await _open(driver)
+            await _open(driver, step)
         case Ask():
             await replies.ask(driver)
         case Record():
@@ -136,10 +141,10 @@ async def _take(driver: Driver, step: Step) -> None:
             assert_never(step)
 
 
-async def _open(driver: Driver) -> None:
+async def _open(driver: Driver, step: Open) -> None:
     """Claude hears what became of earlier calls, then the message, then how it is to be answered."""
     run, state = driver.run, driver.state
-    briefing = await driver.scene.briefing()
+    briefing = None if step.overtaken else await driver.scene.briefing()
     instructions = await routing.route(driver)
     model, _ = routing.tier(driver)
     if run.choice and run.choice["type"] != "none" and not can_force(model, driver.settings.request):

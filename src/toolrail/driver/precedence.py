@@ -35,16 +35,16 @@ def is_overtaken(driver: Driver, inherited: Run | None, now: float) -> bool:
     state, run = driver.state, driver.state.run
     if run is None:
         return False
+    if driver.must_stop:
+        return True
     if run.paused is None:
         return run is inherited and bool(state.waiting)
-    return (not driver.is_callers_run or bool(state.staff)) and has_newer_work(state, now)
+    return not driver.is_callers_run and has_newer_work(state, now)
 
 
 def has_newer_work(state: State, now: float) -> bool:
     """Whether something waits behind the open run."""
-    return bool(
-        state.waiting or state.staff or state.ready(now) or (state.unreported and state.open_run.has_sender)
-    )
+    return bool(state.waiting or state.ready(now) or (state.unreported and state.open_run.has_sender))
 
 
 def stays_paused(driver: Driver) -> bool:

@@ -14,6 +14,7 @@ from toolrail.errors import ConflictError, NotFoundError
 from toolrail.journal import codec, conversations
 from toolrail.journal import tables as t
 from toolrail.journal.database import upsert
+from toolrail.options import TEXT
 from toolrail.records import Approval, utc
 
 FOR_REVIEWERS = ("approval", "review")
@@ -61,6 +62,7 @@ def _open(
 
 def find(connection: sa.Connection, id: str, kinds: Sequence[str] = FOR_REVIEWERS) -> Approval:
     """By its own id, or the latest one by its call's id."""
+    TEXT.check("`id`", id)
     query = _ROWS.where(sa.or_(_table.c.id == id, _table.c.call == id), _table.c.kind.in_(kinds))
     query = query.order_by(_PENDING.desc(), _table.c.created_at.desc())
     row = connection.execute(query).first() if id.isprintable() else None

@@ -24,14 +24,18 @@ def news(child: str, state: State, event: e.Event, vault: Vault) -> Iterator[e.E
     if not isinstance(event, e.RunEnded | e.Paused) or run is None:
         return
     awaits, untrusted = steps.awaited(state, state.held.values()), sorted(state.tainted_by)
-    yield e.ChildReported(child, run.id, dict(run.usage), run.tokens, run.cost, awaits, untrusted)
+    used = dict(run.usage), run.tokens, run.cost
+    yield e.ChildReported(child, run.id, *used, awaits, untrusted, sorted(state.gated))
+    if said := vault.redact(text_of(run.reply)):
+        for call in run.updates:
+            yield e.CallDeferred(call, prompts.deferred(said), None, 1, 0, child)
     for call in run.answers:
         yield e.CallFinished(call, "ok", answer(run, vault), is_error=False, attempts=1, late=True)
 
 
 def answer(run: Run, vault: Vault) -> str:
     text = vault.redact(text_of(run.reply))
-    if run.ended is None or run.status == "completed":
+    if run.ended is None or run.status == "completed" or run.ended.reason in steps.WAITS:
         return str(text)
     effects = [[call.tool, call.arguments, call.outcome] for call in run.calls if call.may_have_acted]
     return prompts.child_stopped(text, run.ended.reason or "the model failed", effects)
@@ -40,7 +44,7 @@ def answer(run: Run, vault: Vault) -> str:
 def post(connection: sa.Connection, parent: str, reports: list[e.Event], vault: Vault) -> None:
     """The personal values that an answer has placeholders for go with it."""
     conversations.find(connection, parent, lock=True)
-    said = "".join(report.text for report in reports if isinstance(report, e.CallFinished))
+    said = "".join(report.text for report in reports if isinstance(report, e.CallFinished | e.CallDeferred))
     conversations.save_secrets(connection, parent, [it for it in vault.secrets if it.placeholder in said])
     for report in reports:
         conversations.post(connection, parent, report)

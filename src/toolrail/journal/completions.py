@@ -8,10 +8,12 @@ from toolrail.errors import ConflictError, NotFoundError
 from toolrail.journal import conversations
 from toolrail.journal.encryption import keyring_of
 from toolrail.journal.tables import calls
+from toolrail.options import TEXT
 from toolrail.privacy.vault import Vault
 
 
 def conversation_of(connection: sa.Connection, call: str) -> str:
+    TEXT.check("`call_id`", call)
     query = sa.select(calls.c.conversation).where(calls.c.id == call)
     found = connection.scalar(query) if call.isprintable() else None
     if found is None:

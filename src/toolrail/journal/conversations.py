@@ -17,6 +17,7 @@ from toolrail.journal.database import upsert
 from toolrail.journal.encryption import keyring_of
 from toolrail.journal.statements import Statement
 from toolrail.journal.tables import accounts, approvals, calls, conversations, events, mailbox, secrets
+from toolrail.options import TEXT
 from toolrail.views.damage import naming_damage
 
 
@@ -131,6 +132,7 @@ def update(connection: sa.Connection, conversation: str, **values: object) -> No
 
 
 def _row(connection: sa.Connection, conversation: str, *, lock: bool) -> sa.Row[Any] | None:
+    TEXT.check("`conversation`", conversation)
     if not conversation.isprintable():
         return None
     return connection.execute(_LOCK if lock else _FIND, {"conversation_id": conversation}).first()

@@ -194,7 +194,7 @@ class NoLocks(Locks):
 
 
 def key_of(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 2
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) >> 2
 
 
 class Ticket:

@@ -61,6 +61,8 @@ class Writer:
         self.database, self.header, self.loaded, self.vault = database, header, loaded, loaded.vault
         self.uncommitted: list[e.Entry] = []
         self.has_urgent_mail = False
+        self.top_is_with_staff = False
+        """For an agent that is used as a tool: staff have the user's conversation."""
         self._tray = tray
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
@@ -97,6 +99,7 @@ class Writer:
             _UPDATE.queue(connection, {"held_id": conversation, "epoch": header.epoch})
             writer = cls(database, header, known(header), tray(header))
             writer._catch_up(connection, about)
+            writer._look_up(connection)
         return writer
 
     def _catch_up(self, connection: sa.Connection, about: str | None) -> None:
@@ -111,6 +114,10 @@ class Writer:
             self.loaded.state = State()
             self._fold_stored(connection)
         self._take_in(connection, mail)
+
+    def _look_up(self, connection: sa.Connection) -> None:
+        if self.header.top:
+            self.top_is_with_staff = conversations.find(connection, self.header.top).with_staff
 
     def _fold_stored(self, connection: sa.Connection) -> None:
         if self.header.seq > self.state.seq:
@@ -181,6 +188,7 @@ class Writer:
                 if event := claim(connection):
                     self.add(event)
             self._write(connection, written)
+            self._look_up(connection)
             batch = conversations.save_secrets(connection, self.header.id, secrets)
         if batch == (self.loaded.secrets or 0) + 1:  # nobody else has stored any, so the vault has them all
             self.loaded.secrets = batch

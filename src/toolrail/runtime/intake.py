@@ -241,6 +241,8 @@ def _is_block(block: Any) -> bool:
 
 
 def _history(history: Sequence[Mapping[str, Any]]) -> list[Block]:
+    if not isinstance(history, Iterable):
+        raise SetupError(f"`history` is a list of messages, not {type(history).__name__}.")
     messages = []
     for number, given in enumerate(history, 1):
         if not isinstance(given, Mapping) or given.get("role") not in ("user", "assistant"):

@@ -187,11 +187,14 @@ class Runtime:
             if driver is None:
                 return None
             parent = driver.writer.header.parent
+            run = driver.state.calls[call].run if call else driver.state.last_run
             if parent is None:
-                run = driver.state.calls[call].run if call else driver.state.last_run
                 return await self._conclude(driver, run) if run else None
+            parents_call = next(iter([*run.updates, *run.answers]), None) if call and run else None
         # A child's news is in its parent's mailbox now, and it is the parent who tells the user.
-        return None if await self._drivers.wake(parent) else await self.advance(parent, on_event, wait=wait)
+        if await self._drivers.wake(parent):
+            return None
+        return await self.advance(parent, on_event, call=parents_call, wait=wait)
 
     async def compact(self, conversation: str) -> None:
         await self.catalogue()

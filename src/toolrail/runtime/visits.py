@@ -11,6 +11,7 @@ from toolrail.core.transcript import text_block
 from toolrail.driver.driver import Driver, Errand
 from toolrail.journal.children import child_id
 from toolrail.journal.conversations import Sender
+from toolrail.options import TEXT
 from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.runtime.intake import Incoming
 
@@ -21,6 +22,7 @@ class Visit:
     sender: Sender | None = None
 
     def __init__(self, conversation: str, errand: Errand) -> None:
+        TEXT.check("`conversation`", conversation)
         self.conversation, self.errand = conversation, errand
 
     async def before_waiting(self) -> None:
@@ -59,7 +61,7 @@ class ChildVisit(Visit):
 
     def __init__(self, parent: Driver, call: Call) -> None:
         header = parent.writer.header
-        super().__init__(child_id(header.id, call.tool), Errand(message=call.id))
+        super().__init__(child_id(header.id, call.tool), Errand(message=call.id, parent=parent))
         path = f"{header.delegate}/{call.tool}" if header.delegate else call.tool
         self.sender = Sender(header.user, data=header.data, parent=header, delegate=path)
         limits, run = parent.settings.limits, parent.run
@@ -67,6 +69,8 @@ class ChildVisit(Visit):
             "tokens": limits.tokens - run.tokens,
             "cost": None if limits.usd is None else max(to_nano(limits.usd) - run.spent, 0),
             "untrusted": sorted(parent.scene.untrusted()),
+            "gated": sorted(parent.state.gated),
+            "run": run.id,
         }
         self._task, self._left, self._secrets = call.arguments["message"], left, parent.vault.secrets
 

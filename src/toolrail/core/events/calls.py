@@ -128,6 +128,7 @@ class ChildReported:
     cost: int | None
     awaits: Reason | None = None
     untrusted: list[str] = field(default_factory=list)
+    gated: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -98,10 +98,6 @@ def _finish(state: State, call: Call, event: e.CallFinished) -> None:
     call.finished, call.finished_seq = event, state.seq
     if event.arguments is not None:
         call.arguments = event.arguments
-    if call.started:
-        state.heard_from.add(call.tool)
-        if call.started.untrusted:
-            state.tainted_by.add(call.tool)
     if event.outcome == "unknown":
         call.reviews += 1
         call.resolution = call.verify_at = None
@@ -112,6 +108,10 @@ def _finish(state: State, call: Call, event: e.CallFinished) -> None:
 
 def _tell(state: State, call: Call, news: e.CallFinished) -> None:
     """Claude hears it as the call's result if that is still to be sent, and otherwise in a notice."""
+    if call.started:
+        state.heard_from.add(call.tool)
+        if call.started.untrusted:
+            state.tainted_by.add(call.tool)
     is_unsent = state.run is not None and call in state.run.turn
     if call.answer is None or (is_unsent and (call.stage.waits_for == "result" or news.by)):
         call.answer = news

@@ -4,6 +4,7 @@ from collections import Counter
 
 from toolrail.core import events as e
 from toolrail.core.state import Bill, Run, State
+from toolrail.core.vocabulary import Block
 
 
 def report(state: State, event: e.ChildReported) -> None:
@@ -17,8 +18,20 @@ def report(state: State, event: e.ChildReported) -> None:
     bill.unpriced |= event.cost is None
     state.children[event.child] = event
     state.tainted_by.update(event.untrusted)
+    state.gated.update(event.gated)
     if state.run:
         charge(state, state.run)
+
+
+def take_task(state: State, run: Run, given: Block) -> None:
+    """A child's runs for one run of its parent count as one, so that asking twice does not pay twice."""
+    state.tainted_by.update(given["untrusted"])
+    state.gated.update(given.get("gated", ()))
+    for earlier in state.runs_by_message.values():
+        task = earlier.message and earlier.message.delegated
+        if earlier is not run and task and task.get("run") == given.get("run", ""):
+            run.earlier_calls += earlier.calls
+            run.by_digest.update(earlier.by_digest)
 
 
 def charge(state: State, run: Run) -> None:
@@ -36,8 +49,10 @@ def settle_debts(state: State, run: Run) -> None:
     if run.message and run.message.delegated:
         state.owed[run.message.message] = calls.copy()
     for parents_call, led_to in list(state.owed.items()):
-        if any(call in led_to for call in calls):
+        if worked := any(call in led_to for call in calls):
             led_to += [call for call in calls if call not in led_to]
         if not any(call.stage.is_open or call.id in state.unreported for call in led_to):
             del state.owed[parents_call]
             run.answers.append(parents_call)
+        elif worked:
+            run.updates.append(parents_call)

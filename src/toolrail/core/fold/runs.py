@@ -63,7 +63,7 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     state.runs_by_message[message.message] = run
     run.choice = message.tool_choice
     if message.delegated:
-        state.tainted_by.update(message.delegated["untrusted"])
+        children.take_task(state, run, message.delegated)
     if message.direct is None:
         return []
     state.direct = True
