@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import socket
 import time
 from dataclasses import replace
 from functools import partial
@@ -17,22 +15,18 @@ from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.state import Call
 from toolrail.display import clean_text
-from toolrail.driver import admission, later, results, routing, telemetry, waiting
+from toolrail.driver import admission, endings, interruptions, later, results, telemetry
 from toolrail.driver.arguments import Permit
 from toolrail.driver.driver import Driver
 from toolrail.journal import accounts
-from toolrail.journal.children import child_id
 from toolrail.tools import Tool
 from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import Execution, ToolEnding
 
 SLOW_AFTER = 2.0
-MAX_STARTS = 3
-"""A call that keeps taking its process down is given up."""
 CANCEL_PATIENCE = 5.0
 """Seconds that a cancel waits for a side effect. One that takes longer goes on, and its result comes late."""
 _SHARED_COMMIT = 0.005  # results that come within this many seconds are stored together
-_LATE_GRACE = 1.0  # for a displaced driver to post its result
 
 
 async def work(driver: Driver, calls: list[Call]) -> None:
@@ -48,8 +42,8 @@ async def work(driver: Driver, calls: list[Call]) -> None:
         if call.stage.is_held and not call.stage.is_yet_to_start:
             await later.wake(driver, call)
             continue
-        if call.outcome == "running" and not _may_run_again(call, tool):
-            await _give_up(driver, call)
+        if call.outcome == "running" and not interruptions.may_run_again(call, tool):
+            await interruptions.give_up(driver, call)
             continue
         verdict = await admission.admit(driver, call, batch)
         if isinstance(verdict, admission.NotYet):
@@ -75,58 +69,12 @@ def _runs_alone(driver: Driver, tool: Tool | None) -> bool:
     return tool is not None and tool.effect == "write"
 
 
-def _may_run_again(call: Call, tool: Tool | None) -> bool:
-    assert call.started is not None
-    return tool is not None and tool.effect == call.started.effect != "write" and call.starts < MAX_STARTS
-
-
 def _record_unstarted(driver: Driver, call: Call, event: e.Move) -> None:
     with telemetry.call_span(call) as span:
         driver.add(event)
         telemetry.note_call(
             span, call, call.finished or e.CallFinished(call.id, call.outcome, "", is_error=False)
         )
-
-
-async def _give_up(driver: Driver, call: Call) -> None:
-    """For a call that another driver started and that must not be started again."""
-    assert call.started is not None
-    if call.may_have_acted and not _is_dead(driver, call.started):
-        while call.outcome == "running" and time.time() < call.started.deadline + _LATE_GRACE:
-            driver.shutdown.check()
-            await asyncio.sleep(0.2)
-            await driver.read_mail()
-    if call.outcome == "running":
-        driver.add(interrupted(call))
-
-
-def _process() -> str:
-    return f"{os.getpid()}@{socket.gethostname()}"
-
-
-def _is_dead(driver: Driver, started: e.CallStarted) -> bool:
-    """Whether the driver that started a call is known to be gone. Getting its file lock proves that.
-    Getting its advisory lock does not, since a restart of the server frees it too."""
-    if not (started.locked and driver.locks.die_with_process):
-        return False
-    if not driver.writer.database.postgres or started.process == _process():
-        return True
-    pid, _, host = (started.process or "").partition("@")
-    if host == socket.gethostname():
-        try:
-            os.kill(int(pid), 0)
-        except OSError as error:
-            return isinstance(error, ProcessLookupError)
-    return False
-
-
-def interrupted(call: Call) -> e.CallFinished:
-    if call.may_have_acted:
-        text = prompts.unknown(call.tool, "was interrupted")
-        return e.CallFinished(
-            call.id, "unknown", text, error="Its process stopped before it had a result.", attempts=1
-        )
-    return e.CallFinished(call.id, "cancelled", prompts.CANCELLED)
 
 
 async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> None:
@@ -175,12 +123,14 @@ def _is_awaited(driver: Driver, event: e.Event) -> bool:
 def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: bool) -> None:
     """If the run is to be resumed, what may safely run again is left as it is."""
     ending = execution.stop("cancelled")
+    if endings.child_lost_the_journal(permit.tool, ending):
+        return
     _remember(permit.call, execution)
     if for_good and ending.kind == "cancelled" and ending.in_doubt and delegates.delegate_of(permit.tool):
         # Only the child's own calls can be in doubt. It stops at its next step, and says what it has done.
         ending = ending._replace(kind="returned", value=Deferred("The agent was told to stop."))
     if ending.kind != "cancelled" or permit.tool.effect == "write" or for_good:
-        driver.add(*_events(driver, permit, ending, None))
+        driver.add(*endings.events_of(driver, permit, ending, None))
 
 
 async def _start(driver: Driver, permit: Permit) -> None:
@@ -195,7 +145,7 @@ async def _start(driver: Driver, permit: Permit) -> None:
             tool.effect,
             deadline=round(now + tool.timeout, 3),
             locked=driver.locks.die_with_process,
-            process=None if tool.effect == "read" else _process(),
+            process=None if tool.effect == "read" else interruptions.this_process(),
             rated=tool.rate is not None,
             key=permit.key,
             untrusted=tool.untrusted,
@@ -250,10 +200,12 @@ async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list
             if delegates.delegate_of(tool):
                 delegates.ask_child.set(partial(_ask_child, driver, call))
             ending = await execution.run()
+            if ending.error and endings.child_lost_the_journal(tool, ending):
+                raise ending.error
             _remember(call, execution)
             is_deferred = isinstance(ending.value, Deferred)
             finished = None if is_deferred else await results.finish(call.id, tool, ending, driver.vault)
-            new = _events(driver, permit, ending, finished)
+            new = endings.events_of(driver, permit, ending, finished)
         finally:
             timer.cancel()
         if isinstance(new[-1], e.CallFinished):
@@ -269,26 +221,3 @@ async def _ask_child(driver: Driver, call: Call) -> Deferred:
 def _remember(call: Call, execution: Execution) -> None:
     if execution.attempt:
         later.abandoned[call.id] = execution.attempt
-
-
-def _events(
-    driver: Driver, permit: Permit, ending: ToolEnding, finished: e.CallFinished | None
-) -> list[e.Event]:
-    """What to record of an ending. `finished` is its result, if that has been worked out already."""
-    if isinstance(ending.value, Deferred):
-        deferred = later.deferred(driver, permit.call, ending)
-        if delegates.delegate_of(permit.tool):  # it ends when the child's own calls do
-            return [replace(deferred, expires_at=None, child=child_id(driver.conversation, permit.tool.name))]
-        return [deferred]
-    finished = finished or results.finished(permit.call.id, permit.tool, ending, driver.vault)
-    if permit.tool is driver.catalogue.search and finished.outcome == "ok":
-        return routing.found(driver, finished, ending.value)
-    if (
-        is_hand_over(permit.tool)
-        and finished.outcome == "ok"
-        and not (driver.state.direct or driver.state.staff)
-    ):
-        return [e.HandedOver(reason=permit.checked.redacted["reason"]), finished]
-    if permit.call.agreed and finished.outcome in ("unavailable", "cancelled"):
-        return [waiting.after_obstacle(driver, permit.call, finished.error or "It was interrupted.")]
-    return [finished]

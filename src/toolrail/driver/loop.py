@@ -19,7 +19,17 @@ from toolrail.core import prompts, repeats
 from toolrail.core.limits import Limits, to_usd
 from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, needs_deps, next_step
-from toolrail.driver import calls, compaction, precedence, replies, results, routing, telemetry, waiting
+from toolrail.driver import (
+    calls,
+    compaction,
+    interruptions,
+    precedence,
+    replies,
+    results,
+    routing,
+    telemetry,
+    waiting,
+)
 from toolrail.driver.driver import Driver, TakenOver
 from toolrail.driver.scene import HookError
 from toolrail.errors import JournalError, ModelError
@@ -178,7 +188,7 @@ def _leave_in_order(driver: Driver, *, cancelled: bool) -> None:
     _settle_open_request(driver)
     if cancelled and driver.cancel_ends_run:
         run = driver.run
-        driver.add(*(calls.interrupted(c) for c in run.work if c.stage.is_in_hand))
+        driver.add(*(interruptions.interrupted(c) for c in run.work if c.stage.is_in_hand))
         if run.turn:
             driver.add(results.answered(run.turn))
         driver.add(replace(end(driver.state, "cancelled"), abandoned="cancelled" if run.opened else None))
