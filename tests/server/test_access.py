@@ -17,7 +17,7 @@ APPLICATIONS = {
 }
 """Any route that is not listed must be a reviewer's."""
 APPLICATIONS |= {f"POST /v1/confirmations/x/{answer}" for answer in ("confirm", "decline")}
-APPLICATIONS |= {"POST /v1/conversations/x/notify", "POST /v1/calls/x/complete"}
+APPLICATIONS |= {"POST /v1/conversations/x/notify", "POST /v1/calls/x/complete", "POST /v1/ag-ui/tickets"}
 
 
 def routes():

@@ -29,6 +29,8 @@ async def test_the_description_names_every_route(site):
         "POST /v1/conversations/{id}/take_over",
         "POST /v1/conversations/{id}/say",
         "POST /v1/conversations/{id}/hand_back",
+        "POST /v1/ag-ui/tickets",
+        "POST /v1/ag-ui",
     }
 
 
@@ -50,6 +52,14 @@ async def test_schemathesis_finds_no_fault(serve, tmp_path, unavailable, example
         [[operations]]
         include-tag = "reviewer"
         headers = {{ Authorization = "Bearer {site.tokens["reviewer"]}" }}
+    """
+    ticket = (await site.application.post("/v1/ag-ui/tickets", json={"conversation": "chat-1"})).json()[
+        "ticket"
+    ]
+    settings += f"""
+        [[operations]]
+        include-tag = "browser"
+        headers = {{ Authorization = "Bearer {ticket}" }}
     """
     real = {
         "approve": ids[0],
@@ -84,4 +94,4 @@ async def test_schemathesis_finds_no_fault(serve, tmp_path, unavailable, example
     assert process.returncode == 0, report.decode()
     made = json.loads((tmp_path / "requests.har").read_text())["log"]["entries"]
     answered = {entry["request"]["url"].split("?")[0] for entry in made if entry["response"]["status"] == 200}
-    assert len(answered) == 16, answered
+    assert len(answered) == 18, answered

@@ -79,7 +79,7 @@ def serve_agents(
     **options: Any,
 ) -> None:
     """Blocks until SIGTERM or Ctrl-C. `options` are those of `create_app`."""
-    if not all(map(importlib.util.find_spec, ("fastapi", "jinja2", "uvicorn"))):
+    if not all(map(importlib.util.find_spec, ("ag_ui", "fastapi", "jinja2", "uvicorn"))):
         raise missing_extra("server", "The HTTP service")
     from toolrail.server import create_app, process
 

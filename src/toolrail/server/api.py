@@ -13,17 +13,18 @@ from pydantic import BaseModel
 
 from toolrail.agent import Agent
 from toolrail.errors import AccessError, ToolrailError
-from toolrail.internals import store_of
+from toolrail.internals import host, store_of
 from toolrail.options import MAX_NAME, check_name
 from toolrail.records import Result
-from toolrail.server import access, handovers, inbox, shapes
+from toolrail.server import access, handovers, inbox, shapes, tickets
 from toolrail.server.access import Reviewer, Served
 from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
+from toolrail.server.tokens import Holder
 from toolrail.views.messages import dialogue
 
-_FAILURES: dict[int | str, dict[str, Any]] = {
+FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": shapes.Failure, "description": "The request was refused."},
     "5XX": {"model": shapes.Failure, "description": "The service, its journal or the model failed."},
 }
@@ -35,10 +36,10 @@ Name = Annotated[str | None, Query(min_length=1, max_length=MAX_NAME)]
 
 for_anyone = APIRouter()
 for_applications = APIRouter(
-    prefix="/v1", tags=["application"], dependencies=[Depends(access.application)], responses=_FAILURES
+    prefix="/v1", tags=["application"], dependencies=[Depends(access.application)], responses=FAILURES
 )
 for_reviewers = APIRouter(
-    prefix="/v1", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=_FAILURES
+    prefix="/v1", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=FAILURES
 )
 
 
@@ -153,6 +154,23 @@ async def complete(request: Request, service: Served, id: str) -> Response:
     if feed is None:
         return json_response(shapes.Stored("stored"), 202)
     return await _report(feed, "The result is stored.")
+
+
+@for_applications.post(
+    "/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=_takes(shapes.NewTicket)
+)
+async def issue_ticket(
+    request: Request, service: Served, holder: Annotated[Holder, Depends(access.application)]
+) -> Response:
+    """Lets a browser write in one conversation, as its user, through the AG-UI route."""
+    body = await read_json(request, shapes.NewTicket, service.options.max_body)
+    agent = service.agent(body.agent)
+    await host(agent).catalogue()
+    with callers_input():  # the fields are checked as those of a message are
+        opening = await host(agent).message("-", **body.model_dump(exclude={"agent", "seconds"}))
+    return json_response(
+        await asyncio.to_thread(tickets.issue, service, holder.name, agent, opening, body.seconds)
+    )
 
 
 @for_reviewers.get("/approvals", response_model=shapes.Inbox)

@@ -9,13 +9,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.types import Message, Receive, Scope, Send
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolrail.agent import Agent
 from toolrail.errors import SetupError, ToolrailError
 from toolrail.logs import log
 from toolrail.options import check_name
-from toolrail.server import api, console
+from toolrail.server import api, console, web_chat
 from toolrail.server.bodies import invalid, json_response
 from toolrail.server.problems import Problem, problem_of
 from toolrail.server.service import Options, Service
@@ -56,6 +57,8 @@ def create_app(
 
 
 class App:
+    """The service as an ASGI app."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._routes = FastAPI(
@@ -67,7 +70,7 @@ class App:
             generate_unique_id_function=lambda route: route.name,
         )
         self._routes.state.service = service
-        for router in (api.for_anyone, api.for_applications, api.for_reviewers):
+        for router in (api.for_anyone, api.for_applications, api.for_reviewers, web_chat.router):
             self._routes.include_router(router)
         for router in console.ROUTERS:
             self._routes.include_router(router, include_in_schema=False)
@@ -91,7 +94,12 @@ class App:
             await send(message)
 
         refusal = await self._refusal() if scope["type"] == "http" else None
-        app = json_response(refusal.body, refusal.status, refusal.headers) if refusal else self._routes
+        app: ASGIApp = (
+            json_response(refusal.body, refusal.status, refusal.headers) if refusal else self._routes
+        )
+        if scope["type"] == "http" and _path(scope) == web_chat.PATH:
+            # Any page may call it, since it takes a ticket and no cookie.
+            app = CORSMiddleware(app, allow_origins=["*"], allow_methods=["POST"], allow_headers=["*"])
         await app(scope, receive, with_headers)
 
     async def _refusal(self) -> Problem | None:
@@ -111,6 +119,11 @@ def service_of(app: App) -> Service:
     return app._service
 
 
+def _path(scope: Scope) -> str:
+    """Without the prefix that the app is mounted at."""
+    return str(scope["path"].removeprefix(scope.get("root_path", "")))
+
+
 async def _explain(request: Request, error: Exception) -> Response:
     headers = {}
     if isinstance(error, RequestValidationError):
@@ -122,7 +135,6 @@ async def _explain(request: Request, error: Exception) -> Response:
         problem = Problem("not_found", "There is nothing at this address.")
     else:
         problem = problem_of(error)
-    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-    if path.startswith(("/v1", "/healthz")):
+    if _path(request.scope).startswith(("/v1", "/healthz")):
         return json_response(problem.body, problem.status, problem.headers | headers)
     return console.explain(request, problem)

@@ -6,7 +6,7 @@ import secrets
 from collections import deque
 from collections.abc import AsyncIterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.responses import StreamingResponse
 
@@ -18,6 +18,19 @@ from toolrail.server.problems import Problem
 MAX_BUFFER = 256 * 1024
 """Bytes of events for each run. A client has only a place in them, so a slow one costs nothing."""
 KEEP_ALIVE_SECONDS = 15
+KEEP_ALIVE = ": waiting\n\n"
+
+
+class Frame(NamedTuple):
+    """An event with its place in the feed. `data` is its JSON."""
+
+    number: int
+    kind: str
+    data: str
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + 40  # and its id and name
 
 
 class Feed:
@@ -25,7 +38,7 @@ class Feed:
 
     def __init__(self) -> None:
         self._mark = secrets.token_hex(6)
-        self._frames: deque[str] = deque()
+        self._frames: deque[Frame] = deque()
         self._count = self._size = 0
         self._changed = asyncio.Event()
         self._ended = asyncio.Event()
@@ -65,11 +78,10 @@ class Feed:
 
     async def response(self, last_event_id: str | None) -> StreamingResponse:
         await self.accepted()
-        return StreamingResponse(
-            self._follow(last_event_id), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
-        )
+        return event_stream(self._as_text(last_event_id))
 
-    async def _follow(self, last_event_id: str | None) -> AsyncIterator[str]:
+    async def follow(self, last_event_id: str | None = None) -> AsyncIterator[list[Frame]]:
+        """Yields the events after that one as they come, and an empty list after a long silence."""
         seen = self._place(last_event_id) if last_event_id else 0
         if seen == self._count and self._ended.is_set():
             seen -= 1  # every stream ends with the outcome
@@ -77,12 +89,17 @@ class Feed:
             dropped = self._count - len(self._frames)
             if seen is None or seen < dropped:
                 seen = dropped
-                yield self._frame(seen, {"kind": "gap"})
+                yield [_frame(seen, {"kind": "gap"})]
             elif seen < self._count:
-                unseen, seen = "".join(islice(self._frames, seen - dropped, None)), self._count
+                unseen, seen = list(islice(self._frames, seen - dropped, None)), self._count
                 yield unseen
             elif not await self._changes_soon():
-                yield ": waiting\n\n"
+                yield []
+
+    async def _as_text(self, last_event_id: str | None) -> AsyncIterator[str]:
+        async for frames in self.follow(last_event_id):
+            lines = (f"id: {self._mark}-{it.number}\nevent: {it.kind}\ndata: {it.data}\n\n" for it in frames)
+            yield "".join(lines) or KEEP_ALIVE
 
     async def _changes_soon(self) -> bool:
         changed = self._changed
@@ -98,14 +115,19 @@ class Feed:
         return None
 
     def _add(self, event: dict[str, Any]) -> None:
-        frame = self._frame(self._count + 1, event)
+        frame = _frame(self._count + 1, event)
         self._frames.append(frame)
         self._count += 1
-        self._size += len(frame)
+        self._size += frame.size
         while self._size > MAX_BUFFER and len(self._frames) > 1:
-            self._size -= len(self._frames.popleft())
+            self._size -= self._frames.popleft().size
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _frame(self, number: int, event: dict[str, Any]) -> str:
-        return f"id: {self._mark}-{number}\nevent: {event['kind']}\ndata: {dumps(event)}\n\n"
+
+def event_stream(text: AsyncIterator[str]) -> StreamingResponse:
+    return StreamingResponse(text, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+def _frame(number: int, event: dict[str, Any]) -> Frame:
+    return Frame(number, event["kind"], dumps(event))

@@ -81,6 +81,18 @@ class Answer(_Input):
     )
 
 
+class NewTicket(_Input):
+    """Whom a browser may write as, and for how long."""
+
+    user: Name | None = Field(None, description="Your id of the signed-in customer.")
+    conversation: Name | None = Field(None, description="Continues it, or starts it under this id.")
+    agent: AgentName = None
+    consent: bool | None = Field(None, description="The conversation may be recorded for tests.")
+    data: Any = Field(None, description="JSON for the tools, as `ctx.data`. Claude never sees it.")
+    personal: Personal = None
+    seconds: int = Field(3600, ge=1, le=86_400)
+
+
 class Notify(_Input):
     """An outside event."""
 
