@@ -19,6 +19,7 @@ from toolrail.cli import (
     keys,
     mcp,
     recordings,
+    rules,
     running,
     serve,
     show,
@@ -52,7 +53,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
 _EVERYDAY = (demo, starter, running, chat, approvals, handovers, deliveries, audit, show, upkeep, keys)
-for module in (*_EVERYDAY, testing, recordings, checks, mcp, serve, worker, telegram):
+for module in (*_EVERYDAY, testing, recordings, rules, checks, mcp, serve, worker, telegram):
     app.add_typer(module.commands)
 
 
