@@ -1,14 +1,16 @@
+import json
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
 from tests.agents import results
-from toolrail import tool
-from toolrail.journal import console_tables, search, search_index, terms
+from toolrail import Journal, tool
+from toolrail.journal import console_tables, schema, search, search_index, terms
+from toolrail.journal.database import Database
 from toolrail.journal.desk import Desk
 from toolrail.journal.journal import database_of
-from toolrail.journal.tables import conversations
+from toolrail.journal.tables import conversations, usage
 from toolrail.testing import Call
 
 
@@ -146,3 +148,23 @@ async def test_erasure_leaves_no_word_in_the_index_or_its_files(agent, db):
         trace for trace in (b"zebr", b"uagg", terms.of_user("cust-9")[1:].encode()) if trace in stored
     ] == []
     assert "¤" not in words and found(agent, "giraffe") == ["kept"]
+
+
+def test_what_a_released_journal_holds_is_found_after_the_upgrade(db):
+    with sa.create_engine(Database(db, create=False).url, poolclass=sa.NullPool).begin() as connection:
+        schema.migrate(connection, "0001")
+        tables = sa.MetaData()
+        tables.reflect(connection)
+        for line in (
+            (Path(__file__).with_name("stored") / "0001.jsonl").read_text(encoding="utf-8").splitlines()
+        ):
+            table, row = json.loads(line)
+            connection.execute(tables.tables[table].insert(), row)
+
+    journal = Journal(db, create=True)
+    assert [it.id for it in journal.conversations(containing="koln max@example.org")] == ["postponed"]
+    with database_of(journal).reading() as connection:
+        assert list(connection.scalars(sa.select(usage.c.conversation).where(usage.c.estimated))) == [
+            "pending"
+        ]
+    journal.close()
