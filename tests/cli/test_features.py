@@ -126,3 +126,10 @@ def test_staff_take_over_write_and_hand_back(toolrail, app):
     assert toolrail("handovers", "hand-back", "app", "c").code == 0
     assert toolrail("handovers").err == "No conversation is with staff.\n"
     assert toolrail("run", "app", "say Bye.", *HERE).out == "Bye.\n"
+
+
+def test_a_childs_approval_shows_what_the_customer_wrote_since(toolrail, app):
+    app()
+    assert toolrail("run", "app", "ask refund broken", *HERE).code == 3
+    toolrail("run", "app", "STOP, I found it", *HERE)
+    assert json.loads(toolrail("approvals", "--json").out)["written_since"] == ["STOP, I found it"]

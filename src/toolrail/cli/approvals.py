@@ -90,11 +90,12 @@ def named_journal(app: str | None, db: str | None) -> Iterator[tuple["Journal", 
 
 def _written_since(journal: "Journal", approval: "Approval") -> list["Message"]:
     from toolrail.journal.store import Store
-    from toolrail.views.messages import around
+    from toolrail.server.inbox import dialogue_around
 
     if approval.state != "pending":
         return []
-    _, since = around(Store(journal).snapshot(approval.conversation), approval)
+    store = Store(journal)
+    _, since = dialogue_around(store, store.snapshot(approval.conversation), approval)
     return [said for said in since if said.role == "user"]
 
 
