@@ -90,15 +90,24 @@ class Transcript:
         _merged(self._messages, taken)
         self._note_calls(reply)
 
-    def withdraw(self, sources: list[Source]) -> None:
-        """Takes unsent parts out. Every call keeps a result, so those are replaced instead."""
-        self.unsent = [
+    def withdraw(self, sources: list[Source], *, keeps_message: bool = False) -> None:
+        self.unsent = self.unsent_without(sources, keeps_message=keeps_message)
+
+    def unsent_without(self, sources: list[Source], *, keeps_message: bool) -> list[Part]:
+        """The unsent parts from other sources. Every call keeps a result, so those are replaced."""
+        end = len(self.unsent)
+        if keeps_message:
+            end = max(
+                (index for index, part in enumerate(self.unsent) if part.source == "message"), default=0
+            )
+        staying = [
             part._replace(blocks=[_withheld(block) for block in part.blocks])
             if part.source in sources
             else part
-            for part in self.unsent
+            for part in self.unsent[:end]
             if part.source == "result" or part.source not in sources
         ]
+        return staying + self.unsent[end:]
 
     def take_back(self, start: int) -> None:
         """Takes out the accepted parts from `start` on."""

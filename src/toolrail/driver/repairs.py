@@ -14,6 +14,7 @@ from toolrail.driver.prompt import Prompt
 
 REFUSALS_BEFORE_A_FRESH_START = 3
 """When Claude refuses this many turns in a row, the cause may lie further back, and all earlier turns go."""
+_LEFTOVERS: list[Source] = ["message", "result", "note"]
 _RECORD = 2_000  # characters about calls, in the place of what is withdrawn
 _AFTER_THINNING = 0.5  # of each limit on media, so that the next image does not cost the cache again
 _TOO_LONG = re.compile(r"(\d{3,}) tokens\D{1,60}(\d{3,})")
@@ -125,14 +126,15 @@ def withdraw_turn(driver: Driver) -> None:
     driver.add(e.Withdrawn([], start, _record(driver) if has_acted else None))
 
 
-def may_blame_notices(driver: Driver) -> bool:
-    """Whether a refusal of a user's message may be meant for the notices that came with it."""
-    unsent = driver.state.transcript.unsent
-    return _has_notes(unsent) and any(part.source == "message" for part in unsent)
+def may_blame_leftovers(driver: Driver) -> bool:
+    """Whether a refusal of a user's message may be meant for what Claude had not read before it."""
+    transcript = driver.state.transcript
+    rest = transcript.unsent_without(_LEFTOVERS, keeps_message=True)
+    return driver.run.has_sender and rest != transcript.unsent
 
 
-def withdraw_notices(driver: Driver) -> None:
-    driver.add(e.Withdrawn(["note"], notice=_record(driver)))
+def withdraw_leftovers(driver: Driver) -> None:
+    driver.add(e.Withdrawn(_LEFTOVERS, notice=_record(driver), keeps_message=True))
 
 
 def _has_notes(parts: list[Part]) -> bool:

@@ -104,9 +104,9 @@ async def _attempt(driver: Driver) -> None:
         if screen:
             screen.discard()
         raise
-    if reply.stop_reason == "refusal" and repairs.may_blame_notices(driver):
+    if reply.stop_reason == "refusal" and repairs.may_blame_leftovers(driver):
         requests.settle(driver, reserved, reply)
-        repairs.withdraw_notices(driver)
+        repairs.withdraw_leftovers(driver)
         if screen:
             screen.discard()
         return  # the loop asks again, for the message alone

@@ -97,6 +97,8 @@ class Withdrawn:
     """The part with which the refused turn begins."""
     notice: str | None = None
     """Tells Claude of the calls whose traces have left."""
+    keeps_message: bool = False
+    """The newest message stays, and only what came before it is taken out."""
 
 
 @dataclass(frozen=True)

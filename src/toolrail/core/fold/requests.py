@@ -44,7 +44,7 @@ def tokens_in(usage: dict[str, int]) -> int:
 
 
 def _withdraw(transcript: Transcript, event: e.Withdrawn) -> None:
-    transcript.withdraw(event.sources)
+    transcript.withdraw(event.sources, keeps_message=event.keeps_message)
     if event.turn is not None:
         transcript.take_back(event.turn)
     if event.notice is not None:
