@@ -22,6 +22,7 @@ from toolrail.testing import FakeClaude
 def add_options(parser):
     parser.add_argument("--rows", nargs=2, type=int, default=[100_000, 1_000_000], help="of the audit log")
     parser.add_argument("--rounds", type=int, default=21, help="samples of each figure")
+    parser.add_argument("--without", default="", help="leave out the queries whose names hold this")
     parser.add_argument("--plans", action="store_true", help="print the plans in the larger journal")
 
 
@@ -96,6 +97,8 @@ async def _measure(place, options):
         agents = [await _filled(stack, place, rows) for rows in options.rows]
         queries, found = [_queries(agent) for agent in agents], {}
         for name in queries[0]:
+            if options.without and options.without in name:
+                continue
             rounds = [[await _time(each[name]) for each in queries] for _ in range(options.rounds)]
             found[name] = [(median(ms for ms, _ in each), each[0][1]) for each in zip(*rounds, strict=True)]
         if options.plans:

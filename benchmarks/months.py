@@ -1,6 +1,7 @@
 """Whether a turn costs as much after months as in the first week: in CPU, memory, dollars and start-up."""
 
 import asyncio
+import gc
 import resource
 import tempfile
 import time
@@ -56,6 +57,7 @@ def take_up(pipe, url, db):
     """Reports the CPU time of a new process's first message to the conversation, imports aside."""
     agent = agent_on(url, db)
     agent.run_sync("Hello")
+    gc.collect()  # the one over all imported modules, which every new process makes once, early or late
     began = time.process_time()
     agent.run_sync("Hello", conversation="chat")
     pipe.send(time.process_time() - began)

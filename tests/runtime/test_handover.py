@@ -41,6 +41,8 @@ async def test_claude_hands_over_and_later_hears_what_was_said_and_by_whom(scrip
         )
         for _ in range(2):
             await other.say("c", "Write to help@shop.example", by="rita", message_id="s1")
+        with pytest.raises(ConflictError, match="another message"):
+            await other.say("c", "Something else", by="rita", message_id="s1")
         await other.hand_back("c", by="rita")
         with pytest.raises(ConflictError, match="Take it over"):
             await other.say("c", "Too late", by="rita")

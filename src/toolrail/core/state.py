@@ -288,7 +288,8 @@ class State:
     """For each call of a parent that still needs its answer, the calls here that it has led to."""
     staff: HandedOver | None = None
     """Set while staff have the conversation."""
-    staff_messages: list[str] = field(default_factory=list)
+    staff_messages: dict[str, str] = field(default_factory=dict)
+    """The latest texts from staff, by their ids."""
     unheard: list[dict[str, Any]] = field(default_factory=list)
     """What has been said with staff since Claude was last asked."""
     briefing: str | None = None

@@ -2,28 +2,32 @@
 
 from toolrail.core import events as e
 from toolrail.display import clean_text
-from toolrail.errors import SetupError
+from toolrail.errors import ConflictError, SetupError
 from toolrail.journal.codec import new_id
 from toolrail.journal.decisions import MAX_REASON
 from toolrail.options import check_name
-from toolrail.privacy.vault import Vault
+from toolrail.views.snapshot import Snapshot
 
 MAX_TEXT = 20_000
 
 
-def taken_over(by: str, reason: str | None, vault: Vault) -> e.HandedOver:
+def taken_over(by: str, reason: str | None, snapshot: Snapshot) -> e.HandedOver:
     check_name("by", by)
-    return e.HandedOver(by, vault.redact(_text("A reason", reason, MAX_REASON)) if reason else None)
+    return e.HandedOver(by, snapshot.vault.redact(_text("A reason", reason, MAX_REASON)) if reason else None)
 
 
-def said(text: str, by: str, message_id: str | None, vault: Vault) -> e.StaffSaid:
+def said(text: str, by: str, message_id: str | None, snapshot: Snapshot) -> e.StaffSaid:
     id = new_id("msg") if message_id is None else message_id
     check_name("by", by)
     check_name("message_id", id)
-    return e.StaffSaid(id, by, vault.from_staff(_text("A message from staff", text, MAX_TEXT)))
+    redacted = snapshot.vault.from_staff(_text("A message from staff", text, MAX_TEXT))
+    posted = {it.message: it.text for _, _, it in snapshot.posted if isinstance(it, e.StaffSaid)}
+    if (posted | snapshot.state.staff_messages).get(id, redacted) != redacted:
+        raise ConflictError(f"The message_id {id!r} was already used for another message. Give each its own.")
+    return e.StaffSaid(id, by, redacted)
 
 
-def handed_back(by: str, vault: Vault) -> e.HandedBack:
+def handed_back(by: str, snapshot: Snapshot) -> e.HandedBack:
     check_name("by", by)
     return e.HandedBack(by)
 

@@ -22,7 +22,6 @@ from toolrail.journal.store import Store
 from toolrail.logs import log
 from toolrail.options import check_name
 from toolrail.privacy.cutting import off_loop_if_large
-from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
 from toolrail.runtime import completions, edits, handover, intake
@@ -145,11 +144,11 @@ class Runtime:
     async def hand_back(self, conversation: str, *, by: str) -> None:
         await self._from_staff(conversation, partial(handover.handed_back, by))
 
-    async def _from_staff(self, conversation: str, make: Callable[[Vault], HandoverEvent]) -> None:
+    async def _from_staff(self, conversation: str, make: Callable[[Snapshot], HandoverEvent]) -> None:
         check_name("conversation", conversation)
-        vault = await self._database.run(self.store.vault, conversation, self.settings.name)
-        event = await asyncio.to_thread(make, vault)
-        await self._database.run(self.store.post_from_staff, conversation, event, vault)
+        snapshot = await self.snapshot(conversation, about="")
+        event = await asyncio.to_thread(make, snapshot)
+        await self._database.run(self.store.post_from_staff, conversation, event, snapshot.vault)
 
     async def catch_up(self, conversation: str, on_event: OnEvent | None = None) -> None:
         """Does what is due, unless the conversation is in other hands. It asks for no result."""

@@ -30,7 +30,7 @@ class Sweeper:
         self,
         find: Callable[[], Awaitable[Iterable[str]]],
         resume: Callable[[str], Awaitable[object]],
-        deliveries: Deliveries | None = None,
+        deliveries: Deliveries,
     ) -> None:
         self._find, self._resume, self._deliveries = find, resume, deliveries
         self._resuming: dict[str, asyncio.Task[None]] = {}
@@ -46,8 +46,7 @@ class Sweeper:
 
     async def _keep_sweeping(self) -> None:
         while True:
-            if self._deliveries:
-                self._deliveries.sweep()
+            self._deliveries.sweep()
             try:
                 self._start(await self._find())
             except Exception as error:

@@ -8,7 +8,6 @@ from toolrail.core.transcript import text_of
 
 LINES_KEPT = 100
 LINE_LENGTH = 2_000
-_STAFF_IDS_KEPT = 1_000
 
 
 def apply(state: State, event: e.HandoverEvent) -> None:
@@ -17,7 +16,9 @@ def apply(state: State, event: e.HandoverEvent) -> None:
             state.staff = event
             _note(state, {"event": "handed over", "by": event.by or "you", "reason": event.reason})
         case e.StaffSaid():
-            state.staff_messages = [*state.staff_messages[-_STAFF_IDS_KEPT:], event.message]
+            state.staff_messages = dict(
+                [*state.staff_messages.items(), (event.message, event.text)][-LINES_KEPT:]
+            )
             _note(state, {"from": "staff", "name": event.by, "text": _cut(event.text)})
         case e.HandedBack():
             state.staff = None
