@@ -122,6 +122,9 @@ def withdraw_turn(driver: Driver) -> None:
         driver.add(e.Compacted("refused", dropped=len(parts), kept=briefings[-1:], notice=notice))
         return
     start = max(outline.openings(parts), default=0)
+    # An earlier message with no reply was worked on in this turn too. Left in, it would be done again.
+    while start and parts[start - 1].source in ("message", "note", "briefing", "instruction"):
+        start -= 1
     has_acted = _has_notes(parts[start:]) or any(map(stand_ins.matters, driver.run.calls))
     driver.add(e.Withdrawn([], start, _record(driver) if has_acted else None))
 
