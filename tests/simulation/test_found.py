@@ -3,10 +3,10 @@
 import pytest
 
 from tests.simulation import stories
-from tests.simulation.operations.customers import send
+from tests.simulation.operations.customers import hang_up, send
 from tests.simulation.operations.reviewers import approve
 from tests.simulation.operations.staff import take_over
-from tests.simulation.operations.troubles import api_outage
+from tests.simulation.operations.troubles import api_outage, journal_outage, pull_the_plug
 
 FOUND = {
     "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
@@ -16,9 +16,26 @@ FOUND = {
         approve(),
         send(habit="repeats"),
     ],
+    "a journal's outage put a child's task in doubt": [
+        journal_outage(after=14),
+        send(asks=["billing export A"], habit="repeats"),
+    ],
     "a child did its task again": [send(asks=["billing wire A", "billing wire B", "billing wire A"])],
     "a retry was sent after staff had taken over": [api_outage(), send(then=0.3), take_over()],
     "an offence from the time with staff got hello refused": [send(), take_over(), send(adds="an offence")],
+    "a result that was left unread got hello refused": [
+        journal_outage(after=5, seconds=0.0005),
+        send(asks=["statement Z"]),
+        journal_outage(after=9),
+        send(),
+    ],
+    "a cancelled offence got hello refused": [send(adds="an offence", then=0.003), hang_up()],
+    "a message that outlived its refused turn was carried out again": [
+        send(asks=["statement Z + credit A"], then=0.3),
+        pull_the_plug(),
+        send(),
+        send(),
+    ],
 }
 
 

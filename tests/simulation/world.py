@@ -110,7 +110,7 @@ class World:
         return self._agents[-1]
 
     def call(self, host, conversation, work):
-        """Starts `work(agent)` on a host. Only a fault that has struck excuses an error."""
+        """Starts `work(agent)` on a host. Only a fault or a removed tool excuses an error."""
         host = self.host(host)
 
         async def caller():
@@ -120,6 +120,7 @@ class World:
             except Exception as error:
                 part = "api" if isinstance(error, ModelError) else "journal"
                 is_excused = isinstance(error, ModelError | JournalError) and part in self.faults.struck
+                is_excused |= host.release.without is not None and "no longer has" in str(error)
                 self.ledger.expect(is_excused or not host.alive, "no stray error", _describe(error))
 
         host.callers.append(host.start(caller()))

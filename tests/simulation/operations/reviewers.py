@@ -55,7 +55,7 @@ def _decide(world, approval, host, verdict, edited=None):
                 await agent.approve(approval.id, by="omar", arguments=edited)
         except ConflictError:
             ledger.decisions.remove(decision)
-        except (SetupError, NotFoundError):  # an edit is refused, or its tool is gone
+        except (SetupError, NotFoundError):  # the edit is refused, or its tool is gone
             if not edited:
                 raise
             ledger.decisions.remove(decision)

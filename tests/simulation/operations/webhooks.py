@@ -24,9 +24,6 @@ def report_export(world, which=0, host=0, fails=False):
         except ConflictError:
             if job.key not in ledger.looked_up:
                 raise
-        except NotFoundError:
-            if not world.faults.struck & {"export", "billing"}:  # a release without the tool cannot check it
-                raise
         else:
             job.is_reported = True
 
