@@ -18,6 +18,8 @@ from toolrail.journal.database import Database
 EPOCH = 1_800_000_000.0
 THREAD_SECONDS = 0.001
 """How long work on another thread takes, so that other tasks get in between."""
+MAX_ROUNDS = 100_000
+"""Of the event loop. A story that takes more is going round in circles."""
 
 current_process = contextvars.ContextVar("current_process", default=None)
 
@@ -67,9 +69,12 @@ class _Skipping(selectors.SelectSelector):
     """Moves the clock on, where a real selector would wait."""
 
     now = 0.0
+    rounds = 0
 
     def select(self, timeout=None):
         assert timeout is not None, "every task waits, and no timer is set"
+        self.rounds += 1
+        assert self.rounds % MAX_ROUNDS, "the story does not end"
         self.now += timeout
         return []
 

@@ -145,7 +145,12 @@ def _with_simpler_step(story, index):
 def check(seed, db):
     """Plays a seed's story. If it fails, so does this, with the seed and the shrunk story."""
     story = draw(seed)
-    if violations := play(story, db).violations:
+    try:
+        violations = play(story, db).violations
+    except Exception as error:
+        error.add_note(f"Seed {seed}: {story}")
+        raise
+    if violations:
         promise = violations[0].promise
         story = shrink(story, promise, db)
         violation = next(it for it in play(story, db).violations if it.promise == promise)
