@@ -66,3 +66,12 @@ def test_a_late_result_settles_a_doubt_and_reopens_a_finding_that_it_contradicts
     assert (
         mailbox.accept(folded([*IN_DOUBT, e.Decided("c", "c-1", "not_happened")]), late).outcome == "unknown"
     )
+
+
+def test_a_clients_call_takes_over_nothing_from_its_last_one():
+    def direct(id):
+        return e.Received(id, direct={"id": id, "tool": "pay", "input": {}})
+
+    paid = [e.CallStarted("a", {}, "d", "write", 30, True), e.CallFinished("a", "ok", "paid")]
+    events = [direct("a"), e.RunStarted("r", "a", []), *paid, e.RunEnded("r"), direct("b")]
+    assert step_after(events) == steps.Begin("b", [])

@@ -74,9 +74,8 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if run is None:
         carried = list(dict.fromkeys([*(call.id for call in state.ready(now)), *state.to_report]))
         message = next(iter(state.waiting), None)
-        if message is not None and state.last_run and not (state.last_run.iterations or state.staff):
-            # Claude has not answered the last run's notices, so it reads them with this message.
-            carried += [it.id for it in state.last_run.calls if it.stage.is_done and it.id not in carried]
+        if message is not None:
+            carried += [call.id for call in _unanswered(state) if call.id not in carried]
         return Begin(message, carried) if carried or message is not None else None
 
     if calls := [call for call in run.work if call.is_ready(now)]:
@@ -98,6 +97,14 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if not run.closing and run.iterations >= limits.iterations:
         return Record([e.Closing("iterations", prompts.CLOSING)])
     return Ask(run)
+
+
+def _unanswered(state: State) -> list[Call]:
+    """What was done in a run in which Claude never replied. It reads of that only with the next message."""
+    last = state.last_run
+    if last is None or last.iterations or state.direct or state.staff:
+        return []
+    return [call for call in last.calls if call.stage.is_done]
 
 
 def _skip(run: Run, calls: list[Call], limits: Limits, *, overtaken: bool) -> Record | None:
