@@ -1,7 +1,7 @@
 """What a conversation does next."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from toolrail.core import events as e
 from toolrail.core import prompts
@@ -18,6 +18,8 @@ class Begin:
 
     message: str | None
     calls: list[str]
+    unanswered: list[str] = field(default_factory=list)
+    """Calls that Claude reads of in this run, and must not repeat. They alone are no reason for a run."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,9 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
     if run is None:
         carried = list(dict.fromkeys([*(call.id for call in state.ready(now)), *state.to_report]))
         message = next(iter(state.waiting), None)
-        if message is not None:
-            carried += [call.id for call in _unanswered(state) if call.id not in carried]
-        return Begin(message, carried) if carried or message is not None else None
+        if not carried and message is None:
+            return None
+        return Begin(message, carried, [call.id for call in _unanswered(state) if call.id not in carried])
 
     if calls := [call for call in run.work if call.is_ready(now)]:
         return _skip(run, calls, limits, overtaken=overtaken or bool(state.staff)) or Work(calls)
@@ -100,7 +102,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
 
 
 def _unanswered(state: State) -> list[Call]:
-    """What was done in a run in which Claude never replied. It reads of that only with the next message."""
+    """What was done in a run in which Claude never replied. It reads of that only in the next."""
     last = state.last_run
     if last is None or last.iterations or state.direct or state.staff:
         return []

@@ -136,7 +136,7 @@ async def _within_parents_caps(driver: Driver) -> AsyncIterator[None]:
 async def _take(driver: Driver, step: Step) -> None:
     match step:
         case Begin():
-            driver.add(e.RunStarted(new_id("run"), step.message, step.calls))
+            driver.add(e.RunStarted(new_id("run"), step.message, [*step.calls, *step.unanswered]))
         case Work():
             await calls.work(driver, step.calls)
         case Answer():

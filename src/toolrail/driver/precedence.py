@@ -16,7 +16,7 @@ async def without_others_work(driver: Driver, step: Begin) -> Begin | None:
     message = step.message
     if message not in (None, driver.errand.message) and await _is_reserved_message(driver, str(message)):
         message = None
-    return Begin(message, calls) if calls or message else None
+    return Begin(message, calls, step.unanswered) if calls or message else None
 
 
 async def _is_reserved_message(driver: Driver, id: str) -> bool:
