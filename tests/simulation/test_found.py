@@ -4,9 +4,10 @@ import pytest
 
 from tests.simulation import stories
 from tests.simulation.operations.customers import hang_up, send
-from tests.simulation.operations.reviewers import approve
+from tests.simulation.operations.operators import resume
+from tests.simulation.operations.reviewers import approve, deny
 from tests.simulation.operations.staff import take_over
-from tests.simulation.operations.troubles import api_outage, journal_outage, pull_the_plug
+from tests.simulation.operations.troubles import api_outage, api_trouble, journal_outage, pull_the_plug
 
 FOUND = {
     "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
@@ -34,6 +35,19 @@ FOUND = {
         send(asks=["statement Z + credit A"], then=0.3),
         pull_the_plug(),
         send(),
+        send(),
+    ],
+    "a follow-up repeated a call of which the notice had got no reply": [
+        send(asks=["refund A 300 + refund B 200"], habit="retries"),
+        api_trouble(faults=["cuts the stream"]),
+        approve(),
+        deny(),
+    ],
+    "runs began for ever while a sender waited": [
+        send(asks=["payout 70"]),
+        api_trouble(faults=["cuts the stream"]),
+        approve(then=0.3),
+        resume(then=0.003),
         send(),
     ],
 }
