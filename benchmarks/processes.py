@@ -152,7 +152,7 @@ def _compete(pipe, name, url, folder, longest):
     async def work():
         numbers = itertools.count()
         async with contestants.enter(name, url, folder, longest) as converse:
-            while job := pipe.recv():
+            while job := await asyncio.to_thread(pipe.recv):
                 conversations, runs, turns = job
                 shop.calls.clear()
                 gc.collect()
