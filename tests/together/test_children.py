@@ -7,7 +7,7 @@ import pytest
 from tests.agents import eventually, last_texts, outcomes
 from toolrail import Agent, ModelError, tool
 from toolrail.driver import calls
-from toolrail.testing import Call, FakeClaude, Fault
+from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 
 def child(script, *tools, name="billing"):
@@ -115,3 +115,14 @@ async def test_asking_a_child_twice_pays_once_in_a_run_and_again_in_the_next(scr
     assert (outcomes(await agent.run("Refund", conversation="c")), paid) == (["ok", "ok"], [5])
     await agent.run("Once more", conversation="c")
     assert paid == [5, 5]
+
+
+async def test_a_child_that_stops_early_names_the_effects_of_its_earlier_runs_too(scripted, refund, paid):
+    gated = refund.replace(approval=lambda _, a: a["euros"] > 99)
+    billing, _ = child([pay(5), pay(500), "It waits.", Reply("No.", stop_reason="refusal")], gated)
+    agent, top = scripted([ask(), "It waits.", "It stopped."], billing)
+    waiting = await agent.run("Refund")
+    await agent.approve(waiting.approvals[0].id, by="ana")
+    [call] = agent.journal.calls(tool="billing")
+    assert paid == [5, 500]
+    assert '{"euros": 5}' in call.output and '{"euros": 500}' in call.output

@@ -231,8 +231,8 @@ class Run:
     unpriced: bool = False
     children: Bill = field(default_factory=Bill)
     """The part of all that which agents that it used as tools have used."""
-    answers: list[str] = field(default_factory=list)
-    """The calls of a parent conversation that it has the last word on."""
+    answers: dict[str, list[Call]] = field(default_factory=dict)
+    """The calls of a parent conversation that it has the last word on, with all that each led to."""
     updates: list[str] = field(default_factory=list)
     """Those that it has worked for, and that still wait."""
 

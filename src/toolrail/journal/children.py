@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core import prompts, steps
-from toolrail.core.state import Run, State
+from toolrail.core.state import Call, Run, State
 from toolrail.core.transcript import text_of
 from toolrail.journal import conversations
 from toolrail.privacy.vault import Vault
@@ -29,15 +29,15 @@ def news(child: str, state: State, event: e.Event, vault: Vault) -> Iterator[e.E
     if said := vault.redact(text_of(run.reply)):
         for call in run.updates:
             yield e.CallDeferred(call, prompts.deferred(said), None, 1, 0, child)
-    for call in run.answers:
-        yield e.CallFinished(call, "ok", answer(run, vault), is_error=False, attempts=1, late=True)
+    for call, led_to in run.answers.items():
+        yield e.CallFinished(call, "ok", answer(run, led_to, vault), is_error=False, attempts=1, late=True)
 
 
-def answer(run: Run, vault: Vault) -> str:
+def answer(run: Run, calls: list[Call], vault: Vault) -> str:
     text = vault.redact(text_of(run.reply))
     if run.ended is None or run.status == "completed" or run.ended.reason in steps.WAITS:
         return str(text)
-    effects = [[call.tool, call.arguments, call.outcome] for call in run.calls if call.may_have_acted]
+    effects = [[call.tool, call.arguments, call.outcome] for call in calls if call.may_have_acted]
     return prompts.child_stopped(text, run.ended.reason or "the model failed", effects)
 
 

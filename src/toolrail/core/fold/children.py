@@ -52,7 +52,6 @@ def settle_debts(state: State, run: Run) -> None:
         if worked := any(call in led_to for call in calls):
             led_to += [call for call in calls if call not in led_to]
         if not any(call.stage.is_open or call.id in state.unreported for call in led_to):
-            del state.owed[parents_call]
-            run.answers.append(parents_call)
+            run.answers[parents_call] = state.owed.pop(parents_call)
         elif worked:
             run.updates.append(parents_call)
