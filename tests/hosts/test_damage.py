@@ -65,7 +65,8 @@ async def test_the_sweeper_goes_on_with_the_others(scripted, db, caplog):
     [approval] = (await agent.run("Refund me", conversation="well")).approvals
     await damage(scripted, db, DAMAGE["cut short"], conversations.update().values(due_at=time.time()))
     runtime = host(agent)
-    async with contextlib.aclosing(Sweeper(runtime.due, partial(runtime.advance, wait=False))):
+    sweeper = Sweeper(runtime.due, partial(runtime.advance, wait=False), runtime.deliveries)
+    async with contextlib.aclosing(sweeper):
         await eventually(lambda: NAMED in caplog.text)
         await runtime.decide(approval.id, "approved", by="omar")
         await eventually(lambda: agent.journal.due() == ["hurt"])
