@@ -25,9 +25,15 @@ def export() -> Export:
 
 @pytest.fixture
 def skip(monkeypatch):
-    def ahead(seconds):
-        now = time.time
-        monkeypatch.setattr(time, "time", lambda: now() + seconds)
+    """Moves the clock on. Otherwise it only ticks, so a slow machine cannot make a wait run out."""
+    now = time.time()
+
+    def ahead(seconds=1e-6):
+        nonlocal now
+        now += seconds
+        return now
+
+    monkeypatch.setattr(time, "time", ahead)
 
     return ahead
 
