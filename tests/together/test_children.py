@@ -120,7 +120,7 @@ async def test_asking_a_child_twice_pays_once_in_a_run_and_again_in_the_next(scr
 async def test_a_child_that_stops_early_names_the_effects_of_its_earlier_runs_too(scripted, refund, paid):
     gated = refund.replace(approval=lambda _, a: a["euros"] > 99)
     billing, _ = child([pay(5), pay(500), "It waits.", Reply("No.", stop_reason="refusal")], gated)
-    agent, top = scripted([ask(), "It waits.", "It stopped."], billing)
+    agent, _ = scripted([ask(), "It waits.", "It stopped."], billing)
     waiting = await agent.run("Refund")
     await agent.approve(waiting.approvals[0].id, by="ana")
     [call] = agent.journal.calls(tool="billing")
