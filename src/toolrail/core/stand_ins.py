@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from toolrail.core import repeats
@@ -80,7 +80,7 @@ def _with_calls(
     also = {call.id for call in more}
     calls = [call for call in state.calls.values() if matters(call) or call.id in also]
     shown = {}
-    for call in _by_importance(calls):
+    for call in by_importance(calls):
         if room <= 0:
             break
         shown[call.id] = _restated(call, detail)
@@ -96,14 +96,14 @@ def _with_calls(
     return system_notice(lead.rstrip(), data)
 
 
-def _by_importance(calls: list[Call]) -> Iterator[Call]:
+def by_importance(calls: list[Call]) -> list[Call]:
     """Open calls come first. Then the tools take turns, so that a rare call outlasts many common ones."""
     newer: Counter[str] = Counter()
     ranks = {}
     for call in reversed(calls):
         ranks[call] = (not call.stage.is_open, newer[call.tool])
         newer[call.tool] += 1
-    return iter(sorted(ranks, key=ranks.__getitem__))
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _restated(call: Call, detail: Detail) -> dict[str, Any]:

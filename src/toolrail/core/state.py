@@ -48,6 +48,11 @@ class Header(NamedTuple):
     delegate: str | None = None
     """The names of the tools that lead from the top agent to this one, with a slash between them."""
 
+    @property
+    def top_id(self) -> str:
+        """The conversation that the user has. It is another one if this agent is used as a tool."""
+        return self.top or self.id
+
 
 class Agreement(NamedTuple):
     """What a user or a reviewer said yes to."""

@@ -159,8 +159,3 @@ def _awaited(state: State, call: Call) -> Reason | None:
         case "result" if call.deferred and call.deferred.child in state.children:
             return state.children[call.deferred.child].awaits
     return None
-
-
-def original(state: State, call: Call) -> Call:
-    """The call that a duplicate repeats, or else the call itself."""
-    return state.original(call)

@@ -46,6 +46,11 @@ def text_of(blocks: Iterable[Block]) -> str:
     return text
 
 
+def attachments_of(blocks: Iterable[Block]) -> list[str]:
+    """The types of a message's other blocks, such as "image"."""
+    return [block["type"] for block in blocks if block["type"] != "text"]
+
+
 class Transcript:
     """The parts that the API has accepted, followed by those that it has not seen yet."""
 

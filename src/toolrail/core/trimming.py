@@ -1,7 +1,6 @@
 """Leaves out of a long conversation's state what no step needs any more. The journal still has it all."""
 
-from collections import Counter
-
+from toolrail.core.stand_ins import by_importance
 from toolrail.core.state import Call, Run, State
 
 RUNS_KEPT = 10
@@ -21,7 +20,7 @@ def trim(state: State) -> list[str]:
         state.whole_since = next(iter(state.runs_by_message.values())).at
     closed = [call for call in state.calls.values() if _is_history(state, call)]
     effects = [call for call in closed if call.may_have_acted]
-    kept = _latest_of_each_tool(effects)
+    kept = by_importance(effects)[:EFFECTS_KEPT]
     for call in {*closed} - {*kept}:
         del state.calls[call.id]
     for call in kept:
@@ -37,12 +36,3 @@ def has_whole(state: State, call: str) -> bool:
 
 def _is_history(state: State, call: Call) -> bool:
     return call.run.at < state.whole_since and not call.stage.is_open and call.id not in state.unreported
-
-
-def _latest_of_each_tool(effects: list[Call]) -> list[Call]:
-    """So that many small notes do not push out the one refund."""
-    newer, place = Counter[str](), {}
-    for call in reversed(effects):
-        place[call] = newer[call.tool]
-        newer[call.tool] += 1
-    return sorted(place, key=place.__getitem__)[:EFFECTS_KEPT]

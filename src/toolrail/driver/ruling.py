@@ -79,7 +79,7 @@ class Ruling:
 
     def _shares(self) -> dict[Quota, Share]:
         header = self._scene.header
-        owners = Owners(header.account, self._scene.top, header.agent)
+        owners = Owners(header.account, header.top_id, header.agent)
         return {
             rule: rule.share(self._arguments.data, owners, self._book.pool(rule, self._tool))
             for rule in self._book.of(self._tool)

@@ -47,18 +47,13 @@ class Scene:
     def context(self, call: Call | None = None, **more: Any) -> Context:
         return Context(
             user=self.header.user,
-            conversation=self.top,
+            conversation=self.header.top_id,
             idempotency_key=call.key if call else "",
             deps=self.deps,
             data=json.loads(self.header.data) if self.header.data else None,
             calls=EarlierCalls(partial(self._earlier_calls, call.id if call else None)),
             **more,
         )
-
-    @property
-    def top(self) -> str:
-        """The conversation that the user has. It is another one if this agent is used as a tool."""
-        return self.header.top or self.header.id
 
     def said_by_user(self) -> Iterator[str]:
         """The user's own texts, newest first, with real values."""
@@ -67,7 +62,8 @@ class Scene:
                 earlier = (it["content"] for it in run.message.history if it["role"] == "user")
                 yield from (self.vault.reveal(text_of(it)) for it in (run.message.content, *earlier))
         if self.state.whole_since or self.header.top:
-            yield from (it.text for it in self.journal.messages(self.top, reveal=True) if it.role == "user")
+            stored = self.journal.messages(self.header.top_id, reveal=True)
+            yield from (it.text for it in stored if it.role == "user")
 
     def untrusted(self) -> set[str]:
         """The sources of untrusted text in the conversation, also those that were only marked so later."""

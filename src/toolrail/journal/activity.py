@@ -1,7 +1,6 @@
 """What the console's lists ask of the journal. Each question is cheap enough to ask again and again."""
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,7 +14,7 @@ from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import RunEnding
 from toolrail.errors import JournalError
 from toolrail.journal import audit, codec, search
-from toolrail.journal.approvals import FOR_REVIEWERS
+from toolrail.journal.approvals import FOR_REVIEWERS, is_open
 from toolrail.journal.search_index import said_in
 from toolrail.journal.tables import approvals, calls, conversations, events, mailbox, outbox
 from toolrail.records import ConversationRecord, utc
@@ -107,7 +106,7 @@ def waiting(connection: sa.Connection, agent: str) -> list[Waiting]:
             approvals.c.tool,
         )
         .join(conversations, _ITS_CONVERSATION)
-        .where(_is_pending(), approvals.c.kind.in_(FOR_REVIEWERS), audit.is_of_agents([agent]))
+        .where(is_open(), approvals.c.kind.in_(FOR_REVIEWERS), audit.is_of_agents([agent]))
     )
     return [Waiting(*row) for row in connection.execute(query)]
 
@@ -242,18 +241,13 @@ def _handover(connection: sa.Connection, row: Any) -> Handover:
     return Handover(is_answered, utc(row.staff_since), row.agent, row.id, row.user_id, by, reason, text)
 
 
-def _is_pending() -> sa.ColumnElement[bool]:
-    is_in_time = approvals.c.expires_at.is_(None) | (approvals.c.expires_at > time.time())
-    return (approvals.c.state == "pending") & is_in_time
-
-
 def _standing_at(standing: Standing | None) -> list[sa.ColumnElement[bool]]:
     if standing is None:
         return []
     with_open = (
         sa.select(_TOP)
         .join_from(approvals, conversations, _ITS_CONVERSATION)
-        .where(_is_pending())
+        .where(is_open())
         .correlate(None)
     )
     if standing in _OPEN:
@@ -288,7 +282,7 @@ def _standings(connection: sa.Connection, rows: Sequence[Any]) -> dict[str, list
     """What waits in a child also counts for the user's own conversation."""
     ids = [row.id for row in rows]
     family = sa.select(conversations.c.id).where(conversations.c.id.in_(ids) | conversations.c.top.in_(ids))
-    query = sa.select(conversations.c.id, _TOP, approvals.c.kind, _is_pending()).join_from(
+    query = sa.select(conversations.c.id, _TOP, approvals.c.kind, is_open()).join_from(
         approvals, conversations, _ITS_CONVERSATION
     )
     asked = connection.execute(query.where(approvals.c.conversation.in_(family.correlate(None))))

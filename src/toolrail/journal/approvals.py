@@ -27,6 +27,11 @@ _ROWS = sa.select(_table, t.conversations.c.agent, t.conversations.c.user_id).jo
 )
 
 
+def is_open() -> sa.ColumnElement[bool]:
+    """The row is undecided, and has not expired yet."""
+    return _PENDING & (_table.c.expires_at.is_(None) | (_table.c.expires_at > time.time()))
+
+
 def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], changed: list[Call]) -> None:
     """Opens a row for each new approval and unknown outcome, and closes a review that a result settled."""
     concerned = {call.id: call for call in changed if call.approval or call.reviews}
@@ -84,9 +89,7 @@ def search(
 ) -> list[Approval]:
     query = _ROWS.where(_table.c.kind.in_(kinds)).order_by(_table.c.created_at).limit(limit)
     if pending:
-        query = query.where(
-            _PENDING, sa.or_(_table.c.expires_at.is_(None), _table.c.expires_at > time.time())
-        )
+        query = query.where(is_open())
     if agents is not None:
         query = query.where(t.conversations.c.agent.in_(agents))
     if conversation is not None:

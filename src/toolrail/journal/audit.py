@@ -12,8 +12,8 @@ from toolrail.core.events import CallFinished
 from toolrail.core.limits import to_usd
 from toolrail.core.vocabulary import Outcome
 from toolrail.journal import codec, search, search_index
-from toolrail.journal.conversations import account_name
-from toolrail.journal.tables import accounts, calls, conversations, events, usage
+from toolrail.journal.conversations import account_of
+from toolrail.journal.tables import calls, conversations, events, usage
 from toolrail.records import CallRecord, ConversationRecord, Verdict, output_of, utc
 from toolrail.views.damage import naming_damage
 
@@ -113,8 +113,7 @@ def is_of_agents(agents: Sequence[str]) -> sa.ColumnElement[bool]:
 
 
 def is_of_user(table: sa.Table, user: str) -> list[sa.ColumnElement[bool]]:
-    account = sa.select(accounts.c.id).where(accounts.c.name == account_name(user)).scalar_subquery()
-    return [table.c.account == account, conversations.c.user_id == user]
+    return [table.c.account == account_of(user), conversations.c.user_id == user]
 
 
 def began_before(time: datetime) -> sa.ColumnElement[bool]:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from toolrail.journal import conversations
 from toolrail.journal import tables as t
 from toolrail.journal.codec import new_id
-from toolrail.journal.conversations import Sender, account_name
+from toolrail.journal.conversations import Sender
 
 _table = t.conversations
 
@@ -18,9 +18,8 @@ def conversation_at(
     Each id ends in the position at which its conversation began. So a message that the channel hands over
     a second time finds the conversation that has it already, even if a newer one has begun since.
     """
-    account = sa.select(t.accounts.c.id).where(t.accounts.c.name == account_name(user)).scalar_subquery()
     query = sa.select(_table.c.id).where(
-        _table.c.account == account,
+        _table.c.account == conversations.account_of(user),
         _table.c.agent == agent,
         _table.c.channel == channel,
         _table.c.parent.is_(None),

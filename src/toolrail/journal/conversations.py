@@ -90,7 +90,7 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
         if parent := sender.parent:
             # With one salt, a personal value has the same placeholder in both conversations.
             values |= {"salt": seal(parent.salt, "salt", conversation), "channel": parent.channel}
-            values |= {"parent": parent.id, "top": parent.top or parent.id, "delegate": sender.delegate}
+            values |= {"parent": parent.id, "top": parent.top_id, "delegate": sender.delegate}
         connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
         row = _row(connection, conversation, lock=True)
         assert row is not None
@@ -159,13 +159,18 @@ def _header(connection: sa.Connection, row: sa.Row[Any], agent: str | None) -> H
     )
 
 
-def account_name(user: str) -> str:
+def account_of(user: str) -> sa.ScalarSelect[str]:
+    """The id of a user's account, for use in a query."""
+    return sa.select(accounts.c.id).where(accounts.c.name == _account_name(user)).scalar_subquery()
+
+
+def _account_name(user: str) -> str:
     return f"user:{user}"
 
 
 def _account(connection: sa.Connection, agent: str, user: str | None) -> str:
     """A named user is the same person to every agent. Runs with no user share one account per agent."""
-    name = {"name": f"agent:{agent}" if user is None else account_name(user)}
+    name = {"name": f"agent:{agent}" if user is None else _account_name(user)}
     while (account := connection.scalar(_ACCOUNT, name)) is None:
         connection.execute(
             upsert(connection, accounts).on_conflict_do_nothing(), {"id": os.urandom(8).hex(), **name}

@@ -76,6 +76,12 @@ class Database:
             finally:
                 statements.discard(connection)
 
+    @contextlib.contextmanager
+    def outside_transaction(self) -> Iterator[sa.Connection]:
+        """For writes such as VACUUM, which no transaction may hold."""
+        with self._in_use(), self.errors("written"), self.engine().connect() as connection:
+            yield connection
+
     def read(self, query: Callable[..., T], *arguments: Any) -> T:
         with self.reading() as connection:
             return query(connection, *arguments)
@@ -222,6 +228,13 @@ def _switch_to_wal(connection: sa.Connection) -> None:
             if "locked" not in str(error.orig) or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
+
+
+def rewrite_sqlite(connection: sa.Connection) -> bool:
+    """Clears free pages and the write-ahead log of old text. False if a reader keeps the log in use."""
+    connection.exec_driver_sql("VACUUM")
+    busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
+    return not busy
 
 
 def upsert(connection: sa.Connection, table: sa.Table) -> Any:

@@ -11,9 +11,8 @@ from toolrail.core import lifecycle
 from toolrail.errors import JournalError
 from toolrail.journal import search_index
 from toolrail.journal import tables as t
-from toolrail.journal.conversations import account_name, family, has_open_work
-from toolrail.journal.database import Database
-from toolrail.journal.forks import held_back
+from toolrail.journal.conversations import account_of, family, has_open_work
+from toolrail.journal.database import Database, rewrite_sqlite
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ def erase(
     query = sa.select(t.conversations.c.id).where(t.conversations.c.erased_at.is_(None))
     query = query.where(t.conversations.c.top.is_(None))
     if user is not None:
-        account = sa.select(t.accounts.c.id).where(t.accounts.c.name == account_name(user))
-        query = query.where(t.conversations.c.account == account.scalar_subquery())
+        query = query.where(t.conversations.c.account == account_of(user))
     if conversation is not None:
         named = t.conversations.alias()
         top = sa.select(sa.func.coalesce(named.c.top, named.c.id)).where(named.c.id == conversation)
@@ -97,12 +95,10 @@ def _forget_if_unused(connection: sa.Connection, account: str) -> None:
 
 
 def _scrub_files(database: Database) -> None:
-    """Deleted text lingers in free pages and in the write-ahead log until both are rewritten."""
-    with held_back(), database.errors("written"), database.engine().connect() as connection:
+    with database.outside_transaction() as connection:
         search_index.compact(connection)
-        connection.exec_driver_sql("VACUUM")
-        busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
-    if busy:
+        is_rewritten = rewrite_sqlite(connection)
+    if not is_rewritten:
         raise JournalError(
             f"The rows are erased, but a reader of {database.name} keeps their text in its write-ahead log. "
             "Close that reader and erase again."

@@ -101,7 +101,7 @@ class Tray:
 
     def __init__(self, header: Header, addresses: Sequence[Address], send: Callable[[Lane], object]) -> None:
         self._header, self._addresses, self._send = header, addresses, send
-        self._conversation = header.top or header.id
+        self._conversation = header.top_id
         self._letters: list[Letter] = []
         self._lanes: set[Lane] = set()
 

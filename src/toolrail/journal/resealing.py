@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from toolrail.errors import ConflictError, JournalError, SetupError
 from toolrail.journal import tables as t
-from toolrail.journal.database import Database
+from toolrail.journal.database import Database, rewrite_sqlite
 from toolrail.journal.encryption import NO_KEY, PREFIX, VARIABLE, keyring_of
 
 BATCH = 500
@@ -82,15 +82,14 @@ def _reseal_rows(connection: sa.Connection, sealed: Sealed, rows: list[sa.RowMap
 
 def _rewrite_files(database: Database) -> None:
     """Old texts linger in free pages, in SQLite's write-ahead log and in PostgreSQL's statistics."""
-    with database.errors("written"), database.reading() as connection:
+    with database.outside_transaction() as connection:
         if database.postgres:
             names = ", ".join(sorted({t.keys.name, *(sealed.column.table.name for sealed in SEALED)}))
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")
             return
-        connection.exec_driver_sql("VACUUM")
-        busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
-    if busy:
+        is_rewritten = rewrite_sqlite(connection)
+    if not is_rewritten:
         raise JournalError(
             f"The values are encrypted, but a reader of {database.name} keeps their old text in its "
             "write-ahead log. Close that reader and run this again."

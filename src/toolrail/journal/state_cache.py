@@ -4,7 +4,10 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+import sqlalchemy as sa
+
 from toolrail.core.state import Header, State
+from toolrail.journal import conversations
 from toolrail.privacy.vault import Vault
 
 KEPT = 64
@@ -18,6 +21,12 @@ class Loaded:
     state: State = field(default_factory=State)
     secrets: int | None = None
     """The last batch of secrets that the vault has."""
+
+    def load_secrets(self, connection: sa.Connection, header: Header) -> None:
+        """Gives the vault the personal values that were stored since it last got any."""
+        if self.secrets != header.secrets:
+            self.vault.load(conversations.load_secrets(connection, header.id, self.secrets))
+            self.secrets = header.secrets
 
 
 class StateCache:

@@ -141,9 +141,7 @@ class Writer:
         return conversations.mail(connection, self.header.id)
 
     def _take_in(self, connection: sa.Connection, mail: list[e.Entry]) -> None:
-        if self.loaded.secrets != self.header.secrets:
-            self.vault.load(conversations.load_secrets(connection, self.header.id, self.loaded.secrets))
-            self.loaded.secrets = self.header.secrets
+        self.loaded.load_secrets(connection, self.header)
         for id, at, posted in mail:
             if id not in self._read_mail:
                 self._read_mail.append(id)

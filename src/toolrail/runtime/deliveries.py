@@ -190,9 +190,7 @@ class Deliveries:
     def _open(self, connection: Connection, row: Row) -> _Opened:
         header = conversations.find(connection, row.source)
         loaded = self._vaults.take(header) or Loaded(self._kit.new_vault(header))
-        if loaded.secrets != header.secrets:
-            loaded.vault.load(conversations.load_secrets(connection, header.id, loaded.secrets))
-            loaded.secrets = header.secrets
+        loaded.load_secrets(connection, header)
         return _Opened(row, header, loaded)
 
     def _move_on(self, lane: Lane, arrived: _Opened, hurry: bool) -> _Opened | None:
@@ -226,7 +224,7 @@ class Deliveries:
             id=row.id,
             kind=row.kind,
             agent=header.agent,
-            conversation=header.top or header.id,
+            conversation=header.top_id,
             user=header.user,
             time=utc(row.created_at),
             **filled_in(row.body, row.kind, loaded.vault, self._kit.settings.lines),

@@ -88,7 +88,7 @@ class Workers:
         snapshot = awaited.snapshot
         header, state = snapshot.header, snapshot.state
         if not awaited.is_over():
-            await self._scheduler.wake(agent.name, header.top or header.id, resume=resume)
+            await self._scheduler.wake(agent.name, header.top_id, resume=resume)
         while not awaited.is_over():
             seq = state.seq
             _take_in(await asyncio.to_thread(store_of(agent).news, snapshot), awaited, listeners)

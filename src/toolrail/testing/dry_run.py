@@ -257,7 +257,7 @@ class _Judge:
         breach = Breach(
             conversation=header.id, call=past.id, arguments=call.arguments, outcome=call.outcome, detail=""
         )
-        owners, shares = Owners(header.account, scene.top, header.agent), []
+        owners, shares = Owners(header.account, scene.header.top_id, header.agent), []
         for rule in book.of(tool):
             report = self._reports[header.delegate or "", tool, rule]
             if isinstance(rule, Quota):

@@ -4,23 +4,21 @@ A `Letter` is what the outbox stores, with placeholders. A `Delivery` is a lette
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from toolrail.core import events as e
 from toolrail.core.state import Call, Header, Run, State
-from toolrail.core.transcript import text_of
+from toolrail.core.transcript import attachments_of, text_of
 from toolrail.privacy.vault import Vault
 from toolrail.records import utc
 from toolrail.views import lines
-from toolrail.views.lines import Line
+from toolrail.views.lines import Line, Reword
 from toolrail.views.results import waiting_record
 
 Kind = Literal["reply", "confirmation", "approval", "review", "handover"]
-
-Reword = Callable[[Line], str | None]
 
 FOR_CUSTOMER: tuple[Kind, ...] = ("reply", "confirmation")
 FOR_STAFF: tuple[Kind, ...] = ("approval", "review", "handover")
@@ -117,7 +115,7 @@ def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]
 
 
 def _as_text(message: e.Received) -> str:
-    files = [f"[{block['type']}]" for block in message.content if block["type"] != "text"]
+    files = [f"[{kind}]" for kind in attachments_of(message.content)]
     return " ".join([*files, text_of(message.content)]).strip()
 
 

@@ -17,6 +17,8 @@ class Line:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
 
+Reword = Callable[[Line], str | None]
+
 _TOO_MUCH = "This request needed more work than is allowed for one message. Please ask for less at a time."
 _CUT = "The answer could not be completed. Please try again."
 _BY_REASON = {
@@ -41,7 +43,7 @@ def stopped(run: Run) -> Line | None:
     return None
 
 
-def worded(line: Line, reword: Callable[[Line], str | None] | None) -> str:
+def worded(line: Line, reword: Reword | None) -> str:
     """The application's text for a line, or ours if it gives none or fails."""
     try:
         return (reword and reword(line)) or line.text

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from toolrail.core import events as e
-from toolrail.core.transcript import text_of
+from toolrail.core.transcript import attachments_of, text_of
 from toolrail.records import Approval, utc
 from toolrail.records import Message as Message
 from toolrail.views.snapshot import Snapshot
@@ -51,7 +51,7 @@ def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
                 text=show(text_of(event.content)),
                 time=utc(at),
                 message_id=event.message,
-                attachments=tuple(block["type"] for block in event.content if block["type"] != "text"),
+                attachments=tuple(attachments_of(event.content)),
             )
         elif isinstance(event, e.StaffSaid):
             yield Message(

@@ -1,7 +1,6 @@
 """A run's result, and the records of its calls and approvals."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -81,7 +80,7 @@ def result(
     run: Run,
     vault: Vault,
     output: OutputFormat[Any] | None,
-    reword: Callable[[lines.Line], str | None] | None,
+    reword: lines.Reword | None,
 ) -> Result[Any]:
     """The result of a run that has ended. If it ended in an error, that is raised."""
     if run.paused and not run.ended:

@@ -12,7 +12,7 @@ from toolrail.core import fold
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, State
-from toolrail.core.transcript import text_of
+from toolrail.core.transcript import attachments_of, text_of
 from toolrail.core.vocabulary import SERVER_CALLS, Block
 from toolrail.display import count
 from toolrail.records import Approval, CallRecord, ConversationRecord, Verdict, output_of, utc
@@ -191,8 +191,7 @@ class _Story:
 
     def _message(self, at: float, content: list[Block]) -> m.MessageMoment:
         texts = [block["text"] for block in content if block["type"] == "text"]
-        others = tuple(block["type"] for block in content if block["type"] != "text")
-        return m.MessageMoment(utc(at), "\n".join(texts), others)
+        return m.MessageMoment(utc(at), "\n".join(texts), tuple(attachments_of(content)))
 
     def _reply(self, at: float, event: e.Responded, request: e.Requested) -> m.ReplyMoment:
         thoughts = [block.get("thinking") for block in event.content if block["type"] == "thinking"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from toolrail.core import events as e
 from toolrail.core.state import State
-from toolrail.core.transcript import text_of
+from toolrail.core.transcript import attachments_of, text_of
 
 LINES_KEPT = 100
 LINE_LENGTH = 2_000
@@ -29,7 +29,7 @@ def note_unanswered(state: State, message: e.Received) -> None:
     if message.outside:
         _note(state, {"from": "application", "data": message.outside["data"]})
     else:
-        files = [block["type"] for block in message.content if block["type"] != "text"]
+        files = attachments_of(message.content)
         _note(state, {"from": "user", "text": _cut(text_of(message.content)), "attachments": files})
 
 
