@@ -1,10 +1,9 @@
-"""Checks the options that tools, agents and limits are given."""
+"""Checks the options that tools and agents are given."""
 
 import inspect
 import math
 import reprlib
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from toolrail.errors import SetupError
@@ -26,9 +25,9 @@ class Expected(NamedTuple):
         return Expected(lambda value: value is None or self.test(value), self.words)
 
 
-def check_fields(owner: object, expected: Mapping[str, Expected], label: str = "`{}`") -> None:
+def check_fields(owner: object, expected: Mapping[str, Expected]) -> None:
     for name, wanted in expected.items():
-        wanted.check(label.format(name), getattr(owner, name))
+        wanted.check(f"`{name}`", getattr(owner, name))
 
 
 def instance(kinds: Any, words: str) -> Expected:
@@ -69,8 +68,4 @@ FLAG = instance(bool, "True or False")
 COUNT = Expected(lambda value: type(value) is int and value >= 1, "a whole number, 1 or more")
 SECONDS = Expected(
     lambda value: type(value) in (int, float) and 0 < value < math.inf, "a number of seconds above 0"
-)
-DOLLARS = Expected(
-    lambda value: type(value) in (int, float, Decimal) and math.isfinite(value) and value >= 0,
-    "an amount of dollars",
 )

@@ -54,6 +54,13 @@ def python(*arguments, **environment):
     )
 
 
+def test_every_public_name_attribute_and_parameter_is_still_there(release):
+    script = Path(__file__).with_name("names.py")
+    then, now = python(script, PYTHONPATH=str(release / "src")), python(script)
+    assert (then.stderr, now.stderr) == ("", "") and "toolrail.Agent.run(user=)" in then.stdout
+    assert set(then.stdout.splitlines()) - set(now.stdout.splitlines()) == set()
+
+
 async def test_an_approval_a_doubt_and_a_crashed_run_carry_on(release, db):
     assert python(shop.__file__, PYTHONPATH=str(release / "src"), TOOLRAIL_DB=db).returncode == 9
     async with shop.agent.replace(db=db) as agent:

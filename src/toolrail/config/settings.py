@@ -14,7 +14,6 @@ from toolrail.errors import SetupError
 from toolrail.events import Event
 from toolrail.options import (
     COUNT,
-    DOLLARS,
     FLAG,
     Expected,
     check_fields,
@@ -85,7 +84,8 @@ class Settings:
     def __post_init__(self) -> None:
         check_name("name", self.name)
         check_fields(self, _EXPECTED)
-        check_fields(self.limits, _LIMITS, "Limits.{}")
+        if problem := self.limits.problem():
+            raise SetupError(problem)
         if not 0 < self.approval_seconds < 3e9:
             raise SetupError("`approval_ttl` must be more than nothing, and less than a lifetime.")
         if not all(map(callable, self.guards)):
@@ -147,12 +147,4 @@ _EXPECTED = {
     "briefing": function("ctx").or_none(),
     "lines": function("line").or_none(),
     "approval_ttl": instance(timedelta | int | float, "a timedelta or seconds"),
-}
-_LIMITS = {
-    "iterations": COUNT,
-    "calls_per_tool": COUNT,
-    "identical_turns": COUNT,
-    "tokens": COUNT,
-    "usd": DOLLARS.or_none(),
-    "user_usd_per_day": DOLLARS.or_none(),
 }
