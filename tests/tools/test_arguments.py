@@ -1,6 +1,7 @@
 import copy
 import json
 import math
+import threading
 import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -125,6 +126,20 @@ def test_defaults_that_claude_could_not_send_stay_out_of_the_data():
     assert arguments.data == {}
     assert isinstance(arguments.values["key"], uuid.UUID)
     assert create.validate({"note": "a"}).data == {"note": "a"}
+
+
+@pytest.mark.parametrize("unset", [object(), threading.Lock()], ids=["a sentinel", "one that has no copy"])
+def test_a_default_reaches_the_tool_as_the_very_object_and_a_mutable_one_as_a_copy(unset):
+    class Patch(BaseModel):
+        city: str = unset
+
+    @tool(effect="write")
+    def update(patch: Patch, note: str = unset, tags: list[str] = ["new"]): ...  # noqa: B006
+
+    arguments = update.validate({"patch": {}})
+    assert arguments.values["note"] is unset and arguments.values["patch"].city is unset
+    arguments.values["tags"].append("changed")
+    assert arguments.values["tags"] == ["new"]
 
 
 @pytest.mark.parametrize(

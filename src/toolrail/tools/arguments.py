@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -31,11 +31,13 @@ class Arguments:
     data: dict[str, Any]
     """Strict JSON in one canonical spelling: what is stored, compared and approved."""
     _values: dict[str, Any]
+    _defaults: tuple[Any, ...] = ()
+    """The objects that the function declares as defaults. A copy of a sentinel would not be one."""
 
     @property
     def values(self) -> dict[str, Any]:
         """What a function receives. It is a new copy each time, so that nobody can change the next one."""
-        return copy.deepcopy(self._values)
+        return copy.deepcopy(self._values, {id(it): it for it in self._defaults})
 
 
 class _Reader:
@@ -160,6 +162,7 @@ class TypedInput:
         self.schema = published(self._marked)
         self._adapter = adapter
         self._private_defaults = private_defaults or {}
+        self._defaults = tuple(_defaults_in(adapter.core_schema))
         self._reader = _Reader(self._marked, whole)
         self._shape = compile_schema(_shape(self.schema))
         self._full = compile_schema(self.schema)
@@ -202,10 +205,21 @@ class TypedInput:
             unmended = {problem.path for problem in self._problems(data)}
             if problems := [problem for problem in problems if problem.path in unmended]:
                 raise self._reader.refusal(problems)
-        return Arguments(data, values)
+        return Arguments(data, values, self._defaults)
 
     def _problems(self, value: Any) -> list[Problem]:
         return list(schema_problems(self._full.iter_errors(value), self._reader.root))
+
+
+def _defaults_in(core_schema: Any) -> Iterator[Any]:
+    """The declared defaults, at any depth. Pydantic hands these out as they are, or copies a mutable one."""
+    if isinstance(core_schema, list | tuple):
+        for part in core_schema:
+            yield from _defaults_in(part)
+    elif isinstance(core_schema, dict):
+        if core_schema.get("type") == "default" and "default" in core_schema:
+            yield core_schema["default"]
+        yield from _defaults_in(list(core_schema.values()))
 
 
 def _best_worded(found: Iterable[Problem], by_schema: list[Problem]) -> list[Problem]:
