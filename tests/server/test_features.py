@@ -287,6 +287,19 @@ async def test_staff_hold_a_conversation_and_nobody_waits_for_claude_meanwhile(s
     assert (await site.reviewer.get("/v1/handovers")).json() == {"handovers": [], "has_more": False}
 
 
+async def test_a_reason_stands_through_a_take_over_and_ends_with_the_handover(start):
+    async def reason_after(step, **body):
+        await posted(site.reviewer, f"conversations/c/{step}", **body)
+        return [it["reason"] for it in (await site.reviewer.get("/v1/handovers")).json()["handovers"]]
+
+    site = await start()
+    await site.send("say Hello.", conversation="c")
+    assert await reason_after("take_over", reason="Upset") == ["Upset"]
+    assert await reason_after("take_over") == ["Upset"]
+    assert await reason_after("hand_back") == []
+    assert await reason_after("take_over") == [None]
+
+
 async def test_approving_again_retries_a_waiting_call_at_once(start, desk, monkeypatch):
     monkeypatch.setattr(waiting, "PAUSES", (3600,) * 5)
     upstream = SimpleNamespace(is_down=False, asked=0)

@@ -12,8 +12,11 @@ MAX_TEXT = 20_000
 
 
 def taken_over(by: str, reason: str | None, snapshot: Snapshot) -> e.HandedOver:
+    """If staff have the conversation already and no new reason is given, the old one stands."""
     check_name("by", by)
-    return e.HandedOver(by, snapshot.vault.redact(_text("A reason", reason, MAX_REASON)) if reason else None)
+    if reason:
+        return e.HandedOver(by, snapshot.vault.redact(_text("A reason", reason, MAX_REASON)))
+    return e.HandedOver(by, snapshot.handover.reason if snapshot.handover else None)
 
 
 def said(text: str, by: str, message_id: str | None, snapshot: Snapshot) -> e.StaffSaid:

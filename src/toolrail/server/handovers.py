@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from toolrail.core.events import HandedOver
 from toolrail.errors import AccessError
 from toolrail.journal import handover_queue
 from toolrail.journal.journal import database_of
@@ -49,8 +48,7 @@ def with_staff(
 
 def _read(store: Store, held: handover_queue.Held) -> Handover:
     snapshot = store.snapshot(held.conversation)
-    posted = (it.event for it in reversed(snapshot.mail) if isinstance(it.event, HandedOver))
-    last = next(posted, snapshot.state.staff)
+    last = snapshot.handover
     return Handover(
         conversation=held.conversation,
         agent=snapshot.header.agent,

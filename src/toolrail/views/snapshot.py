@@ -39,6 +39,13 @@ class Snapshot:
                 news.append(entry)
         return news
 
+    @property
+    def handover(self) -> e.HandedOver | None:
+        """Who of the staff has the conversation, and why. None while Claude has it."""
+        posted = (it.event for it in reversed(self.posted))
+        last = next((it for it in posted if isinstance(it, e.HandedOver | e.HandedBack)), self.state.staff)
+        return last if isinstance(last, e.HandedOver) else None
+
 
 def _is_same(one: e.Event, other: e.Event) -> bool:
     if isinstance(one, e.Received) and isinstance(other, e.Received):

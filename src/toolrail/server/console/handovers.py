@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from toolrail.core.events import HandedOver
 from toolrail.internals import store_of
 from toolrail.journal.codec import new_id
 from toolrail.server.access import Served
@@ -45,14 +44,12 @@ async def show_handover(request: Request, service: Served, conversation: str, ag
             return live.unchanged
         snapshot = store_of(owner).snapshot(conversation, owner.name)
         said = list(messages(snapshot, reveal=snapshot.header.with_staff))
-        handovers = [
-            event for _, _, event in [*snapshot.entries, *snapshot.mail] if isinstance(event, HandedOver)
-        ]
+        last = snapshot.handover
         return live.render(
             "handover.html",
             header=snapshot.header,
-            by=handovers[-1].by if handovers else None,
-            reason=next((it.reason for it in reversed(handovers[-2:]) if it.reason), None),
+            by=last.by if last else None,
+            reason=last.reason if last else None,
             said=said,
             start=max(len(said) - MESSAGES, 0),
             waiting=owner.journal.approvals(conversation=conversation),
