@@ -72,3 +72,18 @@ async def test_the_sweeper_goes_on_with_the_others(scripted, db, caplog):
         await eventually(lambda: agent.journal.due() == ["hurt"])
     assert paid == [True]
     assert "Traceback" not in caplog.text
+
+
+async def test_the_sweep_logs_where_an_error_arose_but_not_its_text(scripted, caplog):
+    address = "kim@example.org"
+
+    async def due():
+        return ["c"]
+
+    async def stumble(conversation):
+        raise KeyError(address)
+
+    agent, _ = scripted([])
+    async with contextlib.aclosing(Sweeper(due, stumble, host(agent).deliveries)):
+        await eventually(lambda: "KeyError" in caplog.text)
+    assert "in stumble" in caplog.text and address not in caplog.text

@@ -271,18 +271,29 @@ async def test_bad_calls_get_a_reason(tmp_path):
             assert result.is_error and words in result.content[0].text
 
 
+class Source:
+    offered = ()
+
+    async def tools(self):
+        return self.offered
+
+    async def aclose(self):
+        pass
+
+
+async def test_a_list_that_cannot_be_announced_holds_up_no_decision(tmp_path, ledger, reviewer, monkeypatch):
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.02)
+    source, definition = Source(), {"name": OUTCOME, "input_schema": {}}
+    async with connected(make(tmp_path, source)) as client:
+        waiting = await client.call_tool("refund", {"amount": 3})
+        source.offered = [Tool.from_schema(definition, lambda ctx, _: None, effect="read")]
+        await reviewer.decide(waiting.structured_content["id"], "approved", by="ops")
+        await until(ledger)
+    assert ledger() == ["erika gets 3"]
+
+
 async def test_a_changed_source_is_announced_and_usable(tmp_path, monkeypatch):
     monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.02)
-
-    class Source:
-        offered = ()
-
-        async def tools(self):
-            return self.offered
-
-        async def aclose(self):
-            pass
-
     source, definition = Source(), {"name": "new", "input_schema": {"type": "object"}}
     async with connected(make(tmp_path, source)) as client, client.listen(tools_list_changed=True) as changes:
         source.offered = [Tool.from_schema(definition, lambda ctx, arguments: "here", effect="read")]

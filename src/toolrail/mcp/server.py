@@ -19,6 +19,7 @@ from toolrail import events
 from toolrail.agent import Agent
 from toolrail.config.settings import OnEvent
 from toolrail.errors import JournalError, SetupError, ToolrailError
+from toolrail.logs import log_without_text
 from toolrail.mcp import answers
 from toolrail.mcp.gateway import Gateway
 from toolrail.runtime.intake import MAX_MESSAGE
@@ -91,12 +92,18 @@ class ToolServer:
 
     async def _look_around(self) -> list[str]:
         """Announces a changed list of tools, and finds decisions that no client asks about."""
+        try:
+            await self._announce_changes()
+        except Exception as error:  # approved calls must not wait for that
+            log_without_text("A change of tools cannot be announced", error)
+        return await self._gateway.due()
+
+    async def _announce_changes(self) -> None:
         if (listing := await self._listing()) != self._announced:
             self._announced = listing
             await self._changes.publish(ToolsListChanged())
             if self._older_client:
                 await self._older_client.send_tool_list_changed()
-        return await self._gateway.due()
 
 
 def _progress(request: Request) -> OnEvent:

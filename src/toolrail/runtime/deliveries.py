@@ -23,14 +23,14 @@ from toolrail.config.destinations import SEND_SECONDS, DeliveryError, Destinatio
 from toolrail.config.kit import Kit
 from toolrail.core.state import Header
 from toolrail.display import clean_text, plain
-from toolrail.errors import AccessError, JournalError
+from toolrail.errors import AccessError
 from toolrail.journal import approvals, conversations, outbox
 from toolrail.journal.database import Database
 from toolrail.journal.forks import after_fork
 from toolrail.journal.locks import Locks
 from toolrail.journal.outbox import Address, Lane, Row, Tray
 from toolrail.journal.state_cache import Loaded, StateCache
-from toolrail.logs import log
+from toolrail.logs import log, log_without_text
 from toolrail.records import utc
 from toolrail.runtime import background_loop
 from toolrail.tools.execution import Attempt
@@ -277,9 +277,7 @@ async def _logged(work: Awaitable[int]) -> int:
     try:
         return await work
     except Exception as error:
-        log.error(
-            "The outbox cannot be sent just now. %s", error, exc_info=not isinstance(error, JournalError)
-        )
+        log_without_text("The outbox cannot be sent just now", error)
         return 0
 
 

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from toolrail.driver.shutdown import StoppedError
-from toolrail.errors import ToolrailError
-from toolrail.logs import log
+from toolrail.logs import log_without_text
 from toolrail.runtime.deliveries import Deliveries
 
 SWEEP_SECONDS = 2.0
@@ -50,7 +49,7 @@ class Sweeper:
             try:
                 self._start(await self._find())
             except Exception as error:
-                _log_failure("Due work cannot be looked up", error)
+                log_without_text("Due work cannot be looked up", error)
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _start(self, due: Iterable[str]) -> None:
@@ -71,10 +70,6 @@ class Sweeper:
             last = self._backoff.get(conversation, _Backoff(SWEEP_SECONDS, 0))
             seconds = min(2 * last.seconds, MAX_BACKOFF_SECONDS)
             self._backoff[conversation] = _Backoff(seconds, time.monotonic() + seconds)
-            _log_failure(f"Conversation {conversation!r} could not be resumed", error)
+            log_without_text(f"Conversation {conversation!r} could not be resumed", error)
         finally:
             del self._resuming[conversation]
-
-
-def _log_failure(what: str, error: Exception) -> None:
-    log.error("%s. %s", what, error, exc_info=not isinstance(error, ToolrailError))

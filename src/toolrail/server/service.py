@@ -17,7 +17,7 @@ from toolrail.journal import approvals
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import database_of
 from toolrail.journal.store import Store
-from toolrail.logs import log
+from toolrail.logs import log_without_text
 from toolrail.records import Approval, Result
 from toolrail.runtime import intake
 from toolrail.runtime.intake import Content, Incoming
@@ -261,8 +261,7 @@ class Service:
         elif error := task.exception():
             problem = problem_of(error)
             if problem.status >= 500 and problem.type != "stopping":
-                cause = error if problem.type == "internal" else None
-                log.error("Conversation %r: %s", key.conversation, problem.message, exc_info=cause)
+                log_without_text(f"A request in conversation {key.conversation!r} failed", error)
             feed.end(problem)
         self._finished[key] = feed
         if len(self._finished) > FINISHED_FEEDS:

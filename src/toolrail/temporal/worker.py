@@ -1,7 +1,6 @@
 """A worker process: it advances the conversations that Temporal hands it, and sweeps for due ones."""
 
 import asyncio
-import traceback
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -17,7 +16,7 @@ from toolrail.internals import host
 from toolrail.journal import families
 from toolrail.journal.journal import database_of
 from toolrail.journal.writer import DisplacedError
-from toolrail.logs import log
+from toolrail.logs import log, log_without_text
 from toolrail.runtime.sweeper import Sweeper
 from toolrail.temporal.scheduler import Scheduler, task_queue
 from toolrail.temporal.workflow import ADVANCE, ConversationWorkflow
@@ -99,9 +98,8 @@ class AgentWorker:
             if not isinstance(error, StoppedError | LockedError):
                 log.warning("Conversation %s: %s", conversation, error)
             return _failure(type(error))
-        except Exception as error:  # its text may hold anything
-            trace = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-            log.error("Conversation %s failed with %s.\n%s", conversation, type(error).__name__, trace)
+        except Exception as error:
+            log_without_text(f"Conversation {conversation} failed", error)
             return _failure(type(error))
         return None
 

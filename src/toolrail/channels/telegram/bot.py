@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import traceback
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,12 +18,12 @@ from toolrail.channels.telegram.sending import USER_PREFIX, Customers, Reviewers
 from toolrail.channels.telegram.status import at_work
 from toolrail.config.destinations import channel_addresses
 from toolrail.driver.shutdown import StoppedError
-from toolrail.errors import AccessError, ConflictError, JournalError, NotFoundError, SetupError, ToolrailError
+from toolrail.errors import AccessError, ConflictError, JournalError, NotFoundError, SetupError
 from toolrail.internals import host, settings_of
 from toolrail.journal import chats
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import database_of
-from toolrail.logs import log
+from toolrail.logs import log_without_text
 from toolrail.records import Approval
 from toolrail.runtime.sweeper import Sweeper
 
@@ -94,7 +93,7 @@ class Bot:
         except UnusableError as error:
             await self._tell(sender, error.kind, **error.facts)
         except Exception as error:  # it would fail again each time, and keep everyone else's updates back
-            _log_failure(f"Update {update.update_id} was not taken in", error)
+            log_without_text(f"Update {update.update_id} was not taken in", error)
             await self._tell(sender, "telegram_not_received")
 
     async def _take_message(self, chat: int, update_id: int, message: telegram.Message) -> None:
@@ -170,7 +169,7 @@ class Bot:
         except StoppedError:
             pass
         except Exception as error:
-            _log_failure(f"A run in conversation {conversation} failed", error)
+            log_without_text(f"A run in conversation {conversation} failed", error)
 
     async def _tell(self, chat: int, kind: str, **facts: object) -> None:
         for piece in markup.from_plain(self._say(kind, **facts)):
@@ -180,11 +179,3 @@ class Bot:
 def _command(message: telegram.Message) -> str:
     """The first word, without the bot's name that a client may add to a command."""
     return (message.text or "").partition(" ")[0].partition("@")[0].lower()
-
-
-def _log_failure(what: str, error: Exception) -> None:
-    """The text of an error that is not ours may hold anything that a customer wrote."""
-    if isinstance(error, ToolrailError):
-        log.warning("%s. %s", what, error)
-    else:
-        log.error("%s: %s\n%s", what, type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
