@@ -78,7 +78,7 @@ class Shop:
 
     async def decide(self, id, verdict):
         decided = await self.runtime.decide(id, verdict, by="ops")
-        return await self.workers.carry_out(self.agent, decided)
+        return await self.workers.carry_out(self.agent, decided.conversation, decided.call_id)
 
     def refunds(self):
         """Pairs of a process id and an order."""

@@ -13,7 +13,8 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, WrapSerializer, computed_field
 
 from toolrail.display import clean_text
-from toolrail.tools import Document, Image, InvalidResult, Tool, cap, to_json, tool
+from toolrail.privacy.cutting import shortened
+from toolrail.tools import Document, Image, InvalidResult, Tool, to_json, tool
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + (1).to_bytes(4) * 2
 
@@ -187,13 +188,13 @@ def test_media_that_the_api_would_refuse_is_refused(value, message):
 
 
 def test_a_cap_leaves_a_visible_notice_within_the_limit():
-    assert cap("x" * 200, 200) == "x" * 200
-    capped = cap("x" * 5_000_000, 200)
+    assert shortened("x" * 200, 200) == "x" * 200
+    capped = shortened("x" * 5_000_000, 200)
     assert len(capped) == 200
     assert capped.endswith(
         "x\n[Result truncated: it had 5,000,000 characters. Ask for less to see the rest.]"
     )
-    assert cap("x" * 200, 0).startswith("[Result truncated")
+    assert shortened("x" * 200, 0).startswith("[Result truncated")
 
 
 def test_a_long_list_arrives_whole_and_a_bad_item_is_named_by_its_place_in_the_whole():

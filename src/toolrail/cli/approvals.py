@@ -15,7 +15,7 @@ from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, compact, labelled, line, remark, say
 from toolrail.cli.times import stamp
 from toolrail.cli.values import parse_arguments
-from toolrail.errors import SetupError, ToolrailError
+from toolrail.errors import SetupError
 
 if TYPE_CHECKING:
     from toolrail import Approval, Journal
@@ -204,12 +204,9 @@ def _decide(
             runtime.decide(id, decision, by=by, reason=reason, arguments=arguments)
         )
         remark(_confirmation(decided))
-        try:
+        with progress.already_stored("The decision stands.", options.app):
             work = runtime.advance(decided.conversation, progress.report, call=decided.call_id)
             result = background_loop.wait_for(work)
-        except ToolrailError:
-            remark(f"The decision stands. `toolrail resume {options.app}` does what is left.")
-            raise
     assert result is not None
     raise progress.conclude(result, json=options.json, quiet=False)
 

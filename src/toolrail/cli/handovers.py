@@ -13,7 +13,6 @@ from toolrail.cli.progress import Json, Verbose, working_agent
 from toolrail.cli.targets import App, Db
 from toolrail.cli.terminal import as_json, labelled, line, remark, say
 from toolrail.cli.times import stamp
-from toolrail.errors import ToolrailError
 
 if TYPE_CHECKING:
     from toolrail.runtime.runtime import Runtime
@@ -120,11 +119,8 @@ def _store(
 
     async def work(runtime: "Runtime") -> None:
         await store(runtime)
-        try:
+        with progress.already_stored("It is stored.", app):
             await runtime.catch_up(id, progress.report)
-        except ToolrailError:
-            remark(f"It is stored. `toolrail resume {app}` does what is left.")
-            raise
 
     with (
         working_agent(app, db, verbose=verbose, create=False) as agent,

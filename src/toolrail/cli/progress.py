@@ -57,6 +57,16 @@ def working_agent(app: str, db: str | None, *, verbose: bool, create: bool = Tru
 
 
 @contextlib.contextmanager
+def already_stored(said: str, app: str) -> Iterator[None]:
+    """Around what follows from something stored. If that fails, it says how to go on."""
+    try:
+        yield
+    except ToolrailError:
+        remark(f"{said} `toolrail resume {app}` does what is left.")
+        raise
+
+
+@contextlib.contextmanager
 def closing(agent: "Agent") -> Iterator["Agent"]:
     from toolrail.runtime import background_loop
 

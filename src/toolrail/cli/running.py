@@ -144,13 +144,10 @@ def complete(
         contextlib.redirect_stdout(sys.stderr),
     ):
         if conversation := wait_for(host(agent).complete(call, value, error)):
-            try:
+            with progress.already_stored("The result is stored.", app):
                 report = wait_for(
                     host(agent).advance(conversation, None if quiet else progress.report, call=call)
                 )
-            except ToolrailError:
-                remark(f"The result is stored. `toolrail resume {app}` does what is left.")
-                raise
     if report:
         raise progress.conclude(report, json=json, quiet=quiet)
     say(as_json({"status": "stored"}) if json else "The result is stored. The tool has not returned yet.")

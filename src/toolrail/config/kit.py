@@ -1,6 +1,6 @@
 """What an agent works with: its settings, its client, its prices and its tools as they are now."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from toolrail.claude import Claude, Prices
@@ -53,6 +53,12 @@ class Kit:
         if (kit := self._find(header)) is None:
             raise SetupError(f"{self.settings.name} no longer has the agent {header.delegate} as a tool.")
         return kit
+
+    def family(self, path: str = "") -> Iterator[tuple[str, "Kit"]]:
+        """This kit and those of the agents that it uses, by the names of the tools that lead to them."""
+        yield path, self
+        for name, child in self._children.items():
+            yield from child.family(f"{path}/{name}".lstrip("/"))
 
     def new_vault(self, header: Header) -> Vault:
         kit = self._find(header) or self

@@ -1,12 +1,13 @@
 """What toolrail's own commands, pages and hosts ask of a journal, beyond the public `Journal`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Any
 
 from toolrail.core import events as e
+from toolrail.core.state import Header
 from toolrail.core.vocabulary import Block
 from toolrail.errors import AccessError
 from toolrail.journal import (
@@ -14,13 +15,16 @@ from toolrail.journal import (
     audit,
     conversations,
     decisions,
+    families,
     handover,
+    handover_queue,
     mcp_conversations,
     prefixes,
     progress,
     snapshots,
     totals,
 )
+from toolrail.journal.conversations import Sender
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import Journal, database_of
 from toolrail.journal.locks import key_of
@@ -50,6 +54,18 @@ class Store:
 
     def news(self, snapshot: Snapshot) -> Iterator[e.Event]:
         return snapshots.news(self._database, snapshot)
+
+    def header(self, conversation: str, agent: str) -> Header:
+        return self._database.read(conversations.find, conversation, agent)
+
+    def enter(self, conversation: str, agent: str, sender: Sender) -> Header:
+        """Starts the conversation if need be. Raises if it is someone else's."""
+        return self._database.write(lambda it: conversations.enter(it, conversation, agent, sender))
+
+    def save_secrets(self, conversation: str, vault: Vault) -> None:
+        with self._database.writing() as connection:
+            conversations.find(connection, conversation, lock=True)  # so that an erasure misses nothing
+            conversations.save_secrets(connection, conversation, vault.unsaved)
 
     def vault(self, conversation: str, agent: str | None = None) -> Vault:
         with self._database.reading() as connection:
@@ -83,9 +99,12 @@ class Store:
         vault = self.vault(approval.conversation, agent)
         return decisions.record(self._database, approval, decision, vault, by=by, reason=reason)
 
+    def confirmation(self, id: str) -> Approval:
+        return self._database.read(approvals.find, id, approvals.FOR_USERS)
+
     def answer(self, id: str, decision: UserDecision, *, user: str | None, agent: str) -> Approval:
         """Stores a user's answer to a confirmation. The log keeps who decided, so it names nobody."""
-        confirmation = self._database.read(approvals.find, id, approvals.FOR_USERS)
+        confirmation = self.confirmation(id)
         vault = self.vault(confirmation.conversation, agent)
         if confirmation.user != user:
             raise AccessError(f"Confirmation {id!r} belongs to another user.")
@@ -125,6 +144,17 @@ class Store:
 
     def is_locked(self, conversation: str) -> bool:
         return self._database.read(progress.is_locked, key_of(conversation))
+
+    def tops(self, ids: Sequence[str]) -> list[str]:
+        return self._database.read(families.tops, ids)
+
+    def due_children(self, top: str) -> list[str]:
+        return self._database.read(families.due_children, top)
+
+    def with_staff(
+        self, agents: Sequence[str] | None, user: str | None, conversation: str | None, limit: int | None
+    ) -> list[handover_queue.Held]:
+        return self._database.read(handover_queue.waiting, agents, user, conversation, limit)
 
     def mcp_conversation(self, agent: str, user: str | None) -> str:
         return self._database.write(partial(mcp_conversations.current, agent=agent, user=user))

@@ -11,8 +11,6 @@ from toolrail.config.settings import OnEvent
 from toolrail.core.state import Call
 from toolrail.errors import NotFoundError, ToolrailError
 from toolrail.internals import host, settings_of
-from toolrail.journal import families
-from toolrail.journal.journal import database_of
 from toolrail.options import check_name
 from toolrail.records import CallRecord
 from toolrail.runtime import intake
@@ -93,7 +91,7 @@ class Gateway:
 
     def _due_in(self, conversation: str) -> list[str]:
         """Those of a conversation and its children that are due. It blocks."""
-        children = database_of(self._store.journal).read(families.due_children, conversation)
+        children = self._store.due_children(conversation)
         return [*children, conversation] if self._store.is_due(conversation) else children
 
     async def _stored(self, conversation: str, id: str) -> Call:

@@ -15,7 +15,6 @@ from toolrail.privacy.known import tokens_in
 from toolrail.privacy.leaves import texts
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import Vault
-from toolrail.tools.results import truncation_notice
 
 T = TypeVar("T")
 
@@ -63,12 +62,12 @@ def _as_text(value: Any) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
-    """Like `cap`, for a redacted text: it splits no placeholder."""
+    """A redacted text in at most `limit` characters, with a notice of the cut. It splits no placeholder."""
     return text if len(text) <= limit else _with_notice(text, limit, len(text))
 
 
 def _with_notice(text: str, limit: int, size: int) -> str:
-    notice = truncation_notice(size)
+    notice = f"\n[Result truncated: it had {size:,} characters. Ask for less to see the rest.]"
     kept = text[: max(limit - len(notice), 0)]
     if half := _HALF_A_PLACEHOLDER.search(kept, max(len(kept) - 43, 0)):
         kept = kept[: half.start()]

@@ -1,8 +1,9 @@
 """Rules that a call meets or breaks by what its own conversation holds."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any, Unpack
 
 from toolrail.errors import SetupError, ToolError, TransientError
@@ -65,9 +66,10 @@ class After(Rule):
 
     def _is_met(self, facts: Facts) -> bool:
         since = facts.now - timedelta(seconds=self.within.seconds) if self.within else None
+        given = {path: _given(facts, path) for path in self.arguments}
         for call in successes(facts.ctx, self.tool, {}):
             is_fresh = since is None or call.time is None or call.time >= since
-            if is_fresh and all(_agree(call.arguments, facts, it) for it in self.arguments):
+            if is_fresh and all(_agree(call.arguments, path, values) for path, values in given.items()):
                 return True
         return False
 
@@ -104,8 +106,12 @@ class From(Rule):
         return Objection(f"Take {argument} exactly from {where}.", f"{argument} did not come from {where}")
 
     def _is_met(self, facts: Facts) -> bool:
-        values = _given(facts, self.arguments[0])
-        return all(any(_gives(source, value, facts) for source in self.sources) for value in values)
+        """Reads each source once, newest first, and only until every value is found."""
+        missing = _given(facts, self.arguments[0])
+        offers = (gives for source in self.sources for gives in _offers(source, facts))
+        while missing and (gives := next(offers, None)):
+            missing = [value for value in missing if not gives(value)]
+        return not missing
 
 
 class Untainted(Rule):
@@ -173,17 +179,25 @@ def _given(facts: Facts, path: str) -> list[Any]:
     return [value if (number := amounts.exact(value)) is None else number for value in values]
 
 
-def _agree(earlier: Any, facts: Facts, path: str) -> bool:
-    then, values = paths.values_at(earlier, path), _given(facts, path)
+def _agree(earlier: Any, path: str, values: list[Any]) -> bool:
+    then = paths.values_at(earlier, path)
     return len(then) == len(values) and all(map(is_same, then, values))
 
 
-def _gives(source: str, value: Any, facts: Facts) -> bool:
+def _offers(source: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
+    """For each of the user's texts, or each of a tool's results, a test of whether it gives a value."""
     if source == "user":
-        written = _as_written(value)
-        return written is not None and any(written.search(text) for text in facts.said_by_user())
+        return (partial(_is_in_text, text) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
-    found = (it for call in successes(facts.ctx, tool, {}) for it in paths.values_at(call.output, path))
+    return (partial(_is_among, paths.values_at(call.output, path)) for call in successes(facts.ctx, tool, {}))
+
+
+def _is_in_text(text: str, value: Any) -> bool:
+    written = _as_written(value)
+    return bool(written and written.search(text))
+
+
+def _is_among(found: list[Any], value: Any) -> bool:
     return any(is_same(it, value) or _differ_in_spacing(it, value) for it in found)
 
 

@@ -15,7 +15,7 @@ from toolrail.driver.driver import Driver, Errand
 from toolrail.driver.scene import Scene
 from toolrail.errors import ToolrailError
 from toolrail.journal import completions as stored_completions
-from toolrail.journal import conversations, decisions
+from toolrail.journal import decisions
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.journal import AgentsJournal, database_of
 from toolrail.journal.store import Store
@@ -73,8 +73,7 @@ class Runtime:
         """Only stores the message, for the next driver. Returns the conversation as it was before."""
         id, agent = message.conversation, self.settings.name
         if not message.outside:
-            enter = partial(conversations.enter, conversation=id, agent=agent, sender=message.sender)
-            await self._database.run(self._database.write, enter)
+            await self._database.run(self.store.enter, id, agent, message.sender)
         snapshot = await self.snapshot(id, about=message.id)
         is_new = partial(message.is_new, snapshot.state, snapshot.vault, snapshot.posted)
         if await off_loop_if_large(message.content, is_new):

@@ -7,7 +7,6 @@ from datetime import datetime
 
 from toolrail.errors import AccessError
 from toolrail.journal import handover_queue
-from toolrail.journal.journal import database_of
 from toolrail.journal.store import Store
 from toolrail.records import Message, utc
 from toolrail.views.messages import messages
@@ -40,7 +39,7 @@ def with_staff(
 ) -> list[Handover]:
     """Oldest first. It blocks."""
     found = []
-    for held in database_of(store.journal).read(handover_queue.waiting, agents, user, conversation, limit):
+    for held in store.with_staff(agents, user, conversation, limit):
         with contextlib.suppress(AccessError):  # it was erased just now
             found.append(_read(store, held))
     return found

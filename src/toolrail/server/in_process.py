@@ -4,22 +4,15 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from toolrail.agent import Agent
 from toolrail.config.settings import OnEvent
 from toolrail.errors import ToolrailError
 from toolrail.internals import host
-from toolrail.records import Approval, Result
+from toolrail.records import Result
 from toolrail.runtime.intake import Incoming
 from toolrail.runtime.sweeper import Sweeper
-
-
-class Completion(NamedTuple):
-    """A deferred call whose result is stored."""
-
-    conversation: str
-    call_id: str
 
 
 class Dispatch(Protocol):
@@ -28,7 +21,7 @@ class Dispatch(Protocol):
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]: ...
 
     async def carry_out(
-        self, agent: Agent, news: Approval | Completion, on_event: OnEvent | None
+        self, agent: Agent, conversation: str, call: str, on_event: OnEvent | None
     ) -> Result[Any]: ...
 
     async def wake(self, agent: Agent, conversation: str) -> None:
@@ -55,9 +48,9 @@ class InProcess:
         return await host(agent).send(message, on_event)
 
     async def carry_out(
-        self, agent: Agent, news: Approval | Completion, on_event: OnEvent | None
+        self, agent: Agent, conversation: str, call: str, on_event: OnEvent | None
     ) -> Result[Any]:
-        result = await host(agent).advance(news.conversation, on_event, call=news.call_id)
+        result = await host(agent).advance(conversation, on_event, call=call)
         assert result is not None
         return result
 

@@ -13,16 +13,14 @@ from typing import Any, NamedTuple
 from toolrail.agent import Agent
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.internals import host, store_of
-from toolrail.journal import approvals
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
-from toolrail.journal.journal import database_of
 from toolrail.journal.store import Store
 from toolrail.logs import log_without_text
 from toolrail.records import Approval, Result
 from toolrail.runtime import intake
 from toolrail.runtime.intake import Content, Incoming
 from toolrail.server.feed import Feed
-from toolrail.server.in_process import Completion, Dispatch, InProcess
+from toolrail.server.in_process import Dispatch, InProcess
 from toolrail.server.problems import Problem, callers_input, problem_of
 from toolrail.server.tokens import Tokens
 from toolrail.views.messages import messages
@@ -135,8 +133,8 @@ class Service:
             conversation = await host(agent).complete(call, result, error)
         if conversation is None:
             return None
-        key, news = Key(agent, conversation, None, call=call), Completion(conversation, call)
-        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, news, None))
+        key = Key(agent, conversation, None, call=call)
+        return self._join(key, lambda dispatch, feed: dispatch.carry_out(agent, conversation, call, None))
 
     async def decide(
         self,
@@ -156,7 +154,7 @@ class Service:
 
     async def answer(self, id: str, decision: UserDecision, *, user: str | None) -> Feed:
         """Stores a user's answer to a confirmation, and starts to carry it out."""
-        agent, _ = await self._find(_confirmation, id, "confirmation")
+        agent, _ = await self._find(Store.confirmation, id, "confirmation")
         self._check_open()
         with callers_input():
             answered = await host(agent).answer(id, decision, user=user)
@@ -222,7 +220,9 @@ class Service:
         key = Key(agent, decided.conversation, decided.user, approval=decided.id)
         return self._join(
             key,
-            lambda dispatch, feed: dispatch.carry_out(agent, decided, feed.on_event if streamed else None),
+            lambda dispatch, feed: dispatch.carry_out(
+                agent, decided.conversation, decided.call_id, feed.on_event if streamed else None
+            ),
         )
 
     async def _connect(self) -> Dispatch:
@@ -267,10 +267,6 @@ class Service:
         if len(self._finished) > FINISHED_FEEDS:
             self._finished.popitem(last=False)
         asyncio.get_running_loop().call_later(FINISHED_SECONDS, self._finished.pop, key, None)
-
-
-def _confirmation(store: Store, id: str) -> Approval:
-    return database_of(store.journal).read(approvals.find, id, approvals.FOR_USERS)
 
 
 def _require_sent(agent: Agent, message: Incoming) -> None:

@@ -13,14 +13,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
 from toolrail.agent import Agent
 from toolrail.core.state import Header
 from toolrail.errors import AccessError, NotFoundError
 from toolrail.internals import store_of
-from toolrail.journal import conversations
-from toolrail.journal.journal import database_of
 from toolrail.records import utc
 from toolrail.runtime.intake import Incoming
 from toolrail.server.problems import Problem
@@ -49,19 +45,11 @@ class Admitted(NamedTuple):
 def issue(service: Service, application: str, agent: Agent, opening: Incoming, seconds: int) -> Ticket:
     """Starts the conversation if need be, with the sender and the personal values of `opening`. It blocks."""
     store, id = store_of(agent), opening.conversation
-    database = database_of(agent.journal)
-    header = database.write(
-        lambda connection: conversations.enter(connection, id, agent.name, opening.sender)
-    )
+    header = store.enter(id, agent.name, opening.sender)
     vault = store.vault(id)
     vault.learn(opening.personal)
-
-    def save(connection: sa.Connection) -> None:
-        conversations.find(connection, id, lock=True)  # so that an erasure misses nothing
-        conversations.save_secrets(connection, id, vault.unsaved)
-
     if vault.unsaved:
-        database.write(save)
+        store.save_secrets(id, vault)
     digests = service.tokens.digests(application)
     if not digests:
         raise Problem("unauthenticated", "This token has been revoked.")
@@ -80,7 +68,7 @@ def admit(service: Service, ticket: str) -> Admitted:
         case _:
             raise invalid
     try:
-        header = database_of(agent.journal).read(conversations.find, id, name)
+        header = store_of(agent).header(id, name)
     except (NotFoundError, AccessError):
         raise invalid from None
     if not any(

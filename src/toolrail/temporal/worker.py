@@ -1,7 +1,7 @@
 """A worker process: it advances the conversations that Temporal hands it, and sweeps for due ones."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -13,8 +13,6 @@ from toolrail.agent import Agent
 from toolrail.driver.shutdown import StoppedError
 from toolrail.errors import ModelError, SetupError, ToolrailError
 from toolrail.internals import host
-from toolrail.journal import families
-from toolrail.journal.journal import database_of
 from toolrail.journal.writer import DisplacedError
 from toolrail.logs import log, log_without_text
 from toolrail.runtime.sweeper import Sweeper
@@ -109,11 +107,11 @@ class AgentWorker:
         A parent drives its children within its own run, so only the top one's workflow may drive any of them.
         """
         self._runtime.shutdown.check()
-        [top] = await self._read(families.tops, [conversation])
+        [top] = await asyncio.to_thread(self._runtime.store.tops, [conversation])
         if top != conversation:
             return await self._scheduler.wake(self._name, top)
         failure = None
-        for child in await self._read(families.due_children, top):
+        for child in await asyncio.to_thread(self._runtime.store.due_children, top):
             try:
                 await self._drive(child, resume=False)
             except (ModelError, SetupError) as error:  # the user must still be answered
@@ -122,9 +120,6 @@ class AgentWorker:
         if failure:
             raise failure
         return None
-
-    async def _read(self, query: Callable[..., list[str]], about: object) -> list[str]:
-        return await asyncio.to_thread(database_of(self._runtime.store.journal).read, query, about)
 
     async def _drive(self, conversation: str, resume: bool) -> None:
         # A spare wake-up must not resume a paused run: its sender saw the error, and may have moved on.
@@ -147,7 +142,7 @@ class AgentWorker:
 
     async def _due(self) -> list[str]:
         """Work that woke nobody: a decision from the command line, an expiry, a sender that died."""
-        due = await self._read(families.tops, await self._runtime.due())
+        due = await asyncio.to_thread(self._runtime.store.tops, await self._runtime.due())
         in_hand = set(self._passes.values())
         return [conversation for conversation in due if conversation not in in_hand]
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from toolrail import events
 from toolrail.agent import Agent
@@ -25,16 +25,6 @@ from toolrail.temporal.scheduler import Scheduler
 from toolrail.views import results
 from toolrail.views.events import announcements
 from toolrail.views.snapshot import Snapshot
-
-
-class CallNews(Protocol):
-    """Names the call that a decision or a result was stored for."""
-
-    @property
-    def conversation(self) -> str: ...
-
-    @property
-    def call_id(self) -> str: ...
 
 
 class Workers:
@@ -61,12 +51,14 @@ class Workers:
                 await asyncio.to_thread(message.is_new, snapshot.state, snapshot.vault)
                 return await _conclude(agent, awaited, listeners)
 
-    async def carry_out(self, agent: Agent, news: CallNews, on_event: OnEvent | None = None) -> Result[Any]:
+    async def carry_out(
+        self, agent: Agent, conversation: str, call: str, on_event: OnEvent | None = None
+    ) -> Result[Any]:
         """Waits for the end of the run that acts on a stored decision or result, and tells the user."""
         async with Listeners(on_event) as listeners:
-            with in_conversation(news.conversation):
-                snapshot = await asyncio.to_thread(_hurried, store_of(agent), news)
-                awaited: Awaited = AwaitedCall(snapshot, news.call_id)
+            with in_conversation(conversation):
+                snapshot = await asyncio.to_thread(_hurried, store_of(agent), conversation, call)
+                awaited: Awaited = AwaitedCall(snapshot, call)
                 while parent := awaited.snapshot.header.parent:
                     await self._follow(agent, awaited, listeners)
                     awaited = AwaitedParent(await host(agent).snapshot(parent, about=""))
@@ -97,14 +89,14 @@ class Workers:
                 await self._watches[agent.name].moved_on(header.id, seq)
 
 
-def _hurried(store: Store, news: CallNews) -> Snapshot:
+def _hurried(store: Store, conversation: str, id: str) -> Snapshot:
     """Reads a call's conversation. If an obstacle holds the call up, it first asks for another try."""
-    snapshot = store.snapshot(news.conversation, about=news.call_id)
-    call = snapshot.state.calls[news.call_id]
+    snapshot = store.snapshot(conversation, about=id)
+    call = snapshot.state.calls[id]
     if call.stage.waits_for != "turn" or call.obstacle is None:
         return snapshot
-    store.post(news.conversation, e.Postponed(call.id, 0, outcome=call.outcome), snapshot.vault)
-    return store.snapshot(news.conversation, about=call.id)
+    store.post(conversation, e.Postponed(call.id, 0, outcome=call.outcome), snapshot.vault)
+    return store.snapshot(conversation, about=call.id)
 
 
 def _take_in(news: Iterable[e.Event], awaited: Awaited, listeners: Listeners) -> None:

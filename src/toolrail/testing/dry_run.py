@@ -11,9 +11,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from toolrail.agent import Agent
-from toolrail.config import delegates
 from toolrail.config.kit import Kit
-from toolrail.config.settings import Settings
 from toolrail.core import fold
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Header, State
@@ -148,17 +146,9 @@ def _recorded_calls(recording: Recording, tools: Mapping[str, Tool]) -> Iterator
 
 
 async def _judge_for(agent: Agent) -> "_Judge":
-    kits = dict(_kits(settings_of(agent), ""))
-    for kit in kits.values():
-        await kit.refresh()
-    return _Judge(agent, kits)
-
-
-def _kits(settings: Settings, path: str) -> Iterator[tuple[str, Kit]]:
-    """An agent, and those that it uses as tools, by the names of the tools that lead to them."""
-    yield path, Kit(settings, is_child=bool(path))
-    for name, child in delegates.children(settings):
-        yield from _kits(child, f"{path}/{name}".lstrip("/"))
+    kit = Kit(settings_of(agent))
+    await kit.refresh()
+    return _Judge(agent, dict(kit.family()))
 
 
 class _Judge:

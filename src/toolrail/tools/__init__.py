@@ -8,7 +8,7 @@ from toolrail.tools.options import Effect, Rate, ToolOptions
 from toolrail.tools.output import OutputFormat, output_format
 from toolrail.tools.problems import InvalidArguments, InvalidResult, unknown_tool
 from toolrail.tools.request import wire_definitions
-from toolrail.tools.results import RESULT_LIMIT, TURN_LIMIT, Output, cap
+from toolrail.tools.results import RESULT_LIMIT, TURN_LIMIT, Output
 from toolrail.tools.values import to_json
 
 __all__ = [
@@ -26,7 +26,6 @@ __all__ = [
     "Rate",
     "Tool",
     "ToolOptions",
-    "cap",
     "output_format",
     "to_json",
     "tool",

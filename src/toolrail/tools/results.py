@@ -1,4 +1,4 @@
-"""Holds what a tool returns to its contract, and keeps it to a size that Claude can read."""
+"""Holds what a tool returns to its contract."""
 
 import contextlib
 import operator
@@ -33,20 +33,6 @@ class Output:
     """Strict JSON. An image or a document leaves a short label in its place."""
     media: list[dict[str, Any]] = field(default_factory=list)
     """The API's image and document blocks."""
-
-
-def truncation_notice(size: int) -> str:
-    """What follows a result of `size` characters that has been cut."""
-    return f"\n[Result truncated: it had {size:,} characters. Ask for less to see the rest.]"
-
-
-def cap(text: str, limit: int) -> str:
-    """At most `limit` characters, the notice included. A limit too small for the notice gives just that."""
-    if len(text) <= limit:
-        return text
-    notice = truncation_notice(len(text))
-    kept = text[: max(limit - len(notice), 0)]
-    return kept + notice if kept else notice.lstrip()
 
 
 class SchemaResult:

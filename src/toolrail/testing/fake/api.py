@@ -33,10 +33,10 @@ from toolrail.testing.fake.wire import (
 
 if TYPE_CHECKING:
     import anthropic
+from toolrail.core import summaries
 
 log = logging.getLogger(__name__)
 
-_ASKS_FOR_A_SUMMARY = "Summarise the conversation in <earlier_turns>"
 _SAYS_NOTHING = "The user and the assistant talked."
 
 
@@ -233,7 +233,7 @@ class FakeClaude:
 
 
 def _asks_for_a_summary(request: Json) -> bool:
-    return any(block["text"].startswith(_ASKS_FOR_A_SUMMARY) for block in blocks_of(request.get("system")))
+    return any(block["text"].startswith(summaries.TASK) for block in blocks_of(request.get("system")))
 
 
 def _parse(path: str, body: bytes) -> Json:

@@ -13,7 +13,7 @@ from toolrail.core import fold
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
-from toolrail.core.vocabulary import THINKING, Block, Decision, Secret
+from toolrail.core.vocabulary import THINKING, Block, Decision
 from toolrail.errors import AccessError, SetupError
 from toolrail.journal import Journal
 from toolrail.journal.store import Store
@@ -111,7 +111,7 @@ def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[st
     )
     anonymiser = Anonymiser(
         redactor,
-        map(Secret._make, secrets),
+        secrets,
         public=public_values(redactor, _texts(sent)),
         format_words=format_words([tool.get("input_schema", {}) for one in sent for tool in one["tools"]]),
     )
