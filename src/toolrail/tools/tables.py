@@ -63,6 +63,8 @@ def with_names(value: Any, room: int, *, only_tables: bool = False) -> Any:
         plain = value if only_tables and not _is_table(kind) else named(value)
         return value if plain is value else with_names(plain, room - 1, only_tables=only_tables)
     before = value.values() if kind is dict else value
+    if _SCALARS.issuperset(map(type, before)):
+        return value
     after = [with_names(item, room - 1, only_tables=only_tables) for item in before]
     if all(new is old for new, old in zip(after, before, strict=True)):
         return value
