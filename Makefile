@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Many tests wait for a process or a browser, so three at once pay off even on two cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 # onnxruntime has no build for Python 3.15 yet, so the tests of embeddings skip there.
 ROUTING = $(shell $(BIN)/python -c 'import sys; print(",routing" * (sys.version_info < (3, 15)))')
 
@@ -10,10 +12,10 @@ demo: .venv/.core
 	@$(BIN)/toolrail demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
 
 test-long: .venv/.dev
-	$(BIN)/pytest -m long --timeout 3600
+	$(PYTEST) -m long --timeout 3600
 
 test-live: .venv/.dev
 	$(BIN)/pytest -m live tests/live
