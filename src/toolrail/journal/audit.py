@@ -78,8 +78,6 @@ def _conditions(wanted: CallFilter, start: float = 0) -> list[sa.ColumnElement[b
     if unknown := wanted.keys() - CallFilter.__optional_keys__:
         raise TypeError(f"The audit log has no filter named {min(unknown)!r}.")
     found = _narrowed(wanted)
-    if (agents := wanted.get("agents")) is not None:
-        found.append(is_of_agents(agents))
     if (user := wanted.get("user")) is not None:
         found += is_of_user(calls, user)
     if since := wanted.get("since"):
@@ -96,15 +94,17 @@ def _narrowed(wanted: CallFilter) -> list[sa.ColumnElement[bool]]:
     equal = {
         key: value for key in ("conversation", "tool", "outcome") if (value := wanted.get(key)) is not None
     }
+    agents = wanted.get("agents")
+    of_agents = [] if agents is None else [is_of_agents(agents)]
     if "conversation" in equal or wanted.get("user") is not None:
         hidden = {"tool": calls.c.tool.concat(""), "outcome": calls.c.outcome.concat("")}
-        return [hidden.get(key, calls.c[key]) == value for key, value in equal.items()]
+        return [hidden.get(key, calls.c[key]) == value for key, value in equal.items()] + of_agents
     found = [calls.c[key] == value for key, value in equal.items()]
     if equal.get("outcome", "ok") != "ok":
         found.append(IS_NOT_OK)
-    elif "tool" not in equal and len(agents := wanted.get("agents") or ()) == 1:
-        found.append(calls.c.agent == agents[0])
-    return found
+    elif "tool" not in equal and agents and len(agents) == 1:
+        of_agents = [calls.c.agent == agents[0]]  # with both, PostgreSQL expects too few rows
+    return found + of_agents
 
 
 def is_of_agents(agents: Sequence[str]) -> sa.ColumnElement[bool]:
