@@ -148,7 +148,8 @@ class Drivers:
         except JournalError:
             await self._late.post_all()
             raise
-        self._cache.keep(writer.header, writer.loaded)
+        if not writer.has_changes:  # mail that was read after the last commit may get another place later
+            self._cache.keep(writer.header, writer.loaded)
 
     async def _ask_child(self, parent: Driver, call: Call) -> str:
         visit = ChildVisit(parent, call)
