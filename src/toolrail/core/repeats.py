@@ -23,6 +23,12 @@ def twin(state: State, call: Call, digest: str) -> Call | None:
     return earlier if earlier.stage.stands or is_renewal else None
 
 
+def key_of_failed_repeat(call: Call, digest: str) -> str | None:
+    """A repeat that failed does not undo the first call, so another try needs that call's key too."""
+    failed = call.run.by_digest.get(digest)
+    return failed.first_key if failed else None
+
+
 def may_be_undone(earlier: Call, call: Call) -> bool:
     """Whether another side effect came between a call that was carried out and its repeat."""
     if not earlier.stage.is_done or earlier.edited:

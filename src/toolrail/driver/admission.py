@@ -167,6 +167,7 @@ async def _is_no_repeat(it: Candidate) -> Stop | None:
         return NotYet()  # it may be a repeat, or have to have the last word, as in lock(on), lock(off)
     earlier = repeats.twin(it.driver.state, it.call, it.checked.digest)
     if earlier is None:
+        it.key = repeats.key_of_failed_repeat(it.call, it.checked.digest)
         return None
     if earlier.stage.is_done and it.batch:
         return NotYet()  # what is about to start may undo it
