@@ -35,9 +35,9 @@ def _in_line(now: float | sa.BindParameter[float]) -> sa.ColumnElement[bool]:
 
 
 _INSERT = Statement(outbox.insert())
-_NEXT = (
-    sa.select(outbox)
-    .where(outbox.c.conversation == sa.bindparam("conversation"))
+_ROWS = sa.select(*outbox.c["due_at", "number", "id", "kind", "created_at", "attempts", "payload"])
+_NEXT = Statement(
+    _ROWS.where(outbox.c.conversation == sa.bindparam("conversation"))
     .where(outbox.c.destination == sa.bindparam("destination"), _in_line(sa.bindparam("now")))
     .order_by(outbox.c.number)
     .limit(1)
@@ -178,14 +178,15 @@ def due_lanes(connection: sa.Connection, agent: str, destination: str, *, hurry:
 def next_in(connection: sa.Connection, lane: Lane, hurry: bool) -> Row | None:
     """The first delivery of a lane, unless it waits for a retry and there is no `hurry`."""
     now = time.time()
-    row = connection.execute(_NEXT, {**lane._asdict(), "now": now}).first()
-    if row is None or (row.attempts and row.due_at > now and not hurry):
-        return None
-    return _row(row)
+    for due_at, *stored in _NEXT.run(connection, {**lane._asdict(), "now": now}).fetchall():
+        row = _row(*stored)
+        if hurry or not row.attempts or due_at <= now:
+            return row
+    return None
 
 
-def _row(row: sa.Row[Any]) -> Row:
-    return Row(row.number, row.id, _kind(row.kind), row.created_at, row.attempts, **json.loads(row.payload))
+def _row(number: int, id: str, kind: str, created_at: float, attempts: int, payload: str) -> Row:
+    return Row(number, id, _kind(kind), created_at, attempts, **json.loads(payload))
 
 
 def _kind(stored: Any) -> Any:
@@ -269,12 +270,12 @@ def send_again(connection: sa.Connection, id: str | None, destination: str | Non
 
 def discard(connection: sa.Connection, id: str, destination: str | None) -> int:
     """Takes a delivery out of the outbox without sending it."""
-    query = sa.select(outbox).where(_matching(id, destination))
+    query = _ROWS.where(_matching(id, destination))
     rows = connection.execute(query.with_for_update()).all()
     if not rows:
         raise _not_found(id)
-    for row in rows:
-        note_arrival(connection, _row(row))
+    for _, *stored in rows:
+        note_arrival(connection, _row(*stored))
     return len(rows)
 
 
