@@ -3,11 +3,17 @@
 import pytest
 
 from tests.simulation import stories
-from tests.simulation.operations.customers import hang_up, send
-from tests.simulation.operations.operators import resume
+from tests.simulation.operations.customers import hang_up, reuse_an_id, send
+from tests.simulation.operations.operators import restart, resume
 from tests.simulation.operations.reviewers import approve, deny
 from tests.simulation.operations.staff import take_over
-from tests.simulation.operations.troubles import api_outage, api_trouble, journal_outage, pull_the_plug
+from tests.simulation.operations.troubles import (
+    api_outage,
+    api_trouble,
+    bank_trouble,
+    journal_outage,
+    pull_the_plug,
+)
 
 FOUND = {
     "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
@@ -49,6 +55,21 @@ FOUND = {
         approve(then=0.3),
         resume(then=0.003),
         send(),
+    ],
+    "a state with mail that was not committed was cached": [
+        send(chat="ann-3", asks=["refund A 40"], host=1, then=0.55),
+        reuse_an_id(then=0.003),
+        send(chat="ann-3", then=0.003),
+        take_over(chat="ann-3"),
+        restart(),
+        send(chat="ann-3", host=1),
+    ],
+    "a result that only a follow-up run had sent got hello refused": [
+        send(asks=["export A + statement Z + hand_over"])
+    ],
+    "the retry of a repeat that was refused got a new key": [
+        bank_trouble(conduct=["takes 8 s", "takes 3 s", "refuses"]),
+        send(asks=["credit A + refund A 300 + credit B", "refund B 200 + credit A"], habit="retries"),
     ],
 }
 

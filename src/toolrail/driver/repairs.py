@@ -129,15 +129,19 @@ def withdraw_turn(driver: Driver) -> None:
     driver.add(e.Withdrawn([], start, _record(driver) if has_acted else None))
 
 
-def may_blame_leftovers(driver: Driver) -> bool:
-    """Whether a refusal of a user's message may be meant for what Claude had not read before it."""
-    transcript = driver.state.transcript
-    rest = transcript.unsent_without(_LEFTOVERS, keeps_message=True)
-    return driver.run.has_sender and rest != transcript.unsent
+def without_leftovers(driver: Driver) -> e.Withdrawn | None:
+    """Takes out what earlier runs left unread, which a refusal may be meant for. None if there is nothing.
 
-
-def withdraw_leftovers(driver: Driver) -> None:
-    driver.add(e.Withdrawn(_LEFTOVERS, notice=_record(driver), keeps_message=True))
+    A user's message is then sent alone. Any other run is there for its notices, so only old results go.
+    """
+    run, transcript = driver.run, driver.state.transcript
+    sources: list[Source] = _LEFTOVERS if run.has_sender else ["result"]
+    if (
+        run.iterations
+        or transcript.unsent_without(sources, keeps_message=run.has_sender) == transcript.unsent
+    ):
+        return None
+    return e.Withdrawn(sources, notice=_record(driver), keeps_message=run.has_sender)
 
 
 def _has_notes(parts: list[Part]) -> bool:

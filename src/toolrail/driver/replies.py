@@ -104,12 +104,12 @@ async def _attempt(driver: Driver) -> None:
         if screen:
             screen.discard()
         raise
-    if reply.stop_reason == "refusal" and repairs.may_blame_leftovers(driver):
+    if reply.stop_reason == "refusal" and (withdrawn := repairs.without_leftovers(driver)):
         requests.settle(driver, reserved, reply)
-        repairs.withdraw_leftovers(driver)
+        driver.add(withdrawn)
         if screen:
             screen.discard()
-        return  # the loop asks again, for the message alone
+        return  # the loop asks again
     responded = _responded(driver, reserved, reply)
     driver.add(responded)
     if responded.reason == "refusal":
