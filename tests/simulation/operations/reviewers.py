@@ -7,6 +7,7 @@ from tests.simulation.ledger import Decision, deed
 from tests.simulation.operations.choices import HOSTS, WHICH, pick
 from tests.simulation.steps import operation
 from toolrail import ConflictError, NotFoundError, SetupError
+from toolrail.journal.children import child_id
 
 
 @operation(5, which=WHICH, host=HOSTS)
@@ -72,7 +73,7 @@ def resolve(world, which=0, host=0):
     review = pick(inbox(world, "review"), which)
     if review is None or any(attempt.ending is None for attempt in world.ledger.attempts):
         return None
-    happened = world.ledger.has_acted(review.call_id)
+    happened = world.ledger.has_acted(review.call_id) or _billing_has_the_task(world, review)
     world.ledger.looked_up.add(review.call_id)
 
     async def work(agent):
@@ -80,3 +81,12 @@ def resolve(world, which=0, host=0):
             await agent.resolve(review.call_id, happened=happened, by="omar")
 
     return world.call(host, review.conversation, work)
+
+
+def _billing_has_the_task(world, review):
+    """The bank knows nothing of a call to an agent, so the reviewer looks into that agent's conversation."""
+    try:
+        said = world.journal.messages(child_id(review.conversation, review.tool))
+    except NotFoundError:
+        return False
+    return any(message.id == review.call_id for message in said)
