@@ -115,8 +115,8 @@ async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], St
             driver.add(*(waiting.after_obstacle(driver, call, str(error)) for call in cleared))
             driver.add(e.Paused(str(error)))
             raise
-        assert state.last_run is not None
-        span.set_attribute("toolrail.status", state.last_run.status or "failed")
+        run = state.run or state.last_run  # one that was paused may still be open
+        span.set_attribute("toolrail.status", (run and run.status) or "failed")
 
 
 @contextlib.asynccontextmanager
