@@ -4,13 +4,14 @@ import pytest
 
 from tests.simulation import stories
 from tests.simulation.operations.customers import hang_up, reuse_an_id, send
-from tests.simulation.operations.operators import restart, resume
+from tests.simulation.operations.operators import deploy, restart, resume, sweep
 from tests.simulation.operations.reviewers import approve, deny
 from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import (
     api_outage,
     api_trouble,
     bank_trouble,
+    crash,
     journal_outage,
     pull_the_plug,
 )
@@ -70,6 +71,18 @@ FOUND = {
     "the retry of a repeat that was refused got a new key": [
         bank_trouble(conduct=["takes 8 s", "takes 3 s", "refuses"]),
         send(asks=["credit A + refund A 300 + credit B", "refund B 200 + credit A"], habit="retries"),
+    ],
+    "a call was started again after a crash, while staff had the conversation": [
+        send(asks=["lock off"], then=0),
+        sweep(),
+        take_over(),
+        crash(after=10),
+        send(),
+    ],
+    "an approval that was asked for again, in a first run that was paused, raised": [
+        api_outage(after=1),
+        send(asks=["refund A 400 + refund A 300"]),
+        deploy(change="version"),
     ],
 }
 

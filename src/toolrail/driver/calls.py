@@ -42,7 +42,7 @@ async def work(driver: Driver, calls: list[Call]) -> None:
         if call.stage.is_held and not call.stage.is_yet_to_start:
             await later.wake(driver, call)
             continue
-        if call.outcome == "running" and not interruptions.may_run_again(call, tool):
+        if call.outcome == "running" and not interruptions.may_run_again(driver, call, tool):
             await interruptions.give_up(driver, call)
             continue
         verdict = await admission.admit(driver, call, batch)

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 
+from toolrail.config.delegates import delegate_of
 from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.state import Call
@@ -16,9 +17,12 @@ MAX_STARTS = 3
 _LATE_GRACE = 1.0  # for a displaced driver to post its result
 
 
-def may_run_again(call: Call, tool: Tool | None) -> bool:
+def may_run_again(driver: Driver, call: Call, tool: Tool | None) -> bool:
+    """In a run that must stop, only what a person agreed to may, and an agent, which then stops too."""
     assert call.started is not None
-    return tool is not None and tool.effect == call.started.effect != "write" and call.starts < MAX_STARTS
+    if tool is None or (driver.must_stop and not (call.agreed or delegate_of(tool))):
+        return False
+    return tool.effect == call.started.effect != "write" and call.starts < MAX_STARTS
 
 
 async def give_up(driver: Driver, call: Call) -> None:
