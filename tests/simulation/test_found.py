@@ -5,13 +5,14 @@ import pytest
 from tests.simulation import stories
 from tests.simulation.operations.customers import hang_up, reuse_an_id, send
 from tests.simulation.operations.operators import deploy, restart, resume, sweep
-from tests.simulation.operations.reviewers import approve, deny
+from tests.simulation.operations.reviewers import approve, deny, resolve
 from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import (
     api_outage,
     api_trouble,
     bank_trouble,
     crash,
+    guard_outage,
     journal_outage,
     pull_the_plug,
 )
@@ -83,6 +84,13 @@ FOUND = {
         api_outage(after=1),
         send(asks=["refund A 400 + refund A 300"]),
         deploy(change="version"),
+    ],
+    "what a child had used between two runs left no room for hello": [
+        crash(after=11),
+        send(chat="ann-3", asks=["billing refund A 300 + billing wire A + statement B"]),
+        guard_outage(),
+        send(chat="ann-3"),
+        resolve(),
     ],
 }
 

@@ -236,6 +236,8 @@ class Run:
     unpriced: bool = False
     children: Bill = field(default_factory=Bill)
     """The part of all that which agents that it used as tools have used."""
+    inherited: Bill = field(default_factory=Bill)
+    """What they used before it, under caps of their own. It is added at the end, so it stops no reply."""
     answers: dict[str, list[Call]] = field(default_factory=dict)
     """The calls of a parent conversation that it has the last word on, with all that each led to."""
     updates: list[str] = field(default_factory=list)

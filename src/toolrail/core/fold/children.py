@@ -20,7 +20,8 @@ def report(state: State, event: e.ChildReported) -> None:
     state.tainted_by.update(event.untrusted)
     state.gated.update(event.gated)
     if state.run:
-        charge(state, state.run)
+        charge(state.run, bill)
+        state.unbilled = Bill()
 
 
 def take_task(state: State, run: Run, given: Block) -> None:
@@ -34,8 +35,7 @@ def take_task(state: State, run: Run, given: Block) -> None:
             run.by_digest.update(earlier.by_digest)
 
 
-def charge(state: State, run: Run) -> None:
-    bill, state.unbilled = state.unbilled, Bill()
+def charge(run: Run, bill: Bill) -> None:
     for account in (run, run.children):
         account.usage += bill.usage
         account.tokens += bill.tokens

@@ -5,7 +5,7 @@ from typing import assert_never
 from toolrail.core import events as e
 from toolrail.core import markers, prompts
 from toolrail.core.fold import children, handover
-from toolrail.core.state import Call, Run, State
+from toolrail.core.state import Bill, Call, Run, State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import Block
 
@@ -51,8 +51,7 @@ def _note_outside_text(state: State, blocks: list[Block]) -> None:
 def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     message = None if event.message is None else state.waiting.pop(event.message)
     run = state.run = Run(event.run, message, at)
-    if state.children:
-        children.charge(state, run)
+    run.inherited, state.unbilled = state.unbilled, Bill()
     for call in map(state.calls.__getitem__, event.calls):
         call.run = run
         run.calls.append(call)
@@ -113,6 +112,7 @@ def brief(state: State) -> None:
 def _end(state: State, event: e.RunEnded) -> None:
     run = state.open_run
     run.ended = event
+    children.charge(run, run.inherited)
     if event.abandoned == "withdrawn" and run.message:
         del state.runs_by_message[run.message.message]
     if state.staff and run.message and not run.opened:
