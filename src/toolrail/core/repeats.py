@@ -5,7 +5,7 @@ from typing import Any
 
 from toolrail.core import events as e
 from toolrail.core import prompts
-from toolrail.core.state import Call, State
+from toolrail.core.state import Call, Run, State
 
 
 def is_blocked(state: State, tool: str) -> bool:
@@ -42,13 +42,12 @@ def replaced_by(state: State, call: Call) -> list[Call]:
     """The open confirmations that a changed request in a later message takes the place of."""
     if call.run.message is None or state.direct:
         return []
-    repeated = {other.finished.same_as for other in call.run.calls if other.finished}
-    same_tool = (
-        other for other in state.held.values() if other.tool == call.tool and other.id not in repeated
-    )
-    return [
-        other for other in same_tool if other.stage.waits_for == "confirmation" and other.run is not call.run
-    ]
+    same_tool = (it for it in state.held.values() if it.tool == call.tool and it.run is not call.run)
+    return [it for it in same_tool if it.stage.waits_for == "confirmation" and not _is_repeated(it, call.run)]
+
+
+def _is_repeated(earlier: Call, run: Run) -> bool:
+    return any(call.finished and call.finished.same_as == earlier.id for call in run.calls)
 
 
 def duplicate(earlier: Call, call: Call, arguments: Any) -> e.CallFinished:

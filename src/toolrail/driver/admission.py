@@ -152,7 +152,7 @@ async def _is_unattended(it: Candidate, doubt: doubts.Doubt) -> bool:
 
 
 async def _guards_allow(it: Candidate) -> None:
-    await guards.consult(it.driver.settings.guards, it.driver.scene, it.call, it.tool, it.checked.arguments)
+    await guards.consult(it.driver.scene, it.call, it.tool, it.checked.arguments)
 
 
 async def _is_unchanged(it: Candidate) -> None:

@@ -31,7 +31,7 @@ async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str,
         redacted, checked = await ask(_validate, scene, tool, given, seconds=tool.timeout)
         if approval.state == "pending":  # a repeat of a decision that stands is not judged again
             call = scene.state.calls[approval.call_id]
-            await guards.consult(kit.settings.guards, scene, call, tool, checked.arguments)
+            await guards.consult(scene, call, tool, checked.arguments)
             await _hold_to_rules(
                 Ruling(scene, kit.rules, call, tool, checked.arguments), database_of(scene.journal)
             )
