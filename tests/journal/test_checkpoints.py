@@ -1,4 +1,5 @@
 import pickle
+import zlib
 
 import pytest
 
@@ -80,7 +81,8 @@ async def test_a_checkpoint_that_is_not_a_state_is_ignored_and_erasure_takes_it(
             return print, ("it ran",)
 
     with database_of(agent.journal).writing() as connection:
-        assert connection.execute(tables.checkpoints.update().values(state=pickle.dumps(Foreign()))).rowcount
+        stored = zlib.compress(pickle.dumps(Foreign()))
+        assert connection.execute(tables.checkpoints.update().values(state=stored)).rowcount
     assert (await agent.run("Hello", conversation="c")).text == "Fine."
     assert capsys.readouterr().out == ""
     agent.journal.erase(conversation="c", force=True)

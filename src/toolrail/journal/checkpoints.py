@@ -8,6 +8,7 @@ import hashlib
 import io
 import pickle
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
@@ -52,7 +53,7 @@ def load(connection: sa.Connection, header: Header) -> State:
     )
     stored = connection.scalar(query)
     try:
-        state = _Reader(io.BytesIO(stored or b"")).load()
+        state = _Reader(io.BytesIO(zlib.decompress(stored or b""))).load()
     except Exception:  # it is missing or damaged, and the events are the truth
         return State()
     return state if isinstance(state, State) else State()
@@ -64,7 +65,7 @@ def save_if_due(connection: sa.Connection, header: Header, state: State) -> None
         return
     if gone := [{"conversation": header.id, "id": id} for id in trimming.trim(state)]:
         connection.execute(upsert(connection, old_messages).on_conflict_do_nothing(), gone)
-    values = {"code": _code(), "state": pickle.dumps(state, protocol=5)}
+    values = {"code": _code(), "state": zlib.compress(pickle.dumps(state, protocol=5), level=1)}
     insert = upsert(connection, checkpoints).values(conversation=header.id, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["conversation"], set_=values))
 
