@@ -160,13 +160,24 @@ async def test_a_program_gets_the_calls_identity_and_none_of_our_secrets(monkeyp
     }
 
 
-async def test_long_output_is_cut_between_lines_and_the_program_runs_to_its_end(script, tmp_path):
+async def test_long_output_is_bounded_and_the_program_runs_to_its_end(script, tmp_path):
     item = script("cat; yes erika@example.org | head -n 300000 | tee /dev/stderr; touch done")
-    *lines, notice = (await call(item, {})).split("\n")
-    assert set(lines) == {"erika@example.org"}
-    assert len(lines) < 2_500
-    assert "it had 5,400,000 bytes" in notice
+    notice, kept = (await call(item, {})).split("\n", 1)
+    assert "printed 5,400,000 bytes" in notice
+    assert len(kept) == 1_000_000
     assert (tmp_path / "done").exists()
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "exit 2"])
+@pytest.mark.parametrize("indent", [0, 10, 20])
+async def test_the_cut_of_one_long_line_shows_no_part_of_a_card(scripted, script, ending, indent):
+    line = "yes 'paid by 4111 1111 1111 1111' | head -n 50000 | tr '\\n' ' '"
+    item = script(f"printf '{'x' * indent} '; {line}; {ending}", nothing_happened=[2])
+    agent, claude = scripted([Call("job"), "Done."], item)
+    await agent.run("Go")
+    [result] = results(claude.requests[-1])
+    assert "[CARD_" in result["content"]
+    assert "4111" not in result["content"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from toolrail.errors import ToolError
 
-MAX_OUTPUT_BYTES = 40_000
+MAX_OUTPUT_BYTES = 1_000_000
+"""Far more than a result can hold, so that a value split here never reaches Claude or the log."""
 POLL_SECONDS = 0.01
 LINGER_SECONDS = 1.0
 """How long output is awaited from children that a program has left running."""
@@ -41,13 +42,10 @@ class _Capture(asyncio.Protocol):
         self.closed.set()
 
     def text(self) -> str:
+        kept = self._kept.decode(errors="replace")
         if self._size == len(self._kept):
-            return self._kept.decode(errors="replace")
-        # Redaction would miss half an email address or card number, so the cut falls between values.
-        ends = (self._kept.rfind(mark) for mark in (b"\n", b",", b" "))
-        end = next((end for end in ends if end > MAX_OUTPUT_BYTES // 2), MAX_OUTPUT_BYTES)
-        kept = self._kept[:end].decode(errors="replace")
-        return f"{kept}\n[Output truncated: it had {self._size:,} bytes. Ask for less to see the rest.]"
+            return kept
+        return f"[The program printed {self._size:,} bytes. This is their start.]\n{kept}"
 
 
 async def run_program(
