@@ -41,7 +41,7 @@ def test_a_message_is_begun_opened_asked_about_and_worked_on():
 
 
 def test_an_approval_is_due_only_at_its_expiry_until_it_is_decided():
-    assert (step_after(GATED), folded(GATED).due_at(2.0)) == (None, 100)
+    assert (step_after(GATED), folded(GATED).due_at) == (None, 100)
     assert step_after([*GATED, e.Decided("c", "a", "approved")]) == steps.Begin(None, ["c"])
 
 

@@ -1,10 +1,13 @@
 import asyncio
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.agents import assert_each_extends_the_last, eventually, last_texts, outcomes, results
 from toolrail import AccessError, Agent, ModelError, NotFoundError, SetupError, tool
+from toolrail.journal import conversations
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 
@@ -193,3 +196,16 @@ async def test_sync_methods_work_inside_a_running_loop_and_in_memory(scripted):
     first = agent.run_sync("Hi")
     assert agent.resume_sync(first.conversation) == first
     assert (await agent.run("Hi", conversation=first.conversation)).text == "Two."
+
+
+async def test_an_open_run_is_due_for_a_reader_whose_clock_is_behind(scripted, db, monkeypatch):
+    @tool(effect="read")
+    def due() -> list[str]:
+        """Says what is due while it runs."""
+        return agent.journal.due()
+
+    monkeypatch.setattr(conversations, "time", SimpleNamespace(time=lambda: time.time() - 60))
+    agent, claude = scripted([Call("due"), "Done."], due, db=db)
+    await agent.run("Hi", conversation="c")
+    assert results(claude.requests[1])[0]["content"] == '["c"]'
+    assert agent.journal.due() == []

@@ -329,13 +329,17 @@ class State:
         """The held calls whose time has come: to run, to time out, or to be verified."""
         return [call for call in self.held.values() if call.is_ready(now)]
 
-    def due_at(self, now: float) -> float | None:
-        """When this conversation next needs a driver, even if nobody writes to it."""
+    @property
+    def due_at(self) -> float | None:
+        """When this conversation next needs a driver, even if nobody writes to it.
+
+        At once is 0. The present time would lie in the future for a reader whose clock is a little behind.
+        """
         if self.run is None:
             urgent = bool(self.to_report)
         else:
             # Whoever sent the message saw the error, and may have started again elsewhere.
             urgent = self.run.paused is None or not self.run.has_sender or bool(self.unreported or self.staff)
         if urgent or self.waiting:
-            return now
+            return 0.0
         return min((at for call in self.held.values() if (at := call.wakes_at) is not None), default=None)

@@ -202,7 +202,7 @@ class Writer:
         values = {
             "seq": state.seq,
             "updated_at": now,
-            "due_at": state.due_at(now),
+            "due_at": state.due_at,
             "status": indexes.status(state),
         }
         if written is None:
