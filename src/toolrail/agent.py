@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import typing_extensions
@@ -196,14 +197,14 @@ class Agent:
         self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Runs a gated call, with `arguments` in place of Claude's if given, and has Claude report on it."""
-        deciding = self._runtime.decide(id, "approved", by=by, arguments=arguments)
+        deciding = partial(self._runtime.decide, id, "approved", by=by, arguments=arguments)
         return await self._runtime.carry_out(id, deciding, on_event)
 
     async def deny(
         self, id: str, *, by: str, reason: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Declines a gated call. Claude reads the reason, and may pass it on."""
-        deciding = self._runtime.decide(id, "denied", by=by, reason=reason)
+        deciding = partial(self._runtime.decide, id, "denied", by=by, reason=reason)
         return await self._runtime.carry_out(id, deciding, on_event)
 
     async def resolve(
@@ -218,8 +219,8 @@ class Agent:
         """Says what became of a call with an unknown outcome, which frees its tool again."""
         if not isinstance(happened, bool):
             raise SetupError(f"`happened` is True or False, not {happened!r}.")
-        deciding = self._runtime.decide(
-            call_id, "happened" if happened else "not_happened", by=by, reason=note
+        deciding = partial(
+            self._runtime.decide, call_id, "happened" if happened else "not_happened", by=by, reason=note
         )
         return await self._runtime.carry_out(call_id, deciding, on_event)
 
@@ -227,13 +228,15 @@ class Agent:
         self, id: str, *, user: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Gives the user's yes to a call. `user` must be the one whose conversation it is."""
-        return await self._runtime.carry_out(id, self._runtime.answer(id, "confirmed", user=user), on_event)
+        deciding = partial(self._runtime.answer, id, "confirmed", user=user)
+        return await self._runtime.carry_out(id, deciding, on_event)
 
     async def decline(
         self, id: str, *, user: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Gives the user's no to a call."""
-        return await self._runtime.carry_out(id, self._runtime.answer(id, "declined", user=user), on_event)
+        deciding = partial(self._runtime.answer, id, "declined", user=user)
+        return await self._runtime.carry_out(id, deciding, on_event)
 
     async def complete(
         self, call_id: str, *, result: Any = None, error: str | None = None, on_event: OnEvent | None = None

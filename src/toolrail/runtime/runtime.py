@@ -156,11 +156,11 @@ class Runtime:
             pass
 
     async def carry_out(
-        self, id: str, deciding: Awaitable[Approval], on_event: OnEvent | None
+        self, id: str, decide: Callable[[], Awaitable[Approval]], on_event: OnEvent | None
     ) -> Result[Any]:
-        """Awaits `decide` or `answer` for that id, and drives the run that follows from it."""
+        """Stores a decision or an answer for that id, and drives the run that follows from it."""
         async with self._drivers.reserving_call(id):
-            decided = await deciding
+            decided = await decide()
             result = await self.advance(decided.conversation, on_event, call=decided.call_id)
         assert result is not None
         return result
