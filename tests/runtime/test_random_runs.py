@@ -85,7 +85,7 @@ def has_work(agent):
 async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
     rng, effects = random.Random(seed), collections.Counter()
     tools = make_tools(rng, effects)
-    answered = []
+    answered, at_last_cancel = [], None
 
     def script(request):
         chosen = step(rng)
@@ -93,6 +93,8 @@ async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
             answered.append(None)  # its turn is withdrawn
         elif not isinstance(chosen, Fault):
             answered.append(request)
+        elif len(answered) == at_last_cancel:
+            answered.append(None)  # a message whose reply was never read is withdrawn with one that fails
         return chosen
 
     agent, claude = scripted(script, *tools, db=":memory:", limits=Limits(iterations=4))
@@ -104,13 +106,15 @@ async def test_every_request_is_valid_and_extends_the_last(scripted, seed):
             task.cancel()
         await asyncio.wait([task])
         assert task.cancelled() or task.exception() is None
+        if task.cancelled():
+            at_last_cancel = len(answered)
     while (waits := has_work(agent)) or not claude.requests:
         with contextlib.suppress(ModelError):
             await (agent.resume("c") if waits else agent.run("Go", conversation="c"))
 
     assert claude.refused == []
-    for is_refusal, requests in itertools.groupby(answered, lambda request: request is None):
-        assert_each_extends_the_last([] if is_refusal else requests)
+    for is_withdrawal, requests in itertools.groupby(answered, lambda request: request is None):
+        assert_each_extends_the_last([] if is_withdrawal else requests)
     calls = {call.id: call for call in agent.journal.calls()}
     assert not {call.outcome for call in calls.values()} & {"queued", "running", "approved"}
     assert {call.name for call in calls.values() if call.arguments is None} <= {"write"}  # its cut JSON
