@@ -197,15 +197,15 @@ class Agent:
         self, id: str, *, by: str, arguments: Mapping[str, Any] | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Runs a gated call, with `arguments` in place of Claude's if given, and has Claude report on it."""
-        deciding = partial(self._runtime.decide, id, "approved", by=by, arguments=arguments)
-        return await self._runtime.carry_out(id, deciding, on_event)
+        decide = partial(self._runtime.decide, id, "approved", by=by, arguments=arguments)
+        return await self._runtime.carry_out(id, decide, on_event)
 
     async def deny(
         self, id: str, *, by: str, reason: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Declines a gated call. Claude reads the reason, and may pass it on."""
-        deciding = partial(self._runtime.decide, id, "denied", by=by, reason=reason)
-        return await self._runtime.carry_out(id, deciding, on_event)
+        decide = partial(self._runtime.decide, id, "denied", by=by, reason=reason)
+        return await self._runtime.carry_out(id, decide, on_event)
 
     async def resolve(
         self,
@@ -219,24 +219,24 @@ class Agent:
         """Says what became of a call with an unknown outcome, which frees its tool again."""
         if not isinstance(happened, bool):
             raise SetupError(f"`happened` is True or False, not {happened!r}.")
-        deciding = partial(
+        decide = partial(
             self._runtime.decide, call_id, "happened" if happened else "not_happened", by=by, reason=note
         )
-        return await self._runtime.carry_out(call_id, deciding, on_event)
+        return await self._runtime.carry_out(call_id, decide, on_event)
 
     async def confirm(
         self, id: str, *, user: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Gives the user's yes to a call. `user` must be the one whose conversation it is."""
-        deciding = partial(self._runtime.answer, id, "confirmed", user=user)
-        return await self._runtime.carry_out(id, deciding, on_event)
+        decide = partial(self._runtime.answer, id, "confirmed", user=user)
+        return await self._runtime.carry_out(id, decide, on_event)
 
     async def decline(
         self, id: str, *, user: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
         """Gives the user's no to a call."""
-        deciding = partial(self._runtime.answer, id, "declined", user=user)
-        return await self._runtime.carry_out(id, deciding, on_event)
+        decide = partial(self._runtime.answer, id, "declined", user=user)
+        return await self._runtime.carry_out(id, decide, on_event)
 
     async def complete(
         self, call_id: str, *, result: Any = None, error: str | None = None, on_event: OnEvent | None = None

@@ -333,7 +333,7 @@ class State:
     def due_at(self) -> float | None:
         """When this conversation next needs a driver, even if nobody writes to it.
 
-        At once is 0. The present time would lie in the future for a reader whose clock is a little behind.
+        It is 0 if a driver is needed now, so that a reader whose clock is behind also finds it due.
         """
         if self.run is None:
             urgent = bool(self.to_report)

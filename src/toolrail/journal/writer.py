@@ -198,10 +198,9 @@ class Writer:
     def _write(self, connection: sa.Connection, written: int | None) -> int:
         """Writes the uncommitted events. `written` says how many this transaction has written already."""
         entries, header, state = self.uncommitted[written:], self.header, self.state
-        now = time.time()
         values = {
             "seq": state.seq,
-            "updated_at": now,
+            "updated_at": time.time(),
             "due_at": state.due_at,
             "status": indexes.status(state),
         }

@@ -158,7 +158,7 @@ class Runtime:
     async def carry_out(
         self, id: str, decide: Callable[[], Awaitable[Approval]], on_event: OnEvent | None
     ) -> Result[Any]:
-        """Stores a decision or an answer for that id, and drives the run that follows from it."""
+        """Calls `decide` to store a decision on that id, and drives the run that follows from it."""
         async with self._drivers.reserving_call(id):
             decided = await decide()
             result = await self.advance(decided.conversation, on_event, call=decided.call_id)
