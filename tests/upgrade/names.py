@@ -5,6 +5,7 @@ import importlib
 import inspect
 
 MODULES = ("", ".events", ".mcp", ".privacy", ".routing", ".server", ".testing")
+MODULES += (".testing.fuzz", ".testing.lint", ".testing.recordings")
 
 
 def describe(name, value):
