@@ -12,6 +12,7 @@ from toolrail.config.handover import is_hand_over
 from toolrail.config.settings import Settings
 from toolrail.core.limits import Limits
 from toolrail.errors import SetupError, ToolError
+from toolrail.privacy.redactor import for_child
 from toolrail.rules.quotas import Quota
 from toolrail.tools import Tool, tool
 
@@ -74,7 +75,7 @@ def _below(parent: Settings, child: Settings) -> Settings:
         client=parent.client if child.client is None else child.client,
         deps=child.deps if has_deps else parent.deps,
         deps_factory=child.deps_factory if has_deps else parent.deps_factory,
-        redact=child.own_redactor or parent.redact or child.redact,
+        redact=for_child(parent.redact, child.redact),
         prices={**(parent.prices or {}), **(child.prices or {})},
         limits=within(child.limits, parent.limits),
         rules=[*child.rules, *(rule for rule in parent.rules if isinstance(rule, Quota))],

@@ -1,5 +1,6 @@
 """What counts as personal data: the built-in rules together with the application's own."""
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 
@@ -39,17 +40,19 @@ class Redactor:
         self._patterns = {check_kind(kind): _compile(kind, regex) for kind, regex in (patterns or {}).items()}
         self._detectors = tuple(detectors)
         self._regions = phones.DEFAULT_REGIONS if region is None else (phones.check_region(region),)
-        self._allowed = frozenset(
-            self._canonical(self._kind_of(value) or kind, value)
-            for value in allow
-            for kind in (("", "phone") if detect.NUMBER.match(value) else ("",))
-        )
+        self._home_regions = self._regions  # these give a national number its country code
+        self._allow = tuple(allow)
+        self._allowed = self._canonical_forms(self._allow)
 
     def find(self, text: str) -> list[Span]:
         """The personal data in `text`, in order and without overlaps."""
         view = Unescaped(text)
         built_in = detect.find(view.text, 0, None, self._regions)
-        spans = without_overlaps(self._own_spans(text, 0) + view.raw_spans(built_in))
+        return self._not_allowed(text, without_overlaps(self._own_spans(text, 0) + view.raw_spans(built_in)))
+
+    # The rest is for this package only: users get `find`.
+
+    def _not_allowed(self, text: str, spans: list[Span]) -> list[Span]:
         if not self._allowed:
             return spans
         return [
@@ -58,7 +61,12 @@ class Redactor:
             if self._canonical(span.kind, text[span.start : span.end]) not in self._allowed
         ]
 
-    # The rest is for this package only: users get `find`.
+    def _canonical_forms(self, values: Iterable[str]) -> frozenset[str]:
+        return frozenset(
+            self._canonical(self._kind_of(value) or kind, value)
+            for value in values
+            for kind in (("", "phone") if detect.NUMBER.match(value) else ("",))
+        )
 
     def _own_spans(self, text: str, start: int) -> list[Span]:
         """What the application's patterns and detectors find from `start` on."""
@@ -85,7 +93,7 @@ class Redactor:
         """What the spellings of a value have in common. It only decides what is never masked."""
         value = Unescaped(value).text
         if kind == "phone" and detect.NUMBER.match(value):
-            return phones.canonical(value, self._regions)
+            return phones.canonical(value, self._home_regions)
         if kind in ("card", "iban"):
             return "".join(filter(str.isalnum, value)).upper()
         return " ".join(value.lower().split())
@@ -96,6 +104,29 @@ class Redactor:
         if kind in ("card", "iban") or (kind == "phone" and not phones.may_be_amount(plain)):
             return self._canonical(kind, value)
         return plain if kind in ("email", "phone") else value
+
+
+def for_child(parent: bool | Redactor, child: bool | Redactor) -> bool | Redactor:
+    """The `redact` setting of an agent that is used as a tool. It masks whatever either setting masks."""
+    if parent is False or not isinstance(child, Redactor):
+        return parent or child
+    if parent is True:
+        parent = Redactor()
+
+    def own_spans(text: str) -> list[Span]:
+        # Each side's `allow` holds for its own patterns, and cannot switch the other's off.
+        return [span for it in (parent, child) for span in it._not_allowed(text, it._own_spans(text, 0))]
+
+    both = copy.copy(child)
+    both.reveal = parent.reveal  # it is the parent who talks to the customer
+    both._patterns = {}
+    both._detectors = (own_spans,) if any(it._patterns or it._detectors for it in (parent, child)) else ()
+    both._regions = tuple(dict.fromkeys((*child._regions, *parent._regions)))
+    if child._home_regions == phones.DEFAULT_REGIONS:
+        both._home_regions = parent._home_regions
+    both._allowed = both._canonical_forms(parent._allow) & both._canonical_forms(child._allow)
+    both._allow = tuple(it for it in child._allow if both._canonical_forms([it]) & both._allowed)
+    return both
 
 
 def _compile(kind: str, regex: str | re.Pattern[str]) -> re.Pattern[str]:

@@ -11,6 +11,7 @@ from toolrail.logs import log
 from toolrail.privacy import Redactor
 from toolrail.privacy.cutting import redact_within
 from toolrail.privacy.marks import Marked
+from toolrail.privacy.spans import Span
 from toolrail.privacy.stream import StreamFilter
 from toolrail.privacy.vault import Vault
 
@@ -18,6 +19,8 @@ MAX_ERROR = 2_000
 MAX_LOGGED = 50_000
 # Pydantic keeps both ends of a long input, and no rule can recognise the halves of a value.
 _SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,60}?\.\.\..{1,60}?(?=, input_type=)")
+
+_UNFINISHED_PLACEHOLDER = re.compile(r"\[[A-Za-z0-9_]{0,41}\Z")
 
 
 class OpenVault(Vault):
@@ -45,7 +48,16 @@ class OpenVault(Vault):
         return self.reveal(value)
 
     def stream(self, show: Literal["display", "mask"]) -> StreamFilter:
-        return _Unfiltered()
+        if show == "mask" or not self._tags:
+            return _Unfiltered()
+        # Claude may repeat a placeholder from an earlier setting, or from a child agent's answer.
+        return StreamFilter(_placeholders_in, lambda text, spans, start, end: self.display(text[start:end]))
+
+
+def _placeholders_in(text: str, start: int, growing: bool) -> tuple[list[Span], int]:
+    """Finds no value, but holds back what may still become a placeholder."""
+    unfinished = _UNFINISHED_PLACEHOLDER.search(text, start)
+    return [], unfinished.start() if unfinished else len(text)
 
 
 class _Unfiltered(StreamFilter):
