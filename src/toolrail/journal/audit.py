@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from toolrail.core.events import CallFinished
 from toolrail.core.limits import to_usd
 from toolrail.core.vocabulary import Outcome
-from toolrail.journal import codec, search, search_index
+from toolrail.journal import codec, search
 from toolrail.journal.conversations import account_of
 from toolrail.journal.tables import calls, conversations, events, usage
 from toolrail.records import CallRecord, ConversationRecord, Verdict, output_of, utc
@@ -228,7 +228,6 @@ def latest_conversations(
         query = query.where(began_before(before))
     rows: Iterable[sa.Row[Any]]
     if containing:
-        search_index.catch_up(connection)
         rows = islice(search.matching(connection, query, containing), limit)
     else:
         rows = connection.execute(query.order_by(conversations.c.created_at.desc()).limit(limit))

@@ -5,7 +5,6 @@ import contextlib
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError
-from toolrail.journal import postgres, schema, statements
+from toolrail.journal import postgres, schema, sqlite, statements
 from toolrail.journal.encryption import Keyring
 from toolrail.journal.forks import after_fork, before_fork, held_back
 
@@ -63,12 +62,14 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
+        """A connection that must not write, since it does not hold SQLite's write lock."""
         with self._in_use(), self.errors("read"), self.engine().connect() as connection:
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._in_use(), self.errors("written"), self.engine().begin() as connection:
+        """A transaction, which is committed unless the block raises."""
+        with self.outside_transaction() as connection, connection.begin():
             try:
                 self._begin(connection)
                 yield connection
@@ -79,8 +80,18 @@ class Database:
     @contextlib.contextmanager
     def outside_transaction(self) -> Iterator[sa.Connection]:
         """For writes such as VACUUM, which no transaction may hold."""
-        with self._in_use(), self.errors("written"), self.engine().connect() as connection:
+        with (
+            self._in_use(),
+            self.errors("written"),
+            self.engine().connect() as connection,
+            self._write_lock(connection),
+        ):
             yield connection
+
+    def _write_lock(self, connection: sa.Connection) -> contextlib.AbstractContextManager[None]:
+        if self.path is None:
+            return contextlib.nullcontext()
+        return sqlite.write_lock(connection, self.path, BUSY_SECONDS)
 
     def read(self, query: Callable[..., T], *arguments: Any) -> T:
         with self.reading() as connection:
@@ -147,43 +158,38 @@ class Database:
                 current = schema.is_current(connection, self.name, may_change=self._create)
             if not current:
                 self._install(engine)
-            self._keyring = Keyring.open(engine, self.name, self._begin, may_encrypt=self._create)
+            self._keyring = self._open_keyring(engine)
         except BaseException:
             engine.dispose()
             raise
         return engine
 
     def _install(self, engine: sa.Engine) -> None:
-        with engine.begin() as connection:
+        with engine.connect() as connection, self._write_lock(connection), connection.begin():
             if not self.postgres:
-                _switch_to_wal(connection)
+                sqlite.switch_to_wal(connection, BUSY_SECONDS)
             self._begin(connection)
             if self.postgres:
                 connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('toolrail'), 0)")
             schema.install(connection)
 
+    def _open_keyring(self, engine: sa.Engine) -> Keyring:
+        """Takes the write lock only if the keyring has to write, so that a reader never waits for it."""
+        with contextlib.ExitStack() as until_committed:
+
+            def begin(connection: sa.Connection) -> None:
+                until_committed.enter_context(self._write_lock(connection))
+                self._begin(connection)
+
+            return Keyring.open(engine, self.name, begin, may_encrypt=self._create)
+
     def _postgres_engine(self) -> sa.Engine:
         return postgres.open_engine(self.url, pool_size=POSTGRES_THREADS + 2, patience=BUSY_SECONDS)
 
     def _sqlite_engine(self) -> sa.Engine:
-        if self.path and not self.path.exists():
-            if not self._create:
-                raise JournalError(f"There is no journal at {self.name}. Name one with --db or TOOLRAIL_DB.")
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            # Closing any descriptor of a file drops the process's locks on it, so never open one that exists.
-            with contextlib.suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-        # A database in memory lives in one connection, which its users take in turns.
-        size = {} if self.path else {"pool_size": 1, "max_overflow": 0}
-        engine = sa.create_engine(
-            self.url,
-            poolclass=sa.QueuePool,
-            connect_args={"isolation_level": None, "check_same_thread": False, "timeout": BUSY_SECONDS},
-            hide_parameters=True,
-            **size,
-        )
-        sa.event.listen(engine, "connect", _prepare_sqlite)
-        return engine
+        if self.path and not self._create and not self.path.exists():
+            raise JournalError(f"There is no journal at {self.name}. Name one with --db or TOOLRAIL_DB.")
+        return sqlite.open_engine(self.url, patience=BUSY_SECONDS)
 
 
 def _close_in(process: int, engine: sa.Engine) -> None:
@@ -213,36 +219,12 @@ def _sqlite_url(path: str) -> sa.URL:
     )
 
 
-def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.execute("PRAGMA synchronous=FULL")
-
-
-def _switch_to_wal(connection: sa.Connection) -> None:
-    """SQLite does not wait for the lock that this needs, and several processes may start together."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            return
-        except sa.exc.OperationalError as error:
-            if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
-
-
-def rewrite_sqlite(connection: sa.Connection) -> bool:
-    """Clears free pages and the write-ahead log of old text. False if a reader keeps the log in use."""
-    connection.exec_driver_sql("VACUUM")
-    busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
-    return not busy
-
-
 def upsert(connection: sa.Connection, table: sa.Table) -> Any:
     """An INSERT that takes ON CONFLICT, which the two databases spell alike."""
     if connection.dialect.name == "sqlite":
-        from sqlalchemy.dialects import sqlite
+        from sqlalchemy.dialects.sqlite import insert
 
-        return sqlite.insert(table)
+        return insert(table)
     from sqlalchemy.dialects import postgresql
 
     return postgresql.insert(table)

@@ -32,7 +32,7 @@ class Desk:
 
     def catch_up(self, seconds: float) -> bool:
         """Works on the search index for about so long. Returns whether it is now complete."""
-        return self._read(search_index.catch_up, seconds)
+        return search_index.catch_up(self._database, seconds)
 
     def marks(self, conversations: Sequence[str]) -> object:
         return self._read(activity.marks, conversations)

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from toolrail.core import lifecycle
 from toolrail.errors import JournalError
-from toolrail.journal import search_index
+from toolrail.journal import search_index, sqlite
 from toolrail.journal import tables as t
 from toolrail.journal.conversations import account_of, family, has_open_work
-from toolrail.journal.database import Database, rewrite_sqlite
+from toolrail.journal.database import Database
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _forget_if_unused(connection: sa.Connection, account: str) -> None:
 def _scrub_files(database: Database) -> None:
     with database.outside_transaction() as connection:
         search_index.compact(connection)
-        is_rewritten = rewrite_sqlite(connection)
+        is_rewritten = sqlite.rewrite(connection)
     if not is_rewritten:
         raise JournalError(
             f"The rows are erased, but a reader of {database.name} keeps their text in its write-ahead log. "

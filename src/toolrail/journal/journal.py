@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
-from toolrail.journal import approvals, audit, conversations, erasure, outbox
+from toolrail.journal import approvals, audit, conversations, erasure, outbox, search_index
 from toolrail.journal.audit import CallFilter
 from toolrail.journal.database import Database
 from toolrail.journal.erasure import Erasure
@@ -101,6 +101,8 @@ class Journal:
         `containing` is an id, a user, a personal value, or words from messages, calls and results. A search
         first brings the index up to date, so it writes.
         """
+        if containing:
+            search_index.catch_up(self._database)
         with self._database.reading() as connection:
             return audit.latest_conversations(
                 connection,

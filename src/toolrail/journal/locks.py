@@ -5,58 +5,16 @@ Locks only schedule. What keeps two drivers from both acting is the epoch that e
 
 import asyncio
 import contextlib
-import fcntl
 import hashlib
-import os
 import threading
 from collections import deque
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 import sqlalchemy as sa
 
 from toolrail.journal.database import Database
+from toolrail.journal.file_locks import FileLocks, file_locks
 from toolrail.journal.forks import after_fork
-
-
-class FileLocks:
-    """One byte of one file per conversation. The system holds these per process, and drops them all when
-    any descriptor of the file closes, so a process has one instance per file and keeps it."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._descriptor: int | None = None
-        self._held: set[int] = set()
-        self._guard = threading.Lock()
-
-    def acquire(self, key: int) -> bool:
-        with self._guard:
-            if key in self._held:
-                return False
-            if self._descriptor is None:
-                self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
-            try:
-                fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, key)
-            except (BlockingIOError, PermissionError):
-                return False
-            self._held.add(key)
-            return True
-
-    def release(self, key: int) -> None:
-        with self._guard:
-            assert self._descriptor is not None
-            self._held.remove(key)
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, key)
-
-    def close(self) -> None:
-        with self._guard:
-            if self._descriptor is not None and not self._held:
-                os.close(self._descriptor)
-                self._descriptor = None
-
-
-_file_locks: dict[Path, FileLocks] = {}
-os.register_at_fork(after_in_child=_file_locks.clear)
 
 
 class AdvisoryLocks:
@@ -161,8 +119,8 @@ class Locks:
             await self._database.run(self._acquire, ticket)
 
     def close(self) -> None:
-        if locks := self._between_processes():
-            locks.close()
+        if self._advisory:
+            self._advisory.close()
 
     def _acquire(self, ticket: "Ticket") -> None:
         self._database.engine()
@@ -178,7 +136,7 @@ class Locks:
         path = self._database.path
         if path is None:
             return self._advisory
-        return _file_locks.get(path) or _file_locks.setdefault(path, FileLocks(Path(f"{path}-lock")))
+        return file_locks(path)
 
 
 class NoLocks(Locks):

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from toolrail.errors import ConflictError, JournalError, SetupError
+from toolrail.journal import sqlite
 from toolrail.journal import tables as t
-from toolrail.journal.database import Database, rewrite_sqlite
+from toolrail.journal.database import Database
 from toolrail.journal.encryption import NO_KEY, PREFIX, VARIABLE, keyring_of
 
 BATCH = 500
@@ -88,7 +89,7 @@ def _rewrite_files(database: Database) -> None:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")
             return
-        is_rewritten = rewrite_sqlite(connection)
+        is_rewritten = sqlite.rewrite(connection)
     if not is_rewritten:
         raise JournalError(
             f"The values are encrypted, but a reader of {database.name} keeps their old text in its "

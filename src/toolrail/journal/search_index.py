@@ -5,7 +5,6 @@ statement. Whoever searches first works the queue off. A conversation's terms ar
 one goes on in further rows: a row's id is the conversation's number, followed by 16 bits for the part.
 """
 
-import contextlib
 import json
 import math
 import time
@@ -22,6 +21,7 @@ from toolrail.errors import JournalError
 from toolrail.journal import codec, terms
 from toolrail.journal.console_tables import IS_UNINDEXED, search
 from toolrail.journal.conversations import load_secrets
+from toolrail.journal.database import Database
 from toolrail.journal.encryption import keyring_of
 from toolrail.journal.tables import conversations, events
 from toolrail.privacy import placeholders
@@ -43,23 +43,24 @@ _QUEUE = sa.select(
 _MARK = conversations.update().where(sa.bindparam("done") == _NUMBER)
 
 
-def catch_up(connection: sa.Connection, seconds: float = math.inf) -> bool:
-    """Indexes what was stored before now, the newest first. Returns False if the time ran out.
-
-    It makes its own transactions, so the connection must not be in one that writes.
-    """
+def catch_up(database: Database, seconds: float = math.inf) -> bool:
+    """Indexes what was stored before now, the newest first. Returns False if the time ran out."""
     deadline = time.monotonic() + seconds
     query = first = _QUEUE.order_by(_NUMBER.desc()).limit(BATCH)
-    while batch := connection.execute(query).all():
+    while batch := database.read(_all, query):
         query = first.where(batch[-1].number > _NUMBER)
         goals = {row.number: row.seq for row in batch}
         while batch:
-            _index(connection, batch)
+            _index(database, batch)
             if time.monotonic() > deadline:
-                return not connection.execute(first).first()
-            behind = connection.execute(_QUEUE.where(_NUMBER.in_(goals)))
+                return not database.read(_all, first)
+            behind = database.read(_all, _QUEUE.where(_NUMBER.in_(goals)))
             batch = [row for row in behind if row.indexed < goals[row.number]]
     return True
+
+
+def _all(connection: sa.Connection, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+    return connection.execute(query).all()
 
 
 def forget(connection: sa.Connection, number: int) -> None:
@@ -130,12 +131,13 @@ def _values(value: Any) -> Iterator[str]:
             yield str(item)
 
 
-def _index(connection: sa.Connection, batch: Sequence[Any]) -> None:
+def _index(database: Database, batch: Sequence[Any]) -> None:
     """Adds each conversation's next events. The slow part comes first, while nothing is locked."""
     ends = {row.number: min(row.seq, row.indexed + BATCH) for row in batch}
-    texts = _next_texts(connection, batch)
-    rows = {row.number: _rows(connection, row, _terms(connection, row, texts[row.number])) for row in batch}
-    with _transaction(connection):
+    with database.reading() as connection:
+        texts = _next_texts(connection, batch)
+        rows = {it.number: _rows(connection, it, _terms(connection, it, texts[it.number])) for it in batch}
+    with database.writing() as connection:
         # One that was erased meanwhile, or indexed by another process, is left alone.
         locked = connection.execute(_QUEUE.where(_NUMBER.in_(ends)).with_for_update(skip_locked=True))
         as_read = {(row.number, row.indexed) for row in batch}
@@ -145,17 +147,6 @@ def _index(connection: sa.Connection, batch: Sequence[Any]) -> None:
             connection.execute(search.insert(), new)
         if numbers:
             connection.execute(_MARK, [{"done": number, "indexed": ends[number]} for number in numbers])
-
-
-@contextlib.contextmanager
-def _transaction(connection: sa.Connection) -> Iterator[None]:
-    """On a connection for reading, which is in autocommit mode."""
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else "BEGIN")
-    try:
-        yield
-        connection.exec_driver_sql("COMMIT")
-    finally:
-        connection.rollback()
 
 
 def _next_texts(connection: sa.Connection, batch: Sequence[Any]) -> dict[int, list[str]]:
