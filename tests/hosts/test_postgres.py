@@ -95,3 +95,40 @@ def test_both_ends_of_a_session_give_up_a_silent_peer(postgres_db):
             client = [ours.getsockopt(socket.IPPROTO_TCP, option) for option in options]
     database.close()
     assert server == client == [15, 5, 3, 30_000]
+
+
+def commit_modes(db):
+    """Of two sessions, since each needs the setting."""
+    database = Database(db, create=True)
+    with database.writing() as first, database.reading() as second:
+        modes = {it.exec_driver_sql("SHOW synchronous_commit").scalar() for it in (first, second)}
+    database.close()
+    return modes
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")],
+)
+@pytest.mark.parametrize("place", ["database", "role", "url"])
+def test_a_session_never_commits_below_on_and_keeps_what_is_stronger(postgres_db, place, theirs, ours):
+    url = sa.make_url(postgres_db)
+    if place == "url":
+        url = url.set(query={"options": f"-c synchronous_commit={theirs}"})
+    else:
+        owner = {"database": "DATABASE", "role": "ROLE CURRENT_USER IN DATABASE"}[place]
+        with engine_for(url).begin() as connection:
+            connection.exec_driver_sql(f"ALTER {owner} {url.database} SET synchronous_commit = {theirs}")
+    with engine_for(url).connect() as other:
+        assert other.exec_driver_sql("SHOW synchronous_commit").scalar() == theirs
+    assert commit_modes(url.render_as_string(hide_password=False)) == {ours}
+
+
+def test_a_change_of_the_servers_configuration_cannot_reach_a_session(postgres_db):
+    database = Database(postgres_db, create=True)
+    with database.reading() as connection:
+        source = connection.exec_driver_sql(
+            "SELECT source FROM pg_settings WHERE name = 'synchronous_commit'"
+        )
+        assert source.scalar() == "session"
+    database.close()

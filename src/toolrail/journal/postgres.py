@@ -11,6 +11,13 @@ from toolrail.journal import statements
 # Both ends give a silent peer up after 30 seconds. That frees the locks of a host that has lost power.
 _KEEPALIVES = {"idle": 15, "interval": 5, "count": 3}
 
+# Below `on`, a crash or a failover can forget a write's start. Only `remote_apply` is stronger, and it is set
+# all the same, since a session would otherwise follow a later change of the server's configuration.
+_DURABLE_COMMITS = (
+    "SELECT set_config('synchronous_commit', "
+    "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)"
+)
+
 
 def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
     """`patience` is how many seconds an answer may take. Settings in the URL outrank ours for the client."""
@@ -29,7 +36,8 @@ def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
 
     def prepare(connection: Any, _: object) -> None:
         connection.autocommit = True
-        connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in server.items()))
+        settings = [f"SET {name} = '{value}'" for name, value in server.items()]
+        connection.execute("; ".join([*settings, _DURABLE_COMMITS]))
 
     try:
         engine = sa.create_engine(
