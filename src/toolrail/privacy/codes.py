@@ -42,7 +42,7 @@ def find(text: str, start: int, label: Label) -> Iterator[Span]:
 def _is_code(text: str, start: int, end: int) -> bool:
     """It is named as one, or follows a card's number and expiry date, or a number at a sentence's end."""
     before = text[max(start - _REACH, 0) : start]
-    if _AMOUNT.match(text, end) or (end - start == 4 and _MORE_DIGITS.match(text, end)):
+    if is_amount(text, end) or (end - start == 4 and _MORE_DIGITS.match(text, end)):
         return False
     if named := _NAMED.search(before[-48:]):
         return bool(named[1] or _CARD.search(before) or _CARD.search(text[end : end + _AHEAD]))
@@ -50,6 +50,11 @@ def _is_code(text: str, start: int, end: int) -> bool:
     if card is None and end - start == 3 and _LAST.match(text, end):
         card = _AFTER_NUMBER.search(before)
     return card is not None and detect.is_card(card[1], None)
+
+
+def is_amount(text: str, end: int) -> bool:
+    """Whether a currency follows the number that ends here."""
+    return _AMOUNT.match(text, end) is not None
 
 
 def suspects(texts: Iterable[str]) -> set[str]:

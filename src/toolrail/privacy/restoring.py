@@ -1,12 +1,14 @@
 """Gives a tool the real values behind placeholders, each in a form that the tool accepts."""
 
 import contextlib
+import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import islice, product
 from typing import Any, TypeVar
 
+from toolrail.privacy import codes
 from toolrail.privacy.context import Label
 from toolrail.privacy.leaves import rewrite
 from toolrail.privacy.placeholders import EXACT
@@ -18,6 +20,9 @@ T = TypeVar("T")
 _WRITTEN, _NUMBER, _COMPACT = range(3)
 _MAX_READINGS = 243  # every choice for five fields
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
+
+# Placeholders with no word between them are one gap, since nothing tells where the first value ends.
+_GAP = re.compile(rf'({EXACT.pattern}(?:[^A-Za-z"\[]*+{EXACT.pattern})*)')
 
 
 def restored(vault: Vault, value: Any, validate: Callable[[Any], T]) -> T:
@@ -33,6 +38,36 @@ def restored(vault: Vault, value: Any, validate: Callable[[Any], T]) -> T:
             with contextlib.suppress(InvalidArguments):
                 return validate(reading)
         raise
+
+
+def could_be(revealed: Any, actual: Any) -> bool:
+    """Whether a stored JSON value, with the real values put back, may once have been `actual`.
+
+    A number that was masked comes back as text, and a value that was not kept does not come back at all.
+    """
+
+    def as_text(value: Any) -> str:
+        plain = json.loads(json.dumps(value), parse_int=str, parse_float=str)
+        return json.dumps(plain, sort_keys=True, ensure_ascii=False)
+
+    stored, real = as_text(revealed), as_text(actual)
+    first, *rest = _GAP.split(stored)
+    if stored == real or not real.startswith(first):
+        return stored == real
+    position = len(first)
+    for number, (gap, part) in enumerate(zip(rest[::2], rest[1::2], strict=True), 1):
+        end = real.rfind(part) if 2 * number == len(rest) else real.find(part, position + 1)
+        if end <= position or not _may_fill(gap, real[position:end]):
+            return False
+        position = end + len(part)
+    return position == len(real)
+
+
+def _may_fill(gap: str, text: str) -> bool:
+    digits = sum(map(str.isdigit, text))
+    if gap == codes.REMOVED:
+        return 3 <= digits <= 4 and len(text) <= 7
+    return digits >= 12 or not gap.startswith("[CARD_")
 
 
 def _readings(vault: Vault, value: Any) -> Iterator[Any]:

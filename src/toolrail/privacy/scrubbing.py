@@ -3,12 +3,14 @@
 import json
 import re
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from toolrail.core.vocabulary import Block
 from toolrail.display import clean_text
 from toolrail.logs import log
 from toolrail.privacy import Redactor
+from toolrail.privacy.answers import Line
 from toolrail.privacy.cutting import redact_within
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.spans import Span
@@ -37,6 +39,9 @@ class OpenVault(Vault):
 
     def from_staff(self, text: str) -> str:
         return str(self.reveal(text))
+
+    def without_codes(self, messages: list[Block], before: Sequence[Line]) -> list[Block]:
+        return messages
 
     def mask(self, value: Any) -> Any:
         return value

@@ -3,13 +3,13 @@
 import copy
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from toolrail.core.vocabulary import Secret
+from toolrail.core.vocabulary import Block, Secret
 from toolrail.errors import ToolError
-from toolrail.privacy import codes, detect, placeholders
+from toolrail.privacy import answers, codes, detect, placeholders
 from toolrail.privacy.context import Label
 from toolrail.privacy.entries import Entries, Unsaved
 from toolrail.privacy.escapes import Unescaped
@@ -124,6 +124,10 @@ class Vault:
             if placeholder not in text and (entry := self._entry(placeholder)):
                 self._note(_FROM_STAFF, entry.value)
         return redacted
+
+    def without_codes(self, messages: list[Block], before: Sequence[answers.Line]) -> list[Block]:
+        """Takes out of redacted messages the security codes that only the dialogue gives away."""
+        return answers.without_codes(messages, before)
 
     def draft(self) -> "Vault":
         """A vault that knows all that this one does. What it meets is forgotten, unless it is `adopt`ed."""

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 from toolrail.config.catalogue import Catalogue
 from toolrail.core import prompts
-from toolrail.core.events import Entry, Received
+from toolrail.core.events import Entry, Received, StaffSaid
 from toolrail.core.state import State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import THINKING, Block
@@ -17,9 +18,11 @@ from toolrail.errors import ConflictError, SetupError
 from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
 from toolrail.options import check_name
+from toolrail.privacy.answers import LINES_READ, Line
 from toolrail.privacy.blocks import redact_blocks
 from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.privacy.given import PersonalValues, check_personal
+from toolrail.privacy.restoring import could_be
 from toolrail.privacy.vault import Vault
 from toolrail.runtime.history import repaired
 from toolrail.tools import (
@@ -58,12 +61,14 @@ class Incoming:
     direct: Block | None = None
     outside: Block | None = None
     personal: Mapping[str, list[str]] = field(default_factory=dict)
+    follows: list[Line] = field(default_factory=list, compare=False)
+    """The conversation's last lines, newest first. `is_new` notes them for `received`."""
 
-    def is_new(self, state: State, vault: Vault, mail: Iterable[Entry] = ()) -> bool:
+    def is_new(self, state: State, vault: Vault, mail: Sequence[Entry] = ()) -> bool:
         """False if the conversation has this message already. Raises if it cannot take it."""
         posted = (it for _, _, it in mail if isinstance(it, Received) and it.message == self.id)
         if earlier := state.received(self.id) or next(posted, None):
-            if _essence(earlier, vault) != _essence(self, vault):
+            if not _is_repeat(earlier, self, vault):
                 raise ConflictError(
                     f"The message_id {self.id!r} was already used for another message. Give each its own."
                 )
@@ -74,6 +79,7 @@ class Incoming:
             raise SetupError(
                 "One conversation cannot hold both an MCP client's calls and messages for Claude."
             )
+        self.follows[:] = islice(_last_lines(state, mail), LINES_READ)
         return True
 
     async def received(self, vault: Vault) -> Received:
@@ -86,7 +92,8 @@ class Incoming:
             data = vault.redact(self.outside["data"])
             return Received(self.id, outside={"data": data, "notice": prompts.outside_event(data)})
         vault.learn(self.personal)
-        *history, own = redact_blocks(vault, [*self.history, {"content": self.content}])
+        messages = redact_blocks(vault, [*self.history, {"role": "user", "content": self.content}])
+        *history, own = vault.without_codes(messages, self.follows)
         return Received(
             self.id,
             history=history,
@@ -164,14 +171,30 @@ def outside_event(conversation: str, data: object, message_id: str | None) -> In
     )
 
 
-def _essence(message: Received | Incoming, vault: Vault) -> object:
-    """What a message says, whether or not it has been redacted."""
+def _last_lines(state: State, mail: Sequence[Entry]) -> Iterator[Line]:
+    """What the customer, Claude and staff have said, newest first."""
+    yield from (Line(False, it.text) for _, _, it in reversed(mail) if isinstance(it, StaffSaid))
+    yield from (Line(it["from"] == "user", it["text"]) for it in reversed(state.unheard) if "text" in it)
+    for source, role, blocks in reversed(state.transcript.parts):
+        if source in ("history", "message", "reply") and (text := text_of(blocks)):
+            yield Line(role == "user", text)
+    if state.last_run:  # a compaction may have dropped its replies
+        yield from (Line(False, text) for text in reversed(state.last_run.said))
+
+
+def _is_repeat(earlier: Received, again: Incoming, vault: Vault) -> bool:
+    (said, files), (said_again, files_again) = _essence(earlier), _essence(again)
+    return files == files_again and could_be(vault.reveal(said), vault.reveal(said_again))
+
+
+def _essence(message: Received | Incoming) -> tuple[object, list[Block]]:
+    """What a message says, and its files."""
     if message.outside:
-        return vault.mask(vault.reveal(message.outside["data"]))
+        return message.outside["data"], []
     content = message.content
     sources = [block["source"] for block in content if isinstance(block.get("source"), dict)]
     files = [source for source in sources if source.get("type") in ("base64", "file")]
-    return vault.mask(vault.reveal(text_of(content))), [block["type"] for block in content], files
+    return [text_of(content), [block["type"] for block in content]], files
 
 
 def as_json(value: object, what: str) -> Any:
