@@ -95,7 +95,7 @@ def test_values_are_python_and_data_is_json_that_validates_to_the_same():
 def test_a_stored_call_still_tells_unset_from_none():
     data = order.validate({"lines": [{"sku": "a"}, {"sku": "a", "note": None}]}).data
     lines = order.validate(data).values["lines"]
-    assert [line.model_fields_set for line in lines] == [{"sku"}, {"sku", "note"}]
+    assert ["note" in line.model_fields_set for line in lines] == [False, True]
 
 
 @pytest.mark.parametrize(

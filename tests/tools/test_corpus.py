@@ -17,12 +17,21 @@ def received(item, raw):
     return item.bind(Context(), item.validate(raw))()
 
 
+def given_part(value, sent):
+    """Without the defaults that were filled in."""
+    if isinstance(sent, dict):
+        return {key: given_part(item, sent[key]) for key, item in value.items() if key in sent}
+    if isinstance(sent, list):
+        return [given_part(*pair) for pair in zip(value, sent, strict=True)]
+    return value
+
+
 def test_every_definition_loads_and_its_examples_arrive_unchanged(corpus):
     rows = corpus("schemas/bfcl.jsonl")
     for row in rows:
         item = load(row)
         for example in row["examples"]:
-            assert json.dumps(received(item, example)) == json.dumps(example), row["id"]
+            assert json.dumps(given_part(received(item, example), example)) == json.dumps(example), row["id"]
     assert (len(rows), sum(len(row["examples"]) for row in rows)) == (1_510, 2_552)
 
 

@@ -52,7 +52,7 @@ async def test_a_root_all_of_is_merged(send):
 
 
 async def test_references_never_dangle_or_recurse_for_ever(send):
-    tree = {"name": "a", "children": [{"name": "b", "children": [{"name": "c"}]}]}
+    tree = {"name": "a", "children": [{"name": "b", "children": [{"name": "c", "children": []}]}]}
 
     @tool(effect="read")
     def typed(root: Annotated[Category, Field(description="The top.")]): ...

@@ -3,17 +3,28 @@
 import copy
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import pydantic
+from pydantic.fields import FieldInfo
 
 from toolrail.errors import SetupError
+from toolrail.tools.defaults import FieldDefault, SchemaDefaults, with_defaults_set
 from toolrail.tools.problems import InvalidArguments, Problem, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, map_children, normalised, subschemas
-from toolrail.tools.typed import ALIASES, DECIMAL, NONE_DEFAULT, ONE_WAY, SET, marked_schema, published
+from toolrail.tools.typed import (
+    ALIASES,
+    DECIMAL,
+    NONE_DEFAULT,
+    ONE_WAY,
+    SET,
+    core_parts,
+    marked_schema,
+    published,
+)
 from toolrail.tools.wire import renamed_keys
 
 MAX_DEPTH = 32
@@ -29,7 +40,7 @@ class Arguments:
     """A call's arguments, once they are valid."""
 
     data: dict[str, Any]
-    """Strict JSON in one canonical spelling: what is stored, compared and approved."""
+    """Strict JSON in one canonical spelling, with the defaults: what is stored, compared and approved."""
     _values: dict[str, Any]
     _defaults: tuple[Any, ...] = ()
     """The objects that the function declares as defaults. A copy of a sentinel would not be one."""
@@ -136,12 +147,23 @@ class SchemaInput:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._validator = compile_schema(schema)
-        self._reader = _Reader(normalised(schema), "The arguments")
+        modern = normalised(schema)
+        self._reader = _Reader(modern, "The arguments")
+        self._defaults = None
+        if any(part.get("default") is not None for part in subschemas(modern)):
+            self._defaults = SchemaDefaults(modern, self._validator)
 
     def validate(self, raw: object, *, any_case: bool) -> Arguments:
-        value, _ = self._reader.read(raw, any_case)
+        value, text = self._reader.read(raw, any_case)
         if not self._validator.is_valid(value):
             raise self._reader.refusal(schema_problems(self._validator.iter_errors(value), self._reader.root))
+        if self._defaults:
+            try:
+                self._defaults.fill(value, room=MAX_BYTES - len(text))
+            except OverflowError:
+                problem = Problem((), f"must be at most {MAX_BYTES:,} bytes of JSON, with their defaults")
+                raise self._reader.refusal([problem]) from None
+            value, _ = self._reader.read(value, any_case)  # as a stored call will be read
         return Arguments(_canonical(value, self._reader.root), value)
 
 
@@ -155,14 +177,23 @@ class TypedInput:
     def __init__(
         self,
         adapter: pydantic.TypeAdapter[Any],
-        private_defaults: Mapping[str, str] | None = None,
+        parameters: Mapping[str, FieldInfo] | None = None,
         whole: str = "The arguments",
     ) -> None:
         self._marked = marked_schema(adapter, "validation")
         self.schema = published(self._marked)
         self._adapter = adapter
-        self._private_defaults = private_defaults or {}
-        self._defaults = tuple(_defaults_in(adapter.core_schema))
+        self._optional = {
+            name: (info.serialization_alias or name, FieldDefault(info))
+            for name, info in (parameters or {}).items()
+            if not info.is_required()
+        }
+        parts = list(core_parts(adapter))
+        # Pydantic hands these out as they are, or copies a mutable one.
+        self._declared = tuple(
+            it["default"] for it in parts if it.get("type") == "default" and "default" in it
+        )
+        self._has_models = any(it.get("type") == "model" for it in parts)
         self._reader = _Reader(self._marked, whole)
         self._shape = compile_schema(_shape(self.schema))
         self._full = compile_schema(self.schema)
@@ -187,39 +218,36 @@ class TypedInput:
             values = self._adapter.validate_json(text)
         except pydantic.ValidationError as error:
             raise self._reader.refusal(_best_worded(pydantic_problems(error, value), problems)) from None
-        # Unset fields of a model stay unset: to a tool that patches a record, they differ from None.
+        hidden = {
+            name
+            for name, (key, default) in self._optional.items()
+            if key not in value and not default.is_plain and not default.is_shown(values[name])
+        }
+        data = self._dump(with_defaults_set(values, self._declared) if self._has_models else values, hidden)
+        if problems:  # They stand unless a validator has put the value right.
+            unmended = {problem.path for problem in self._problems(data)}
+            if problems := [problem for problem in problems if problem.path in unmended]:
+                raise self._reader.refusal(problems)
+        return Arguments(data, values, self._declared)
+
+    def _dump(self, values: Any, hidden: set[str]) -> Any:
+        """Canonical JSON, without the `hidden` parameters and the unset fields of models."""
         dumped = self._adapter.dump_python(
             values,
             mode="json",
             by_alias=True,
             round_trip=True,
             exclude_unset=True,
-            exclude={name for key, name in self._private_defaults.items() if key not in value} or None,
+            exclude=hidden or None,
             warnings=False,
         )
         try:
-            data = _canonical(dumped, root)
+            return _canonical(dumped, self._reader.root)
         except OverflowError:
             raise self._reader.refusal([Problem((), "must hold only finite numbers")]) from None
-        if problems:  # They stand unless a validator has put the value right.
-            unmended = {problem.path for problem in self._problems(data)}
-            if problems := [problem for problem in problems if problem.path in unmended]:
-                raise self._reader.refusal(problems)
-        return Arguments(data, values, self._defaults)
 
     def _problems(self, value: Any) -> list[Problem]:
         return list(schema_problems(self._full.iter_errors(value), self._reader.root))
-
-
-def _defaults_in(core_schema: Any) -> Iterator[Any]:
-    """The declared defaults, at any depth. Pydantic hands these out as they are, or copies a mutable one."""
-    if isinstance(core_schema, list | tuple):
-        for part in core_schema:
-            yield from _defaults_in(part)
-    elif isinstance(core_schema, dict):
-        if core_schema.get("type") == "default" and "default" in core_schema:
-            yield core_schema["default"]
-        yield from _defaults_in(list(core_schema.values()))
 
 
 def _best_worded(found: Iterable[Problem], by_schema: list[Problem]) -> list[Problem]:

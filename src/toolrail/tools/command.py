@@ -17,7 +17,7 @@ from toolrail.tools.arguments import Arguments, SchemaInput, TypedInput
 from toolrail.tools.context import Context
 from toolrail.tools.problems import InvalidArguments, suggestion
 from toolrail.tools.process import run_program
-from toolrail.tools.schemas import Place, Schema, normalised, own_copy
+from toolrail.tools.schemas import Place, Schema, compile_schema, normalised, own_copy
 from toolrail.tools.typed import describing
 from toolrail.tools.values import to_json
 
@@ -122,17 +122,16 @@ class Command:
         self._arguments = arguments[1:]
         self._input = _input_for(parameters)
         self.schema = self._input.schema
-        self._defaults = {
-            name: field.get("default")
-            for name, field in self.schema.get("properties", {}).items()
-            if isinstance(field, dict)
-        }
+        self._defaults = _defaults_of(self._input)
         self._check_parameters()
 
     def validate(self, raw: object, *, any_case: bool) -> Arguments:
         """Also refuses a value that cannot be an argument, so that nobody is asked to approve it."""
         arguments = self._input.validate(raw, any_case=any_case)
-        self._argv(arguments.values)
+        values = arguments.values
+        for name in sorted(self._defaults.keys() - values.keys()):  # The other values rule its default out.
+            raise InvalidArguments(f"`{name}` is required.")
+        self._argv(values)
         return arguments
 
     async def __call__(self, ctx: Context, arguments: dict[str, Any]) -> str:
@@ -142,7 +141,8 @@ class Command:
             "TOOLRAIL_CONVERSATION": ctx.conversation,
             "TOOLRAIL_IDEMPOTENCY_KEY": ctx.idempotency_key,
         }
-        ended = await run_program(self._argv(arguments), env, self._cwd, self._success)
+        argv = self._argv(self._defaults | arguments)  # A direct call has not been through `validate`.
+        ended = await run_program(argv, env, self._cwd, self._success)
         if ended.code in self._success:
             return ended.stdout
         said = ended.stderr.strip() or ended.stdout.strip()
@@ -177,7 +177,7 @@ class Command:
                 raise SetupError(f"the parameter {name} fills no slot. Put {{{name}}} in argv, or remove it.")
             if not place.types or place.types & {"array", "object"}:
                 raise SetupError(f"{name} must be a string, a number or a boolean, to fill one argument.")
-            always_there = name in self.schema.get("required", ()) or self._defaults.get(name) is not None
+            always_there = name in self.schema.get("required", ()) or name in self._defaults
             if always_there and "null" not in place.types:
                 continue
             # Leaving out any other kind of argument would move the next one into its place.
@@ -188,8 +188,7 @@ class Command:
                 )
 
     def _argv(self, values: Mapping[str, Any]) -> list[str]:
-        given = {**self._defaults, **values}
-        texts = {name: _text(name, value) for name, value in given.items() if value is not None}
+        texts = {name: _text(name, value) for name, value in values.items() if value is not None}
         argv = [self._program]
         options_ended = False
         for argument in self._arguments:
@@ -251,6 +250,21 @@ def _input_for(parameters: Mapping[str, Any]) -> TypedInput | SchemaInput:
     if typed.schema.get("properties", {}).keys() != parameters.keys():
         raise SetupError("a program's parameter cannot have an alias. Name it as Claude should see it.")
     return typed
+
+
+def _defaults_of(parameters: TypedInput | SchemaInput) -> dict[str, Any]:
+    """Refuses a default in a JSON Schema that could not be filled in, since no check would see it."""
+    schema = normalised(parameters.schema)
+    defaults = {}
+    for name, place in Place.root(schema).fields.items():
+        default = next((it["default"] for it in place.schemas if "default" in it), None)
+        if default is None:
+            continue
+        own = compile_schema({**place.schemas[0], "$defs": schema.get("$defs", {})})
+        if isinstance(parameters, SchemaInput) and not own.is_valid(default):
+            raise SetupError(f"the default {default!r} is no valid value of {name}. Correct or remove it.")
+        defaults[name] = default
+    return defaults
 
 
 def _text(name: str, value: object) -> str:

@@ -199,7 +199,10 @@ class Tool(Generic[P, R]):
         return self._definition(None, unions=True)
 
     def validate(self, raw: object) -> Arguments:
-        """Raises `InvalidArguments` with a sentence for Claude. A validator's crash is passed on."""
+        """Checks a call's arguments and fills in their defaults.
+
+        Raises `InvalidArguments` with a sentence for Claude. A validator's crash is passed on.
+        """
         return self._inputs.validate(raw, any_case=self.strict)
 
     def bind(self, ctx: Context, arguments: Arguments) -> Callable[[], Any]:
@@ -274,7 +277,7 @@ def tool(
             _check_name(name)
             signature = Signature(function, frame.f_back.f_locals if frame and frame.f_back else {})
             with describing("a parameter"):
-                inputs = TypedInput(signature.adapter(), signature.private_defaults())
+                inputs = TypedInput(signature.adapter(), signature.infos())
             inputs.require_round_trip()
             results = (
                 SchemaResult(None) if signature.returns in (Any, object) else TypedResult(signature.returns)

@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from toolrail.tools.deferred import Deferred
 from toolrail.tools.problems import InvalidResult
+from toolrail.tools.typed import core_parts
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -29,12 +30,13 @@ def announce_marks(result: object) -> None:
             seen[id(value)] = value
             if isinstance(value, Deferred):  # As a dataclass, it would pass for a finished result.
                 raise InvalidResult("Deferred must be the whole result, and not a part of one.")
-            pending += [part for part in _parts(value) if type(part) not in _SCALARS]
+            pending += [part for part in parts_of(value) if type(part) not in _SCALARS]
             for name, adapter in _marked_fields(value.__class__):
                 adapter.dump_python({name: getattr(value, name, None)}, warnings=False)
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def parts_of(value: Any) -> Iterable[Any]:
+    """The items of a container, or the values of a model's or a dataclass's fields."""
     if isinstance(value, _SEQUENCES):
         return value
     if type(value) is dict or isinstance(value, Mapping):
@@ -60,8 +62,10 @@ def _marked_fields(kind: type) -> list[tuple[str, pydantic.TypeAdapter[Any]]]:
 
 
 def has_marks(adapter: pydantic.TypeAdapter[Any]) -> bool:
-    """The mark's serializer shows in the schema by name, however deep in aliases and containers it is."""
-    return "Personal." in repr(adapter.core_schema)
+    """Whether a type has a marked field, however deep in aliases and containers it is."""
+    functions = (part["function"] for part in core_parts(adapter) if part.get("type") == "function-wrap")
+    # A mark is a serializer, and toolrail puts no other into a type.
+    return any(str(getattr(it, "__module__", "")).startswith("toolrail.") for it in functions)
 
 
 def _adapter(name: str, hint: Any) -> pydantic.TypeAdapter[Any] | None:

@@ -46,14 +46,9 @@ class Signature:
         # Unlike a model, a TypedDict can have fields named `json`, `copy` or `_id`.
         return pydantic.TypeAdapter(TypedDict("Arguments", self._fields))  # type: ignore[operator]
 
-    def private_defaults(self) -> dict[str, str]:
-        """Parameters whose default Claude could not have sent (a factory's, a sentinel), by JSON key."""
-        infos = {name: FieldInfo.from_annotation(hint) for name, hint in self._fields.items()}
-        return {
-            info.serialization_alias or name: name
-            for name, info in infos.items()
-            if not info.is_required() and not _has_plain_default(info)
-        }
+    def infos(self) -> dict[str, FieldInfo]:
+        """What pydantic knows of each parameter, by name."""
+        return {name: FieldInfo.from_annotation(hint) for name, hint in self._fields.items()}
 
     def call(self, ctx: Context, values: dict[str, Any]) -> Any:
         named = {**values, **dict.fromkeys(self._contexts, ctx)}
@@ -156,17 +151,3 @@ def _field(hint: Any, default: Any, note: str | None) -> Any:
     hint = Annotated[hint, *extras] if extras else hint
     description = joined(FieldInfo.from_annotation(hint).description, note)
     return Annotated[hint, pydantic.Field(description=description)] if note else hint
-
-
-def _has_plain_default(info: FieldInfo) -> bool:
-    if info.default_factory is not None:
-        return False
-    hint: Any = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
-    try:
-        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(hint)
-        text = adapter.dump_json(
-            info.default, by_alias=True, round_trip=True, exclude_unset=True, warnings=False
-        )
-        return bool(adapter.validate_json(text, strict=True) == info.default)
-    except Exception:  # The user's validators never expected to see the default.
-        return False

@@ -1,7 +1,7 @@
 """JSON Schema from Python types: pydantic's, tightened and without its noise."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, get_type_hints
 
@@ -29,6 +29,7 @@ class _Generator(GenerateJsonSchema):
     """Pydantic's schema generator, with our marks and without titles."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
+    _class_settings: Mapping[str, Any] = {}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -82,33 +83,54 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf": [without(result, "default"), {"type": "null"}], "default": None}
 
     def model_schema(self, schema: Any) -> Schema:
-        return self._object(super().model_schema(schema), schema["cls"])
+        with self._inside(schema):
+            return self._object(super().model_schema(schema), schema["cls"])
 
     def dataclass_schema(self, schema: Any) -> Schema:
-        return self._object(super().dataclass_schema(schema), schema["cls"])
+        with self._inside(schema):
+            return self._object(super().dataclass_schema(schema), schema["cls"])
 
     def typed_dict_schema(self, schema: Any) -> Schema:
-        return self._object(super().typed_dict_schema(schema), schema.get("cls"))
+        with self._inside(schema):
+            fields, marks = self._offered(schema["fields"])
+            result = _with_marks(super().typed_dict_schema(schema | {"fields": fields}), marks)
+        return self._object(result, schema.get("cls"))
 
-    def _named_required_fields_schema(self, named_required_fields: Any) -> Schema:
-        """Offers each field under the key that it is stored with, if it can be read from that key."""
+    def model_fields_schema(self, schema: Any) -> Schema:
+        fields, marks = self._offered(schema["fields"])
+        return _with_marks(super().model_fields_schema(schema | {"fields": fields}), marks)
+
+    def dataclass_args_schema(self, schema: Any) -> Schema:
+        fields, marks = self._offered({field["name"]: field for field in schema["fields"]})
+        return _with_marks(super().dataclass_args_schema(schema | {"fields": [*fields.values()]}), marks)
+
+    @contextmanager
+    def _inside(self, schema: Any) -> Iterator[None]:
+        """Keeps a class's settings at hand while its fields are described."""
+        outer, self._class_settings = self._class_settings, schema.get("config", {})
+        try:
+            yield
+        finally:
+            self._class_settings = outer
+
+    def _offered(self, fields: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Schema]]:
+        """Offers each field under the key that it is stored with, if it can be read from that key.
+
+        Returns the fields by name, and their marks by the key that is offered.
+        """
         if self.mode != "validation":
-            return super()._named_required_fields_schema(named_required_fields)
-        fields, marks = [], {}
-        for name, required, field in named_required_fields:
-            accepted = _input_keys(name, field, by_name=self._config.validate_by_name)
-            stored = field.get("serialization_alias", name)
+            return fields, {}
+        offered, marks = {}, {}
+        for name, field in fields.items():
+            accepted = _input_keys(name, field, self._class_settings)
+            key = field.get("serialization_alias", name)
             mark: Schema = {FIELD: name}
-            if stored in accepted and not field.get("serialization_exclude"):
-                field = {**field, "validation_alias": stored}
-                mark[ALIASES] = [key for key in accepted if key != stored]
+            if key in accepted and not field.get("serialization_exclude"):
+                mark[ALIASES] = [other for other in accepted if other != key]
             else:
-                mark[ONE_WAY] = True
-            fields.append((name, required, field))
-            marks[self._get_alias_name(field, name)] = mark
-        result = super()._named_required_fields_schema(fields)
-        result["properties"] = {key: field | marks[key] for key, field in result["properties"].items()}
-        return result
+                key, mark[ONE_WAY] = next(iter(accepted), name), True
+            offered[name], marks[key] = {**field, "validation_alias": key}, mark
+        return offered, marks
 
     def _object(self, result: Schema, kind: type | None) -> Schema:
         """Closes an input object to unknown keys, and describes its fields with the texts in their types."""
@@ -122,23 +144,45 @@ class _Generator(GenerateJsonSchema):
         return result
 
 
-def _input_keys(name: str, field: Any, *, by_name: bool) -> list[str]:
+def _with_marks(result: Schema, marks: dict[str, Schema]) -> Schema:
+    if marks:
+        result["properties"] = {key: it | marks.get(key, {}) for key, it in result["properties"].items()}
+    return result
+
+
+def _input_keys(name: str, field: Any, settings: Mapping[str, Any]) -> list[str]:
+    if not settings.get("validate_by_alias", True):
+        return [name]
     alias = field.get("validation_alias", name)
     if isinstance(alias, str):
         keys = [alias]
     else:  # AliasChoices is a list of paths, and an AliasPath is one path.
         paths = alias if isinstance(alias[0], list) else [alias]
         keys = [path[0] for path in paths if len(path) == 1]
-    return [*keys, name] if by_name else keys
+    return [*keys, name] if settings.get("validate_by_name") else keys
 
 
 def _field_types(kind: type | None) -> dict[str, Any]:
-    if fields := getattr(kind, "__pydantic_fields__", None):
-        return {name: info.rebuild_annotation() for name, info in fields.items()}
+    if kind and issubclass(kind, pydantic.BaseModel):
+        return {name: info.rebuild_annotation() for name, info in kind.model_fields.items()}
     try:
         return get_type_hints(kind, include_extras=True)
     except (NameError, TypeError):  # A postponed annotation may name something local.
         return dict(getattr(kind, "__annotations__", {}))
+
+
+def core_parts(adapter: pydantic.TypeAdapter[Any]) -> Iterator[dict[str, Any]]:
+    """Every dict in a type's core schema, which is how pydantic describes validators and serializers."""
+    pending: list[Any] = [adapter.core_schema]
+    seen = set()
+    for part in pending:
+        if isinstance(part, dict | list | tuple) and id(part) not in seen:
+            seen.add(id(part))
+            if isinstance(part, dict):
+                yield part
+                pending += part.values()
+            else:
+                pending += part
 
 
 def marked_schema(adapter: pydantic.TypeAdapter[Any], mode: JsonSchemaMode) -> Schema:

@@ -1,0 +1,180 @@
+"""Gates, rules, the log and the tool see the same values, defaults included."""
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, ConfigDict, Field, RootModel
+
+from tests.agents import outcomes
+from toolrail import Tool, tool
+from toolrail.errors import SetupError
+from toolrail.rules import Total
+from toolrail.testing import Call
+from toolrail.tools import InvalidArguments
+
+EUROS = {"type": "integer", "default": 500}
+PAYMENT = {"type": "object", "properties": {"euros": EUROS}}
+
+
+def from_schema(schema, handler=lambda ctx, arguments: arguments, **options):
+    return Tool.from_schema({"name": "pay", "input_schema": schema}, handler, effect="write", **options)
+
+
+def holding(**properties):
+    return {"type": "object", "properties": properties}
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"euros": EUROS},
+        PAYMENT,
+        {**holding(euros={"$ref": "#/$defs/Euros"}), "$defs": {"Euros": EUROS}},
+        {"euros": Annotated[int, Field(default=500)]},
+    ],
+)
+async def test_a_programs_default_reaches_its_gate_and_the_reviewer(scripted, parameters):
+    pay = Tool.from_command(
+        ["echo", "{euros}"],
+        parameters,
+        name="pay",
+        effect="write",
+        approval=lambda ctx, arguments: arguments.get("euros", 0) > 100,
+    )
+    agent, _ = scripted([Call("pay", {}), "It waits.", "Paid."], pay)
+    [approval] = (await agent.run("Pay", user="erika")).approvals
+    assert approval.arguments == {"euros": 500}
+    [call] = (await agent.approve(approval.id, by="ops")).calls
+    assert (call.arguments, call.output) == ({"euros": 500}, "500\n")
+
+
+def test_a_programs_default_that_no_check_would_see_is_refused():
+    with pytest.raises(SetupError, match="the default '500' is no valid value of euros"):
+        Tool.from_command(["echo", "{euros}"], {"euros": {**EUROS, "default": "500"}}, effect="write")
+    schema = {**holding(euros=EUROS, to={"type": "string"}), "dependentRequired": {"euros": ["to"]}}
+    pay = Tool.from_command(["echo", "{euros}", "--to={to}"], schema, effect="write")
+    with pytest.raises(InvalidArguments, match="`euros` is required"):
+        pay.validate({})
+
+
+def method(kind, euros):
+    return {**holding(kind={"const": kind}, euros={**EUROS, "default": euros}), "required": ["kind"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "filled"),
+    [
+        (PAYMENT, {}, {"euros": 500}),
+        (PAYMENT, {"euros": 0}, {"euros": 0}),
+        (holding(a=PAYMENT), {"a": {}}, {"a": {"euros": 500}}),
+        (holding(a=PAYMENT), {}, {}),
+        (holding(a={**PAYMENT, "default": {}}), {}, {"a": {"euros": 500}}),
+        (holding(a={"items": PAYMENT}), {"a": [{}, {"euros": 1}]}, {"a": [{"euros": 500}, {"euros": 1}]}),
+        (holding(a={"prefixItems": [{}, PAYMENT]}), {"a": [{}, {}, {}]}, {"a": [{}, {"euros": 500}, {}]}),
+        ({"additionalProperties": PAYMENT}, {"a": {}}, {"a": {"euros": 500}}),
+        ({"patternProperties": {"^a": PAYMENT}}, {"a": {}, "b": {}}, {"a": {"euros": 500}, "b": {}}),
+        ({"allOf": [{"$ref": "#/definitions/P"}], "definitions": {"P": PAYMENT}}, {}, {"euros": 500}),
+        (holding(euros={"allOf": [EUROS], "default": 7}), {}, {"euros": 7}),
+        (holding(a={"anyOf": [{"type": "null"}, PAYMENT]}), {"a": {}}, {"a": {"euros": 500}}),
+        ({"oneOf": [method("card", 1), method("cash", 2)]}, {"kind": "cash"}, {"kind": "cash", "euros": 2}),
+        ({"if": {"required": ["all"]}, "then": PAYMENT}, {"all": True}, {"all": True, "euros": 500}),
+        ({"if": {"required": ["all"]}, "then": PAYMENT}, {}, {}),
+        ({"dependentSchemas": {"all": PAYMENT}}, {"all": True}, {"all": True, "euros": 500}),
+        (holding(**{"page[size]": EUROS}), {}, {"page[size]": 500}),
+        (holding(next={"$ref": "#", "default": {}}), {"next": {}}, {"next": {}}),
+        (holding(parts={"items": {"$ref": "#"}, "default": []}), {}, {"parts": []}),
+    ],
+)
+def test_a_schemas_defaults_are_filled_in_wherever_they_apply(schema, sent, filled):
+    pay = from_schema(schema)
+    arguments = pay.validate(sent)
+    assert arguments.data == arguments.values == filled
+    assert pay.validate(json.loads(json.dumps(filled))).data == filled
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"type": "integer", "default": "ten"},
+        {"type": "string", "format": "date", "default": ""},
+        {"enum": ["a"], "default": "b"},
+        {"type": "string", "default": None},
+        {"type": ["string", "null"], "default": None},
+    ],
+)
+def test_a_null_or_invalid_default_is_left_out_and_the_others_are_not(odd):
+    assert from_schema(holding(odd=odd, euros=EUROS)).validate({}).values == {"euros": 500}
+
+
+def test_defaults_cannot_grow_a_call_past_its_limit():
+    pay = from_schema(holding(a={"items": holding(note={"default": "x" * 1000})}))
+    with pytest.raises(InvalidArguments, match="1,000,000 bytes of JSON, with their defaults"):
+        pay.validate({"a": [{}] * 2000})
+
+
+async def test_a_default_and_its_value_are_one_call(scripted):
+    script = [Call("pay", {}), Call("pay", {"euros": 500}), "Paid."]
+    agent, _ = scripted(script, from_schema(PAYMENT))
+    assert outcomes(await agent.run("Pay", user="erika")) == ["ok", "duplicate"]
+
+
+class Payment(BaseModel):
+    euros: Decimal = Decimal("500.00")
+    note: str | None = None
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    euros: int = 500
+
+
+@dataclass
+class Batch:
+    payment: Payment
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "path"),
+    [
+        (Payment, {"it": {}}, "it.euros"),
+        (list[Payment], {"it": [{}]}, "it.euros"),
+        (RootModel[list[Payment]], {"it": [{}]}, "it.euros"),
+        (Batch, {"it": {"payment": {}}}, "it.payment.euros"),
+        (Annotated[Payment, Field(default=Payment())], {}, "it.euros"),
+        (Annotated[Frozen, Field(default=Frozen())], {}, "it.euros"),
+    ],
+)
+async def test_a_rule_counts_the_default_of_a_model(scripted, kind, sent, path):
+    @tool(effect="write", rules=[Total(path, at_most=100, otherwise="approval")])
+    def pay(it: kind): ...
+
+    agent, _ = scripted([Call("pay", sent), "It waits."], pay)
+    [approval] = (await agent.run("Pay", user="erika")).approvals
+    assert "500 of 100" in approval.cause and "500" in json.dumps(approval.arguments)
+
+
+class Unset(Enum):
+    UNSET = "unset"
+
+
+class Patch(BaseModel):
+    city: str | None = None
+    street: str | None = None
+    phone: str = Unset.UNSET
+    floor: int = Field(-1, ge=0)
+    newsletter: bool = False
+
+
+async def test_an_approved_patch_still_tells_what_was_given(scripted):
+    @tool(effect="write", approval=True)
+    def update(patch: Patch) -> dict:
+        return patch.model_dump(exclude_unset=True)
+
+    agent, _ = scripted([Call("update", {"patch": {"city": None}}), "It waits.", "Done."], update)
+    [approval] = (await agent.run("Forget my city", user="erika")).approvals
+    assert approval.arguments == {"patch": {"city": None, "newsletter": False}}
+    assert (await agent.approve(approval.id, by="ops")).calls[0].output == {"city": None}
