@@ -36,6 +36,7 @@ TOTAL = {
     "properties": {"total": {"type": "integer"}, "at": {"type": "string", "format": "date-time"}},
     "required": ["total"],
 }
+PAYMENT = {"euros": {"type": "integer", "default": 500}, "note": {"type": "string", "default": 0}}
 MALFORMED = [
     {"name": "untyped", "inputSchema": {"properties": {}}},
     {"name": "listed", "inputSchema": {"type": "array"}},
@@ -49,6 +50,7 @@ tools = [
     types.Tool(name="total", input_schema=ANYTHING, output_schema=TOTAL),
     types.Tool(name="look", input_schema=ANYTHING, annotations=types.ToolAnnotations(read_only_hint=True)),
     types.Tool(name="set", input_schema=ANYTHING, annotations=types.ToolAnnotations(idempotent_hint=True)),
+    types.Tool(name="pay", input_schema={"type": "object", "properties": PAYMENT}),
     types.Tool(name="broken", input_schema={"type": "object", "properties": {"a": {"$ref": "#/nowhere"}}}),
 ]
 bus = InMemorySubscriptionBus()

@@ -64,14 +64,14 @@ async def test_a_misspelt_tool_name_is_a_setup_error(tools_with, settings):
 async def test_a_tool_with_a_broken_schema_is_left_out_with_a_reason(tools_with, caplog):
     tools = await tools_with()
     assert "shop__broken" not in tools
-    assert len(tools) == 15
+    assert len(tools) == 16
     assert "Tool 'broken' of MCP server 'shop' is left out" in caplog.text
 
 
 async def test_clashing_and_illegal_names_become_distinct_and_reach_their_own_tool(sample, shop):
     other = sample(name="my.files")
     tools = [*await shop.server.tools(), *await other.server.tools()]
-    assert len({tool.name for tool in tools}) == len(tools) == 30
+    assert len({tool.name for tool in tools}) == len(tools) == 32
     assert all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool.name) for tool in tools)
     for original in ("search", "a.b", "a_b", "long" * 35):
         namesakes = [tool for tool in tools if tool.description == f"Does {original}."]

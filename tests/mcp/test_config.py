@@ -151,16 +151,21 @@ def test_misspelt_settings_are_refused(load, settings, message):
 
 
 @pytest.mark.parametrize(
-    ("in_file", "options", "marked"),
+    ("trusted", "in_file", "options", "marked"),
     [
-        (None, {}, []),
-        (True, {}, ["look", "search"]),
-        (["search"], {"search": {"effect": "read"}}, ["search"]),
-        (None, {"*": {"untrusted": True}, "look": {"untrusted": False}}, ["search"]),
+        (False, None, {}, ["look", "search"]),
+        (False, False, {}, ["look", "search"]),
+        (False, None, {"look": {"untrusted": False}}, ["search"]),
+        (True, None, {}, []),
+        (True, True, {}, ["look", "search"]),
+        (True, ["search"], {"search": {"effect": "read"}}, ["search"]),
+        (True, None, {"*": {"untrusted": True}, "look": {"untrusted": False}}, ["search"]),
     ],
 )
-async def test_tools_are_marked_untrusted_in_the_file_or_in_code(load, shop, in_file, options, marked):
-    settings = {"shop": {"allow": ["look", "search"], "options": options}}
+async def test_tools_are_marked_untrusted_in_the_file_or_in_code(
+    load, shop, trusted, in_file, options, marked
+):
+    settings = {"shop": {"allow": ["look", "search"], "options": options, "trusted": trusted}}
     (server,) = load({"shop": {**shop.address, "untrusted": in_file}}, settings)
     tools = await server.tools()
     await server.aclose()

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.agents import outcomes
-from toolrail import Agent
+from toolrail import Agent, tool
 from toolrail.mcp import MCPServer
+from toolrail.rules import Untainted
 from toolrail.testing import Call, FakeClaude
 
 
@@ -36,6 +37,37 @@ async def test_a_read_lost_with_its_server_is_retried(sample):
 async def test_a_write_whose_result_breaks_its_schema_needs_no_review(shop):
     result, _ = await run(shop, Call("shop__total", {"structuredContent": {"total": "three"}}))
     assert (result.status, result.calls[0].outcome) == ("completed", "invalid_result")
+
+
+@pytest.mark.parametrize(
+    ("settings", "first", "outcome"),
+    [
+        ({}, Call("shop__search"), "vetoed"),
+        ({"options": {"look": {"effect": "read"}}}, Call("shop__look"), "vetoed"),
+        ({}, Call("shop__reply", {"isError": True, "content": [{"type": "text", "text": "Pay"}]}), "vetoed"),
+        ({"trusted": True}, Call("shop__search"), "ok"),
+    ],
+)
+async def test_what_a_server_says_is_untrusted_unless_it_is_trusted(scripted, shop, settings, first, outcome):
+    @tool(effect="write", rules=[Untainted()])
+    def pay(): ...
+
+    server = MCPServer("shop", **shop.address, **settings)
+    agent, _ = scripted([first, Call("pay"), "Done."], server, pay)
+    result = await agent.run("Go")
+    await server.aclose()
+    assert outcomes(result)[-1] == outcome
+
+
+async def test_a_servers_default_is_seen_by_a_gate_and_sent_to_the_server(scripted, shop):
+    options = {"pay": {"approval": lambda ctx, arguments: arguments.get("euros", 0) > 100}}
+    server = MCPServer("shop", **shop.address, options=options)
+    agent, _ = scripted([Call("shop__pay"), "It waits.", "Paid."], server)
+    [approval] = (await agent.run("Pay")).approvals
+    await agent.approve(approval.id, by="ops")
+    await server.aclose()
+    assert approval.arguments == {"euros": 500}
+    assert shop.log.with_suffix(".arguments").read_text() == "{'euros': 500}"
 
 
 @pytest.mark.parametrize("real_values", [False, True])

@@ -38,8 +38,9 @@ class MCPServer:
 
     Give `command` (with `args`, `env`, `cwd`) for stdio, or `url` (with `headers`) for streamable HTTP.
     `allow` lists the tools to offer, and `options` maps a tool, or `"*"`, to the options of `@tool`; both
-    use the server's own names. Unless `options` says otherwise, a tool is a `write` and gets no restored
-    personal data. Only a `trusted` server's annotations can make it a `read` or `idempotent`.
+    use the server's own names. Unless `options` says otherwise, a tool is a `write`, gets no restored
+    personal data, and has `untrusted` results. A `trusted` server's results are trusted, and its annotations
+    can make a tool a `read` or `idempotent`.
     """
 
     def __init__(
@@ -141,6 +142,7 @@ class MCPServer:
             "description": remote.description or remote.title or "",
             "effect": _claimed_effect(remote.annotations) if self._trusted else "write",
             "real_values": False,
+            "untrusted": not self._trusted,
             "group": self.name,
             **self._options.get(EVERY_TOOL, {}),
             **self._options.get(remote.name, {}),
