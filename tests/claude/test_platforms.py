@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import anthropic
+import httpx2
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -36,6 +38,37 @@ def test_a_given_client_serves_one_event_loop_after_another_and_several_at_once(
             done += threads.map(lambda _: asyncio.run(agent.run("Hi")), range(6))
     assert len(fake.requests) == len(hooked) == 12
     assert max(result.cost for result in done) < Decimal("0.005")
+
+
+def test_a_given_clients_own_transport_holds_on_every_loop(sqlite_db):
+    option = (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    fake, kept_alive = FakeClaude(lambda _: "Hello."), []
+
+    async def hook(response):
+        kept_alive.append(
+            response.extensions["network_stream"].get_extra_info("socket").getsockopt(*option[:2])
+        )
+
+    with fake.serve() as url:
+        mounts = {"http://": httpx2.AsyncHTTPTransport(socket_options=[option])}
+        http = httpx2.AsyncClient(mounts=mounts, event_hooks={"response": [hook]})
+        client = anthropic.AsyncAnthropic(api_key="fake", base_url=url, http_client=http)
+        agent = Agent("support", client=client, db=sqlite_db)
+        assert [asyncio.run(agent.run("Hi")).text for _ in range(3)] == ["Hello."] * 3
+    assert (len(fake.requests), kept_alive) == (3, [1] * 3)
+
+
+def test_a_pool_that_is_built_in_another_way_is_refused_before_a_second_loop_sends(sqlite_db):
+    fake, transport = FakeClaude(lambda _: "Hello."), httpx2.AsyncHTTPTransport()
+    with fake.serve() as url:
+        http = httpx2.AsyncClient(transport=transport)
+        client = anthropic.AsyncAnthropic(api_key="fake", base_url=url, http_client=http)
+        agent = Agent("support", client=client, db=sqlite_db)
+        asyncio.run(agent.run("Hi"))
+        del transport._pool._connections  # as if a release had renamed it
+        with pytest.raises(SetupError, match="between event loops with this version of httpcore2"):
+            asyncio.run(agent.run("Hi"))
+    assert len(fake.requests) == 1
 
 
 async def test_a_regional_vertex_endpoint_costs_a_tenth_more(wire):
