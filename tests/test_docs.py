@@ -12,10 +12,11 @@ from typing import get_args
 import pytest
 
 import toolrail
-from tests.agents import last_texts
+from tests.agents import last_texts, outcomes
 from toolrail import events
 from toolrail.core import vocabulary
 from toolrail.testing import Call, FakeClaude
+from toolrail.testing.lint import lint
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,8 +61,11 @@ def test_the_readme_example_queues_a_refund_and_runs_it(monkeypatch):
     with FakeClaude(refunds_when_asked).serve() as url:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
-        asyncio.run(run_page(PAGES[0], monkeypatch))
-    [call] = toolrail.Journal().calls()
+        agent = asyncio.run(run_page(PAGES[0], monkeypatch)).agent
+        stranger = agent.run_sync("Please refund it", user="stranger")
+    assert outcomes(stranger) == ["vetoed"] and "Check()" in stranger.calls[0].error
+    assert "no-ownership-check" not in [finding.rule for finding in asyncio.run(lint(agent)).findings]
+    [call] = toolrail.Journal().calls(user="cust-1")
     assert (call.output, call.decided_by) == ("Refunded 40 euros on ORD-088412", "ops")
 
 

@@ -157,7 +157,8 @@ def test_init_writes_an_agent_that_works_and_never_overwrites(toolrail, tmp_path
     with FakeClaude(script).serve() as url:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
-        [approval] = json.loads(toolrail("run", "app.py:agent", "Cancel it", "--json").out)["approvals"]
+        asked = toolrail("run", "app.py:agent", "Cancel it", "--user", "cust-1", "--json")
+        [approval] = json.loads(asked.out)["approvals"]
         assert toolrail("approvals", "approve", approval["id"], "--app", "app.py")[:2] == (0, "Cancelled.\n")
     assert json.loads(toolrail("log", "--format", "jsonl").out)["output"] == "ORD-000002 is cancelled."
 

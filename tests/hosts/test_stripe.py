@@ -77,6 +77,9 @@ class Payments:
         customer = api.customers.create({"source": api.tokens.create({"card": card}).id})
         return api.charges.create({"customer": customer.id, "amount": 5_000, "currency": "eur"}).id
 
+    def owner(self, charge):
+        return self.client().v1.charges.retrieve(charge).customer
+
     def refunds(self, charge):
         return [refund.to_dict() for refund in self.client().v1.refunds.list({"charge": charge}).data]
 
@@ -94,15 +97,15 @@ def clock_ahead(seconds):
     return mock.patch("time.time", lambda: now() + seconds)
 
 
-async def carry_on(agent, charge, ahead):
+async def carry_on(agent, user, charge, ahead):
     """Delivers the customer's message, which may be a repeat, and does what is due."""
     with clock_ahead(ahead):
-        await agent.run(charge, user=charge, conversation=charge, message_id="1")
+        await agent.run(charge, user=user, conversation=charge, message_id="1")
         await agent.resume_due()
 
 
 async def die_on_the_way(payments, charge, ahead, point, delay):
-    request = stripe.RequestsClient.request
+    request, user = stripe.RequestsClient.request, payments.owner(charge)
 
     def announced(client, method, *arguments, **options):
         reach(f"before {method}")
@@ -112,7 +115,7 @@ async def die_on_the_way(payments, charge, ahead, point, delay):
 
     stripe.RequestsClient.request = announced
     at(point, threading.Timer(delay, die).start if delay else die)
-    await carry_on(payments.agent(), charge, ahead)
+    await carry_on(payments.agent(), user, charge, ahead)
 
 
 @pytest.fixture
@@ -130,7 +133,7 @@ async def story(db, localstripe, tmp_path):
                 # The clock is about to jump, so let the server finish any request that the dead child sent.
                 payments.refunds(charge)
             for number in (len(moments) - 1, len(moments)):
-                await carry_on(agent, charge, number * LATER)
+                await carry_on(agent, payments.owner(charge), charge, number * LATER)
             return kills, check(agent, charge, payments.refunds(charge), moments)
 
         async with agent:
@@ -177,7 +180,22 @@ async def test_200_seeded_kills_pay_each_refund_once_and_leave_no_review(story):
 
 
 async def test_a_refund_that_stripe_rejects_is_an_error_and_needs_no_review(sqlite_db, localstripe, tmp_path):
-    with FakeClaude(model).serve() as api:
-        async with Payments(Shop(sqlite_db, api, tmp_path), localstripe).agent() as agent:
-            result = await agent.run("ch_missing")
+    def refunds_less_than_nothing(request):
+        return Call("create_refund", {"charge": charge, "cents": -1})
+
+    with FakeClaude([refunds_less_than_nothing, "Noted."]).serve() as api:
+        payments = Payments(Shop(sqlite_db, api, tmp_path), localstripe)
+        charge = payments.new_charge()
+        async with payments.agent() as agent:
+            result = await agent.run("Refund it", user=payments.owner(charge))
     assert (result.status, outcomes(result)) == ("completed", ["error"])
+
+
+async def test_only_its_owner_gets_a_charge_refunded(sqlite_db, localstripe, tmp_path):
+    with FakeClaude(model).serve() as api:
+        payments = Payments(Shop(sqlite_db, api, tmp_path), localstripe)
+        charge = payments.new_charge()
+        async with payments.agent() as agent:
+            for asked, user in ((charge, "cus_other"), (charge, None), ("ch_missing", "cus_other")):
+                assert outcomes(await agent.run(asked, user=user)) == ["vetoed"]
+    assert payments.refunds(charge) == []

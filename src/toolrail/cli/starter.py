@@ -16,40 +16,50 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolrail import Agent, Limits, ToolError, tool
-from toolrail.rules import After, From, Once
+from toolrail import Agent, Context, Limits, ToolError, tool
+from toolrail.rules import After, Check, From, Once
 
 OrderId = Annotated[str, Field(pattern=r"^ORD-[0-9]{6}$", description="Such as ORD-123456.")]
 
-ORDERS = {"ORD-000001": "shipped", "ORD-000002": "paid"}  # stands in for your own system
-ADDRESSES: dict[str, str] = {}
+ORDERS = {  # stands in for your own system
+    "ORD-000001": {"customer": "cust-1", "status": "shipped"},
+    "ORD-000002": {"customer": "cust-1", "status": "paid"},
+}
+
+
+def own_order(ctx: Context, order_id: str) -> dict[str, str]:
+    """A customer can name any order. Only ctx.user, which comes from your sign-in, says whose it may be."""
+    order = ORDERS.get(order_id)
+    if order is None or order["customer"] != ctx.user:
+        raise ToolError(f"This customer has no order {order_id}. Ask them to check the number.")
+    return order
 
 
 @tool(effect="read")
-def order_status(order_id: OrderId) -> str:
+def order_status(ctx: Context, order_id: OrderId) -> str:
     """Gets the status of one order. Use it for any question about where an order is.
     Do not use it to change an order: use cancel_order for that."""
-    if order_id not in ORDERS:
-        raise ToolError(f"There is no order {order_id}. Ask the customer to check the number.")
-    return ORDERS[order_id]
+    return own_order(ctx, order_id)["status"]
 
 
 # The customer confirms these very arguments. The rules refuse an address that they did not write themselves.
 @tool(effect="write", confirm=True, rules=[After("order_status", same="order_id"), From("address", "user")])
-def redirect_order(order_id: OrderId, address: str) -> str:
+def redirect_order(ctx: Context, order_id: OrderId, address: str) -> str:
     """Sends an order to another address. Use it when the customer gives a new one, after order_status."""
-    ADDRESSES[order_id] = address
+    own_order(ctx, order_id)["address"] = address
     return f"{order_id} will go to the new address."
 
 
-# A reviewer approves it, and it is asked for only once, even from two conversations.
-@tool(effect="write", approval=True, rules=[Once("order_id")])
-def cancel_order(order_id: OrderId) -> str:
+def can_be_cancelled(ctx: Context, arguments: dict) -> bool:
+    return own_order(ctx, arguments["order_id"])["status"] == "paid"
+
+
+# A reviewer approves it. The rules run before anyone is asked, and again just before the tool does.
+@tool(effect="write", approval=True, rules=[Check(can_be_cancelled), Once("order_id")])
+def cancel_order(ctx: Context, order_id: OrderId) -> str:
     """Cancels an order, once a person approves. Use it when the customer asks to cancel.
     Do not use it for an order that has shipped: check with order_status first."""
-    if order_status(order_id) != "paid":
-        raise ToolError(f"{order_id} is {ORDERS[order_id]}, so it cannot be cancelled.")
-    ORDERS[order_id] = "cancelled"
+    own_order(ctx, order_id)["status"] = "cancelled"
     return f"{order_id} is cancelled."
 
 
@@ -77,7 +87,7 @@ def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path
         raise SetupError(f"{path} already exists. Give another name: toolrail init other.py") from None
     app = shlex.quote(f"{path}:agent")
     say(f"Wrote {path}. With ANTHROPIC_API_KEY set, try:\n")
-    say(f'  toolrail run {app} "Where is order ORD-000001?"')
-    say(f'  toolrail run {app} "Please cancel ORD-000002"')
+    say(f'  toolrail run {app} "Where is order ORD-000001?" --user cust-1')
+    say(f'  toolrail run {app} "Please cancel ORD-000002" --user cust-1')
     say("  toolrail approvals")
     say(f"\n`toolrail rules {app}` lists its rules.")

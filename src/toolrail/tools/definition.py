@@ -283,9 +283,14 @@ def tool(
                 SchemaResult(None) if signature.returns in (Any, object) else TypedResult(signature.returns)
             )
             given = {"name": name, "description": signature.description, **options, "effect": effect}
-            return Tool(function, signature.call, inputs, results, given, {})
+            return Tool(function, signature, inputs, results, given, {})
 
     return define
+
+
+def handler_of(tool: Tool) -> Handler:
+    """What a call runs, which `replace` may have changed. For a typed function, that is its `Signature`."""
+    return tool._handler
 
 
 @contextmanager

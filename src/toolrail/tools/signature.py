@@ -29,10 +29,10 @@ class Signature:
         hints = {p.name: resolve(_annotation(p)) for p in parameters}
         returns = signature.return_annotation
         self.returns = Any if returns is signature.empty else result_type(resolve(returns), namespace)
-        self._function = function
+        self.function = function
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
-        self._contexts = [name for name, hint in hints.items() if _is_context(hint)]
-        offered = {name: hint for name, hint in hints.items() if name not in self._contexts}
+        self.contexts = [name for name, hint in hints.items() if _is_context(hint)]
+        offered = {name: hint for name, hint in hints.items() if name not in self.contexts}
         docstring = Docstring(text, offered, hidden=inspect.signature(source).parameters)
         self.description = docstring.description
         self._fields = {
@@ -50,10 +50,10 @@ class Signature:
         """What pydantic knows of each parameter, by name."""
         return {name: FieldInfo.from_annotation(hint) for name, hint in self._fields.items()}
 
-    def call(self, ctx: Context, values: dict[str, Any]) -> Any:
-        named = {**values, **dict.fromkeys(self._contexts, ctx)}
+    def __call__(self, ctx: Context, values: dict[str, Any]) -> Any:
+        named = {**values, **dict.fromkeys(self.contexts, ctx)}
         positional = [named.pop(name) for name in self._positional]
-        return self._function(*positional, **named)
+        return self.function(*positional, **named)
 
 
 def name_of(function: Callable[..., Any]) -> str:

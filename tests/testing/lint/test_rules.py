@@ -249,7 +249,7 @@ async def test_one_fault_in_several_tools_is_told_once_and_silenced_by_rule_or_b
         ("name-stile", 'did you mean "name-style"'),
         ("name-style:track_parcels", 'did you mean "track_parcel"'),
         ("name-style:", "there is no tool ''"),
-        ("track_parcel", "the rules are missing-approval"),
+        ("track_parcel", "the rules are no-ownership-check"),
     ],
 )
 async def test_a_misspelt_silence_is_an_error(silence, message):
@@ -273,7 +273,7 @@ async def test_the_tau2_tools(corpus):
         ]
         found += await findings(*tools)
     common = ("vague-description", "no-when-to-use", "id-without-pattern", "unbounded-write")
-    sharp = [f for f in found if f.rule not in common]
+    sharp = [f for f in found if f.rule not in (*common, "no-ownership-check")]
     assert [(f.rule, f.tools) for f in sharp] == [
         ("missing-approval", ("cancel_pending_order",)),
         ("confusable-tools", ("get_product_details", "get_item_details")),

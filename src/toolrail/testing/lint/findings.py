@@ -8,6 +8,7 @@ from toolrail.errors import SetupError
 from toolrail.tools.problems import suggestion
 
 Rule = Literal[
+    "no-ownership-check",
     "missing-approval",
     "unbounded-write",
     "splittable-threshold",

@@ -23,7 +23,7 @@ _TIGHT = ("enum", "const", "pattern", "format")
 
 
 def loose_fields(tool: Tool) -> Iterator[Finding]:
-    for path, place in _fields(Place.root(normalised(tool.input_schema)), "", set()):
+    for path, place in fields_of(tool):
         if not _takes_any_text(place.child(0) if "array" in place.types else place):
             continue
         key = path.rpartition(".")[2]
@@ -36,7 +36,7 @@ def loose_fields(tool: Tool) -> Iterator[Finding]:
                 f"`{path}` has its choices in prose, but the schema takes any text.",
                 f"Make it Literal{choices!r}, or give it an enum.",
             )
-        elif words(key)[-1:] in (["id"], ["ids"], ["uuid"]):
+        elif is_id(key):
             yield Finding(
                 "id-without-pattern",
                 (tool.name,),
@@ -59,6 +59,15 @@ def nothing_required(tool: Tool) -> Iterator[Finding]:
             "No parameter is required, so a call with no arguments is valid.",
             "Require what the tool cannot do without. In a read, give the rest defaults.",
         )
+
+
+def is_id(name: str) -> bool:
+    return words(name)[-1:] in (["id"], ["ids"], ["uuid"])
+
+
+def fields_of(tool: Tool) -> Iterator[tuple[str, Place]]:
+    """The path and the place of each field of a tool's input, at any depth."""
+    return _fields(Place.root(normalised(tool.input_schema)), "", set())
 
 
 def _fields(place: Place, prefix: str, seen: set[Place]) -> Iterator[tuple[str, Place]]:

@@ -12,7 +12,7 @@ from toolrail.errors import JournalError
 from toolrail.internals import catalogue_of, rules_of, settings_of, store_of
 from toolrail.journal import Journal
 from toolrail.rules.book import RuleBook
-from toolrail.testing.lint import bounds, history, parameters, toolset, wording
+from toolrail.testing.lint import bounds, history, ownership, parameters, toolset, wording
 from toolrail.testing.lint.findings import Finding, Silence, gathered
 
 
@@ -34,7 +34,9 @@ async def lint(
     catalogue = await catalogue_of(agent)
     names = [*catalogue.tools, *(tool["name"] for tool in catalogue.server_tools if "name" in tool)]
     system = "\n".join(block["text"] for block in settings_of(agent).system_blocks)
-    found = list(_from_definitions(catalogue, await rules_of(agent), names, system))
+    book = await rules_of(agent)
+    found = list(_from_definitions(catalogue, book, names, system))
+    found += ownership.unchecked_ids(settings_of(agent), catalogue.tools, book)
 
     known = {*names, *(name for finding in found for name in finding.tools)}
     silences = [Silence.parse(text, known) for text in ([ignore] if isinstance(ignore, str) else ignore)]
