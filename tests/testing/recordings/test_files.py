@@ -11,9 +11,9 @@ VERSION_1 = Path(__file__).with_name("version_1.json")
 TEXT = VERSION_1.read_text()
 
 
-def test_version_1_is_written_as_it_was_stored(tmp_path):
+def test_version_1_is_read_whole_and_written_in_todays_version(tmp_path):
     save_recording(load_recording(VERSION_1), tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == TEXT
+    assert (tmp_path / "again.json").read_text() == TEXT.replace('recording": 1', 'recording": 2')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

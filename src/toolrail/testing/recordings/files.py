@@ -60,7 +60,7 @@ def parse_recording(value: dict[str, Any], place: str) -> Recording:
 
 
 def save_recording(recording: Recording, path: Path) -> None:
-    write_json({MARKER: recording.version, **recording.model_dump(exclude_defaults=True)}, path)
+    write_json({MARKER: VERSION, **recording.model_dump(exclude_defaults=True)}, path)
 
 
 def file_name(label: str, tag: str) -> str:

@@ -118,13 +118,6 @@ class Recording(_Part):
     history: list[Earlier] = Field(default_factory=list)
     turns: Annotated[list[RecordedRun], Field(min_length=1)]
 
-    @property
-    def version(self) -> int:
-        """The oldest version of the format that can hold it, so that older releases can read most files."""
-        has_new_calls = any(call.asked_user or call.deferred for _, call in self.calls())
-        has_events = any(turn.event or turn.completions for turn in self.turns)
-        return VERSION if self.data is not None or has_new_calls or has_events else 1
-
     def calls(self) -> Iterator[tuple[int, RecordedCall]]:
         """Each call with the number of its turn."""
         return ((number, call) for number, turn in enumerate(self.turns, 1) for call in turn.calls)
