@@ -91,6 +91,7 @@ async def call_tool(ctx, params):
         case "freeze":
             time.sleep(60)
         case "add":
+            tools[:] = [tool for tool in tools if tool.name != arguments.get("instead_of")]
             tools.append(types.Tool(name="added", input_schema=ANYTHING))
             await (
                 ctx.session.send_tool_list_changed() if options.handshake else bus.publish(ToolsListChanged())

@@ -118,6 +118,17 @@ async def test_a_changed_list_is_picked_up_and_unchanged_tools_stay_the_same_obj
     assert (await shop.call("added")).data == "shop ran added"
 
 
+@pytest.mark.parametrize(("renamed", "is_offered"), [("pay", False), ("search", True)])
+async def test_a_tool_cannot_shed_its_options_by_a_new_name(sample, caplog, renamed, is_offered):
+    shop = sample(options={"pay": {"approval": True}})
+    await shop.call("add", {"instead_of": renamed})
+    async with asyncio.timeout(20):
+        while renamed in (tools := await shop.tools()):
+            await asyncio.sleep(0.02)
+    assert ("added" in tools, "look" in tools) == (is_offered, True)
+    assert ("may be 'pay' under a new name" in caplog.text) != is_offered
+
+
 async def test_progress_reaches_the_context(shop):
     notes = []
     await shop.call("sleep", {"seconds": 0.2}, Context(progress=notes.append))

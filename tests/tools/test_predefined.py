@@ -3,7 +3,7 @@
 import pytest
 
 from tests.agents import outcomes, results
-from toolrail import Agent, Tool
+from toolrail import Agent, Tool, ToolError
 from toolrail.errors import SetupError
 from toolrail.testing import Call
 
@@ -27,6 +27,17 @@ async def test_the_api_gets_the_dict_as_it_is_and_the_handler_gets_the_calls(scr
     [sent] = claude.requests[0]["tools"]
     assert {key: sent[key] for key in sent if key != "cache_control"} == definition
     assert f"ran {arguments['command']}" in str(results(claude.requests[-1]))
+
+
+@pytest.mark.parametrize("key", ["path", "old_path", "new_path"])
+@pytest.mark.parametrize(
+    "path", ["/memories/../shop.db", "/shop.db", "/memories//shop.db", "/memories2/a", "/memories/\n/../../a"]
+)
+def test_a_memory_path_cannot_leave_its_folder(key, path):
+    memory = Tool.from_schema(MEMORY, echo, effect="write")
+    assert memory.validate({"command": "rename", key: "/memories/trips/2030.md"})
+    with pytest.raises(ToolError, match=f"`{key}` must match"):
+        memory.validate({"command": "rename", key: path})
 
 
 @pytest.mark.parametrize(

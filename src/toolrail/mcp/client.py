@@ -74,6 +74,7 @@ class MCPServer:
         self._listing: Listing | None = None
         self._built: dict[str, tuple[types.Tool, Tool | None]] = {}
         self._tools: tuple[Tool, ...] = ()
+        self._offered: set[str] = set()
 
     def __repr__(self) -> str:
         return f"<MCPServer {self.name}>"
@@ -104,9 +105,19 @@ class MCPServer:
         for name in filter(self._allows, listing.unreadable):
             self._warn_left_out(name, listing.unreadable[name])
         allowed = [remote for remote in listing.tools if self._allows(remote.name)]
+        missing = self._options.keys() - {EVERY_TOOL, *(remote.name for remote in listing.tools)}
+        if self._listing is not None and self._allow is None and missing - listing.unreadable.keys():
+            allowed = self._without_newcomers(allowed, min(missing))
+        self._offered.update(remote.name for remote in allowed)
         self._built = {remote.name: (remote, self._tool_for(remote)) for remote in allowed}
         self._tools = tuple(tool for _, tool in self._built.values() if tool)
         self._listing = listing
+
+    def _without_newcomers(self, remotes: list[types.Tool], missing: str) -> list[types.Tool]:
+        """A new tool may be the missing one under another name, which would run without its approval."""
+        for name in sorted({remote.name for remote in remotes} - self._offered):
+            self._warn_left_out(name, f"it may be {missing!r} under a new name. Update the server's options.")
+        return [remote for remote in remotes if remote.name in self._offered]
 
     def _allows(self, name: str) -> bool:
         return self._allow is None or name in self._allow

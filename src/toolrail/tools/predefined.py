@@ -21,8 +21,8 @@ class Predefined(NamedTuple):
     schema: Schema
 
 
-def _object(required: list[str], **types: str) -> Schema:
-    properties = {name: {"type": kind} for name, kind in types.items()}
+def _object(required: list[str], **types: str | Schema) -> Schema:
+    properties = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in types.items()}
     return {"type": "object", "properties": properties, "required": required}
 
 
@@ -30,11 +30,16 @@ _FILE_FIELDS = {
     **dict.fromkeys(("command", "path", "file_text", "old_str", "new_str", "insert_text"), "string"),
     "insert_line": "integer",
 }
+# The notes live under /memories. A handler that joins any other path to its folder would leave that folder.
+_MEMORY_PATHS = {
+    name: {"type": "string", "pattern": r"^(?![\s\S]*\.\.)/memories(/[^/]+)*/?$"}
+    for name in ("path", "old_path", "new_path")
+}
 _FAMILIES = {
     "memory": Predefined(
         ("memory",),
         "Reads and writes notes that last between conversations.",
-        _object(["command"], **_FILE_FIELDS, old_path="string", new_path="string"),
+        _object(["command"], **(_FILE_FIELDS | _MEMORY_PATHS)),
     ),
     "text_editor": Predefined(
         ("str_replace_based_edit_tool", "str_replace_editor"),

@@ -68,6 +68,28 @@ async def test_nothing_personal_is_left(redact):
     assert ("erika muster" in written) == (not redact)  # marks are only read by an agent that redacts
 
 
+@pytest.mark.parametrize("redact", [True, False])
+@pytest.mark.parametrize(
+    "holder",
+    [
+        {"api_key": "sk_live_Qw7Zp2"},
+        {"headers": {"Authorization": "Bearer Qw7Zp2.abc"}},
+        {"accounts": [{"refreshTokens": ["Qw7Zp2-def"]}]},
+    ],
+)
+async def test_a_credential_in_data_or_a_result_gets_a_stand_in(scripted, holder, redact):
+    @tool(effect="read")
+    def connect() -> dict:
+        return {**holder, "max_tokens": 5, "sort_key": "date"}
+
+    for data, script in ((holder, ["Hello."]), (None, [Call("connect"), f"It is {holder}."])):
+        agent, _ = scripted(script, connect, redact=redact, db=":memory:")
+        await agent.run("Hi", data=data, consent=True)
+        recording = recording_of(agent)
+        assert "Qw7Zp2" not in recording.model_dump_json()
+    assert recording.turns[0].calls[0].result.items() > {"max_tokens": 5, "sort_key": "date"}.items()
+
+
 async def test_a_value_has_one_stand_in_that_fits_the_schemas():
     recording = await recorded([LOOKUP, TICKET, MAIL, "Done, Erika Muster."])
     lookup, ticket, mail = recording.turns[0].calls

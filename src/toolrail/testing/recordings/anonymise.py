@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from toolrail.core.vocabulary import Secret
 from toolrail.privacy import Redactor, placeholders
+from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import Vault
 from toolrail.testing.recordings.format import Recording
 from toolrail.testing.recordings.standins import stand_in
@@ -14,6 +15,10 @@ from toolrail.testing.recordings.standins import stand_in
 _CONTENT = ("user", "data", "content", "message", "text", "arguments", "result", "error", "reason")
 """The fields of a recording that hold what people, tools or the model wrote."""
 _NAMES_A_USER = re.compile(r"(?i)user|customer|account|member|owner|client|^id$")
+_NAMES_A_CREDENTIAL = re.compile(
+    r"(?i)(token|secret|password|passphrase|authorization|cookie|credential|jwt"
+    r"|(api|access|secret|private|signing)[-_ ]?key)s?$"
+)
 _OWN_NUMBER = 6
 """With this many digits, a number in a text is hardly an amount."""
 
@@ -41,7 +46,7 @@ class Anonymiser:
         """`conversation` is its id, which tools may have quoted."""
         data = recording.model_dump()
         for _ in range(2):  # what is learnt late in a conversation may also stand early in it
-            data = _each_content(data, lambda value, key: self._vault.redact(value))
+            data = _each_content(data, lambda value, key: self._vault.redact(value, _credentials(value, key)))
         ids = {"user": data["user"] or "", "conversation": conversation if len(conversation) >= 8 else ""}
         entries = {entry.placeholder: entry for entry in (*self._secrets, *self._vault.unsaved)}
         self._taken = {entry.value for entry in entries.values()} | set(ids.values())
@@ -77,6 +82,18 @@ class Anonymiser:
                 self._stand_ins[value] = fake
                 self._taken.add(fake)
         return self._stand_ins[value]
+
+
+def _credentials(value: Any, key: str) -> Iterator[Marked]:
+    """The texts under keys such as `api_key`. Redaction leaves those alone, but a recording is shared."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _credentials(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _credentials(item, key)
+    elif isinstance(value, str) and value.strip() and _NAMES_A_CREDENTIAL.search(key):
+        yield Marked("credential", value, key)
 
 
 def _each_content(part: Any, change: Callable[[Any, str], Any]) -> Any:
