@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
 
 from toolrail.claude import Usage
-from toolrail.core.events import CallFinished
+from toolrail.core.events import CallFinished, Reread
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.vocabulary import Decision, Outcome, Reason, RunEnding, Status
 
@@ -127,7 +127,7 @@ def utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def output_of(finished: CallFinished | None) -> Any:
+def output_of(finished: CallFinished | Reread | None) -> Any:
     if finished is None or not STAGES[finished.outcome].succeeded:
         return None
     return json.loads(finished.text) if finished.is_json else finished.text

@@ -1,13 +1,15 @@
+import asyncio
 import pickle
 import zlib
 
 import pytest
 
-from tests.agents import assert_each_extends_the_last, last_texts, outcomes
-from toolrail import Context, tool
+from tests.agents import assert_each_extends_the_last, eventually, last_texts, outcomes
+from toolrail import Context, Deferred, tool
 from toolrail.core import trimming
 from toolrail.journal import checkpoints, conversations, tables
 from toolrail.journal.journal import database_of
+from toolrail.journal.store import Store
 from toolrail.testing import Call
 
 
@@ -90,3 +92,30 @@ async def test_a_checkpoint_that_is_not_a_state_is_ignored_and_erasure_takes_it(
         assert not any(
             connection.execute(it.select()).all() for it in (tables.checkpoints, tables.old_messages)
         )
+
+
+@pytest.mark.parametrize(("found", "late"), [(False, {"result": 1}), (True, {"error": "It bounced."})])
+async def test_a_late_contradiction_of_a_trimmed_call_during_a_run_opens_its_review(
+    scripted, db, monkeypatch, found, late
+):
+    monkeypatch.setattr(checkpoints, "EVERY", 20)
+    monkeypatch.setattr(trimming, "RUNS_KEPT", 1)
+    monkeypatch.setattr(trimming, "EFFECTS_KEPT", 0)
+
+    async def meanwhile(ctx, arguments):
+        completing.append(asyncio.create_task(agent.complete(lost.id, **late)))
+        await eventually(lambda: Store(agent.journal).snapshot("c").posted)
+        return Deferred()  # after which its driver reads the mail
+
+    crashing = pay.replace(approval=False, handler=lambda ctx, arguments: 1 / 0)
+    agent, _ = scripted(script, crashing, recall.replace(handler=meanwhile), db=db)
+    completing = []
+    [lost] = (await agent.run("pay 1", conversation="c")).calls
+    await agent.resolve(lost.id, happened=found, by="ops")
+    for _ in range(10):
+        await agent.run("Hello", conversation="c")
+
+    await agent.run("recall", conversation="c")
+    await completing[0]
+
+    assert [(it.kind, it.call_id) for it in agent.journal.approvals()] == [("review", lost.id)]

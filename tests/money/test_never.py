@@ -124,13 +124,24 @@ async def test_an_approved_call_waits_while_another_of_its_tool_is_in_doubt(agen
     assert shop.paid == [200]
 
 
-async def test_an_approved_call_whose_tool_is_gone_says_so(scripted, shop, waiting):
+async def test_an_approved_call_waits_for_a_process_that_has_its_tool(scripted, agent, shop, waiting):
+    old, _ = scripted(refunds)
+
+    report = await old.approve(waiting.id, by="omar")
+
+    assert (outcomes(report), report.reason, shop.paid) == (["approved"], "obstacle", [])
+    assert "no tool refund" in report.calls[0].error
+    assert outcomes(await agent.resume("chat")) == ["ok"] and shop.paid == [300]
+
+
+async def test_an_approved_call_whose_tool_stays_gone_returns_to_the_inbox(scripted, shop, waiting):
     without, _ = scripted(refunds)
 
-    report = await without.approve(waiting.id, by="omar")
+    await without.approve(waiting.id, by="omar")
+    while not (again := without.journal.approvals()):
+        await without.resume("chat")
 
-    assert (outcomes(report), shop.paid) == (["unknown_tool"], [])
-    assert "refund" in report.calls[0].error
+    assert "no tool refund" in again[0].cause and shop.paid == []
 
 
 async def test_a_veto_at_the_start_is_final_and_shown(agent, shop, waiting):

@@ -273,7 +273,7 @@ async def test_tools_and_guards_see_earlier_calls_with_real_values(desk):
         seen["none"] = [ctx.last("lookup", order="missing"), ctx.last("pay"), ctx.last("lookup", other=1)]
 
     counts = []
-    it = desk(tools=[review], guards=[lambda ctx, call: counts.append(len(ctx.calls))])
+    it = desk(tools=[review], guards=[lambda ctx, call: counts.append(len(ctx.calls)) or True])
     await it.ask(looking_up("A"), looking_up("B"), conversation="c")
     await it.ask(looking_up("missing"), Call("review"), conversation="c")
     assert seen == {

@@ -120,3 +120,15 @@ async def test_compacting_on_request_keeps_the_briefing_and_what_was_done(script
     assert (await agent.run("And?", conversation="c")).text == "Still here."
     sent = json.dumps(claude.requests[-1]["messages"])
     assert sent.count("Noted.") <= 1500 and "It is Monday." in sent and "acme through" in sent
+
+
+@pytest.mark.parametrize("compactions", [1, 2])
+@pytest.mark.parametrize(("last", "status"), [([], "completed"), ([Call("pay", {})], "pending_approval")])
+async def test_resume_after_compact_gives_the_last_answer(scripted, compactions, last, status):
+    agent, _ = scripted([*["Noted. " * 500] * 5, *last, "The end."], pay)
+    for _ in range(6):
+        answer = await agent.run("Go on", conversation="c")
+    for _ in range(compactions):
+        await agent.compact("c")
+    assert await agent.resume("c") == answer
+    assert agent.journal.conversation("c").status == status

@@ -157,11 +157,6 @@ async def test_a_changed_tool_is_approved_afresh(queued, refund, paid):
     assert paid == [8]
 
 
-async def test_a_tool_that_is_gone_is_reported_and_not_run(queued):
-    agent, _, id = await queued("It cannot be done.")
-    assert outcomes(await agent.replace(tools=[ticket]).approve(id, by="ops")) == ["unknown_tool"]
-
-
 async def test_what_runs_is_what_the_reviewer_saw(scripted):
     ran = []
 

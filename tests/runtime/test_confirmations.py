@@ -108,3 +108,20 @@ async def test_a_rule_asks_the_reviewer_with_its_figures_and_only_a_seen_rule_is
     [again] = (await agent.approve(small.id, by="ops")).approvals
     assert "140 of 100" in again.cause and paid == [80]
     assert outcomes(await agent.approve(again.id, by="ops")) == ["ok"]
+
+
+async def test_a_request_that_needs_no_confirmation_replaces_none(shop):
+    _, claude, paid, say = shop(confirm=lambda ctx, arguments: arguments["euros"] > 10)
+    [large] = (await say("refund A 90")).confirmations
+    assert ((await say("refund B 5")).confirmations, paid) == ([large], [5])
+    assert (await say("refund B 6")).confirmations == [large]  # vetoed
+
+    [changed] = (await say("refund A 80")).confirmations
+    assert changed.id != large.id and large.id in results(claude.requests[-1])[0]["content"]
+
+
+async def test_an_outside_event_replaces_no_confirmation(scripted):
+    calls = [Call("refund", {"order": order, "euros": 5}) for order in "AB"]
+    agent, _ = scripted([calls[0], "Confirm.", calls[1], "Confirm."], refund)
+    await agent.run("Refund A", conversation="c")
+    assert len((await agent.notify("c", {"damaged": "B"})).confirmations) == 2

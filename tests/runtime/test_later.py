@@ -1,13 +1,17 @@
 """Results that come later, outside events, and doubts that `verify` settles."""
 
 import asyncio
+import contextlib
+import sqlite3
 import time
+from decimal import Decimal
+from typing import Any
 
 import pytest
 from pydantic import BaseModel
 
 from tests.agents import eventually, last_texts, outcomes, results
-from toolrail import ConflictError, Context, Deferred, ModelError, NotFoundError, ToolError, tool
+from toolrail import ConflictError, Context, Deferred, ModelError, NotFoundError, SetupError, ToolError, tool
 from toolrail.driver import later
 from toolrail.testing import Call, Fault
 
@@ -58,14 +62,55 @@ async def test_the_chat_goes_on_and_the_result_comes_once_from_another_agent(scr
     assert len(claude.requests) == 5 and "example.org" not in str(claude.requests)
 
 
+@pytest.mark.parametrize("wrong", [{"status": "failed"}, {"rows": "many"}, None, Deferred()])
 @pytest.mark.parametrize(
-    ("given", "outcome"),
-    [({"result": {"rows": "many"}}, "invalid_result"), ({"error": "No space."}, "error")],
+    ("given", "outcome"), [({"result": {"rows": 1}}, "ok"), ({"error": "Full."}, "error")]
 )
-async def test_a_completion_is_held_to_the_contract_and_may_be_an_error(scripted, given, outcome):
-    agent, _ = scripted([Call("export", {}), "Started.", "Sorry."], export)
+async def test_a_completion_that_is_no_result_is_refused_and_can_be_corrected(
+    scripted, wrong, given, outcome
+):
+    agent, claude = scripted([Call("export", {}), "Started.", "News."], export)
     [call] = (await agent.run("Export")).calls
+    with pytest.raises(SetupError, match="stays open"):
+        await agent.complete(call.id, result=wrong)
+    assert (agent.journal.calls()[0].outcome, len(claude.requests)) == ("deferred", 2)
     assert outcomes(await agent.complete(call.id, **given)) == [outcome]
+
+
+def no_rows():
+    with contextlib.closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+        return connection.execute("SELECT 1 WHERE 0")
+
+
+@pytest.mark.parametrize("returns", [str, Decimal, Any, None])
+@pytest.mark.parametrize(
+    "nothing",
+    [no_rows, *(lambda it=it: it for it in (Decimal("0.00"), 0.0, iter([]), (0,), {"data": []}, " "))],
+    ids=["cursor", "decimal", "float", "iterator", "count", "page", "blank"],
+)
+async def test_an_empty_find_is_no_evidence(scripted, skip, returns, nothing):
+    def pay():
+        raise ConnectionError
+
+    pay.__annotations__["return"] = returns
+    paying = tool(effect="write", verify=lambda ctx, arguments: nothing())(pay)
+    agent, _ = scripted([Call("pay", {}), "I will check."], paying)
+    await agent.run("Pay")
+    skip(100)
+    await agent.resume_due()
+    assert [call.outcome for call in agent.journal.calls()] == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    ("found", "outcome"), [(True, "unknown"), ("lost", "unknown"), ({"rows": 2}, "happened")]
+)
+async def test_only_a_find_that_fits_the_result_is_evidence(scripted, skip, found, outcome):
+    checked = export.replace(handler=lambda ctx, arguments: 1 / 0, verify=lambda ctx, arguments: found)
+    agent, _ = scripted([Call("export", {}), "I will check.", "It is done."], checked)
+    await agent.run("Export")
+    skip(100)
+    await agent.resume_due()
+    assert [call.outcome for call in agent.journal.calls()] == [outcome]
 
 
 async def test_a_result_that_comes_before_the_tool_has_returned_is_its_result(scripted, db):

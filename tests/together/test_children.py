@@ -3,10 +3,13 @@
 import asyncio
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.agents import eventually, last_texts, outcomes
 from toolrail import Agent, ModelError, tool
+from toolrail.cli import app
 from toolrail.driver import calls
+from toolrail.rules import Check, From
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 
@@ -126,3 +129,78 @@ async def test_a_child_that_stops_early_names_the_effects_of_its_earlier_runs_to
     [call] = agent.journal.calls(tool="billing")
     assert paid == [5, 500]
     assert '{"euros": 5}' in call.output and '{"euros": 500}' in call.output
+
+
+def nested(billing, depth):
+    for _ in range(depth):
+        billing, _ = child(lambda request: ask() if len(request["messages"]) == 1 else "Passed on.", billing)
+    return billing
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize(
+    "checks",
+    [
+        {"guards": [lambda ctx, call: call.name != "refund"]},
+        {"rules": [Check(lambda ctx, arguments: "euros" not in arguments)]},
+        {"rules": [From("euros", "user")]},
+    ],
+)
+async def test_what_a_parent_forbids_its_child_cannot_do(scripted, refund, paid, checks, depth):
+    billing, _ = child([pay(500), "It was refused."], refund)
+    agent, _ = scripted([ask("Refund 500"), "Sorry."], nested(billing, depth), **checks)
+    await agent.run("Refund 5")
+    assert ([call.outcome for call in agent.journal.calls(tool="refund")], paid) == (["vetoed"], [])
+
+
+async def test_a_parents_checks_get_its_own_deps_and_see_the_calls_of_both(scripted, refund, paid):
+    sign_in = tool(effect="read", name="sign_in")(lambda: "welcome")
+    clerk = FakeClaude([pay(1), "Refused.", pay(2), "Paid."])
+    billing = Agent("billing", tools=[refund], client=clerk.client(), deps="child's").as_tool("Helps.")
+    checks = {
+        "guards": [lambda ctx, call: ctx.deps == "parent's"],
+        "rules": [Check(lambda ctx, arguments: "euros" not in arguments or ctx.last("sign_in"))],
+    }
+    script = [ask(), Call("sign_in"), ask("Again"), "Done."]
+    agent, _ = scripted(script, sign_in, billing, deps="parent's", **checks)
+    await agent.run("Refund")
+    assert paid == [2]
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("then", ["message", "resume"])
+async def test_a_childs_approval_from_the_shell_runs_before_the_parent_goes_on(
+    scripted, sqlite_db, refund, paid, then, depth
+):
+    billing, _ = child([pay(500), "It waits.", "It is paid."], refund.replace(approval=True))
+    agent, top = scripted([ask(), "It waits.", "Good news."], nested(billing, depth))
+    [approval] = (await agent.run("Refund", conversation="c")).approvals
+    assert CliRunner().invoke(app, ["approvals", "approve", approval.id, "--db", sqlite_db]).exit_code == 0
+
+    result = await (agent.run("And?", conversation="c") if then == "message" else agent.resume("c"))
+
+    assert (paid, result.text, result.approvals, agent.journal.due()) == ([500], "Good news.", [], [])
+    assert "has an outcome" in last_texts(top.requests[-1])[0]
+
+
+@pytest.mark.parametrize("tools", ["renamed", "removed"])
+async def test_an_approval_in_a_child_that_is_gone_returns_to_the_inbox(scripted, refund, paid, tools):
+    billing, _ = child([pay(500), "It waits."], refund.replace(approval=True))
+    agent, _ = scripted([ask(), "It waits.", *["Noted."] * 3], billing)
+    [approval] = (await agent.run("Refund", conversation="c")).approvals
+
+    async with agent.replace(tools=[billing.replace(name="money")] if tools == "renamed" else []) as deployed:
+        while not (again := [it for it in deployed.journal.approvals() if it.id != approval.id]):
+            await deployed.approve(approval.id, by="ops")
+        assert "no tool refund" in again[0].cause
+        await deployed.deny(again[0].id, by="ops")
+        assert (paid, deployed.journal.due(), deployed.journal.calls(outcome="deferred")) == ([], [], [])
+
+
+async def test_a_childs_confirmation_is_replaced_only_after_a_later_message_of_the_user(scripted, refund):
+    script = [pay(1), "Confirm.", pay(2), "Confirm.", pay(3), *["Confirm."] * 3]
+    billing, _ = child(script, refund.replace(confirm=True))
+    agent, _ = scripted([ask("One"), ask("Two"), "Confirm both.", ask("Three"), *["Confirm."] * 3], billing)
+    assert len((await agent.run("Refund 1 and 2", conversation="c")).confirmations) == 2
+    [only] = (await agent.run("No, 3", conversation="c")).confirmations
+    assert only.arguments == {"euros": 3}

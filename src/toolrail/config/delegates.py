@@ -13,7 +13,6 @@ from toolrail.config.settings import Settings
 from toolrail.core.limits import Limits
 from toolrail.errors import SetupError, ToolError
 from toolrail.privacy.redactor import for_child
-from toolrail.rules.quotas import Quota
 from toolrail.tools import Tool, tool
 
 MAX_DEPTH = 3
@@ -68,7 +67,7 @@ def children(settings: Settings) -> Iterator[tuple[str, Settings]]:
 
 
 def _below(parent: Settings, child: Settings) -> Settings:
-    """The parent's caps, quotas and privacy hold for the child. What it lacks, it takes from the parent."""
+    """The parent's caps and privacy hold for the child. What it lacks, it takes from the parent."""
     has_deps = child.deps is not None or child.deps_factory is not None
     return replace(
         child,
@@ -78,7 +77,6 @@ def _below(parent: Settings, child: Settings) -> Settings:
         redact=for_child(parent.redact, child.redact),
         prices={**(parent.prices or {}), **(child.prices or {})},
         limits=within(child.limits, parent.limits),
-        rules=[*child.rules, *(rule for rule in parent.rules if isinstance(rule, Quota))],
     )
 
 

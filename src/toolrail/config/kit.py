@@ -1,6 +1,8 @@
 """What an agent works with: its settings, its client, its prices and its tools as they are now."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from toolrail.claude import Claude, Prices
@@ -8,12 +10,11 @@ from toolrail.config import delegates
 from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import Settings, ToolSource
 from toolrail.core.state import Header
-from toolrail.errors import SetupError
 from toolrail.privacy import Redactor
 from toolrail.privacy.scrubbing import OpenVault
 from toolrail.privacy.vault import Vault
-from toolrail.rules.book import RuleBook
-from toolrail.rules.quotas import Quota
+from toolrail.rules import Rule
+from toolrail.rules.book import RuleBook, check_names
 from toolrail.tools import Tool
 from toolrail.tools.threads import check_host
 
@@ -21,38 +22,48 @@ from toolrail.tools.threads import check_host
 class Kit:
     """One agent's working parts. Making it checks the tools, and opens nothing."""
 
-    def __init__(self, settings: Settings, *, is_child: bool = False) -> None:
+    def __init__(self, settings: Settings, parent: "Kit | None" = None) -> None:
         self.settings = settings
-        self._children = {name: Kit(it, is_child=True) for name, it in delegates.children(settings)}
-        self._shares_quotas = is_child or bool(self._children)
+        self.lineage: list[Kit] = [*(parent.lineage if parent else ()), self]
+        """The agents from the one that the user talks to down to this one. The checks of all hold here."""
+        self._children = {name: Kit(it, self) for name, it in delegates.children(settings)}
         self.claude = settings.client if isinstance(settings.client, Claude) else Claude(settings.client)
         self.prices = Prices(settings.prices)
         self._redactor = Redactor() if settings.redact is True else settings.own_redactor
         self._sources = [item for item in settings.tools if isinstance(item, ToolSource)]
         self._own: list[Any] = [item for item in settings.tools if not isinstance(item, ToolSource | dict)]
         self.catalogue = Catalogue(settings, self._redactor, self._own)
-        self.rules = self._rule_book(self._own, complete=not self._sources)
+        self.rules = self._rule_book(self._own)
+        self._checked: list[Tool] | None = None
+        if parent is None and not any(kit._sources for _, kit in self.family()):
+            self._check_rules()
         if not self._sources:
             _ = self.catalogue.pinned  # refuses a wrong name now, not in the first run
 
     async def refresh(self) -> Catalogue:
         """Asks the sources for their tools, and returns the catalogue with those."""
-        for child in self._children.values():
-            await child.refresh()
         check_host()
-        if self._sources:
-            tools = self._own + [tool for source in self._sources for tool in await source.tools()]
-            if tools != self.catalogue.routable:
-                catalogue = Catalogue(self.settings, self._redactor, tools)
-                self.rules = self._rule_book(tools, complete=True)
-                self.catalogue = catalogue
+        kits = [kit for _, kit in self.family() if kit._sources]
+        for kit in kits:
+            await kit._ask_sources()
+        if kits and self._checked != self._family_tools():
+            self._check_rules()
         return self.catalogue
 
     def of(self, header: Header) -> "Kit":
-        """The kit of the agent that a conversation is with: this one, or one that it uses as a tool."""
-        if (kit := self._find(header)) is None:
-            raise SetupError(f"{self.settings.name} no longer has the agent {header.delegate} as a tool.")
+        """The kit of the agent that a conversation is with: this one, or one that it uses as a tool.
+
+        An agent that a deployment has renamed or removed gets one with no tools, so that what waits in its
+        conversation comes to a visible end.
+        """
+        kit = self
+        for name in header.delegate.split("/") if header.delegate else ():
+            kit = kit._children.get(name) or kit._without_tools
         return kit
+
+    def owner_of(self, rule: Rule) -> "Kit":
+        """The agent that was given a rule, whose `deps` that rule expects."""
+        return next((kit for kit in self.lineage if rule.origin in kit.settings.rules), self)
 
     def family(self, path: str = "") -> Iterator[tuple[str, "Kit"]]:
         """This kit and those of the agents that it uses, by the names of the tools that lead to them."""
@@ -61,7 +72,7 @@ class Kit:
             yield from child.family(f"{path}/{name}".lstrip("/"))
 
     def new_vault(self, header: Header) -> Vault:
-        kit = self._find(header) or self
+        kit = self.of(header)
         if kit._redactor is None:
             return OpenVault()
         return Vault(kit._redactor, header.salt, kit.catalogue.public)
@@ -73,14 +84,27 @@ class Kit:
             await child.aclose()
         await self.claude.aclose()
 
-    def _find(self, header: Header) -> "Kit | None":
-        kit: Kit | None = self
-        for name in header.delegate.split("/") if header.delegate else ():
-            kit = kit._children.get(name) if kit else None
-        return kit
+    @cached_property
+    def _without_tools(self) -> "Kit":
+        bare = replace(self.settings, tools=(), router=None, guards=(), rules=(), client=self.claude)
+        return Kit(bare, self)
 
-    def _rule_book(self, tools: Sequence[Tool], *, complete: bool) -> RuleBook:
-        rules = self.settings.rules
-        if self._shares_quotas:  # a quota may then be meant for another agent's tools alone
-            RuleBook([rule for rule in rules if not isinstance(rule, Quota)], tools, complete=complete)
-        return RuleBook(rules, tools, complete=complete and not self._shares_quotas)
+    async def _ask_sources(self) -> None:
+        tools = self._own + [tool for source in self._sources for tool in await source.tools()]
+        if tools != self.catalogue.routable:
+            catalogue = Catalogue(self.settings, self._redactor, tools)
+            self.rules = self._rule_book(tools)
+            self.catalogue = catalogue
+
+    def _rule_book(self, tools: Sequence[Tool]) -> RuleBook:
+        return RuleBook([rule for kit in reversed(self.lineage) for rule in kit.settings.rules], tools)
+
+    def _family_tools(self) -> list[Tool]:
+        return [tool for _, kit in self.family() for tool in kit.catalogue.routable]
+
+    def _check_rules(self) -> None:
+        """Refuses a rule that names what no agent here has. All tools must be known by now."""
+        known = self._family_tools()
+        for _, kit in self.family():
+            check_names(kit.settings.rules, kit._family_tools(), known)
+        self._checked = known

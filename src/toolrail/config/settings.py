@@ -1,11 +1,9 @@
 """An agent's settings, checked once."""
 
-import inspect
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 from toolrail.claude import Price, Prices, check_settings
@@ -101,11 +99,6 @@ class Settings:
                 extra=self.request,
             )
             self._check_price(model)
-
-    @cached_property
-    def guards_that_answer(self) -> list[Guard]:
-        """Those that promise a bool. One that only ever raises returns None too, and that is no veto."""
-        return [it for it in self.guards if inspect.signature(it).return_annotation in (bool, "bool")]
 
     @property
     def approval_seconds(self) -> float:

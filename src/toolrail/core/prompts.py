@@ -22,6 +22,9 @@ MALFORMED = "The arguments were not a valid JSON object, so nothing ran; send th
 BARRED = "This tool may not receive personal data; call it again without placeholders."
 REPEATED = "Not run: these calls repeat your previous turn exactly. Use the results that you already have."
 NOT_RUN = "Not run: the reply that asked for this call did not end as a tool request."
+ONE_AT_A_TIME = (
+    "Not run: make one call at a time. Read the first result, and ask again if this is still needed."
+)
 CANCELLED = "Cancelled: the conversation was interrupted, and this call changed nothing."
 ABANDONED = (
     "The work on the user's earlier message broke off, and it may have been done elsewhere. "

@@ -39,11 +39,12 @@ def may_be_undone(earlier: Call, call: Call) -> bool:
 
 
 def replaced_by(state: State, call: Call) -> list[Call]:
-    """The open confirmations that a changed request in a later message takes the place of."""
-    if call.run.message is None or state.direct:
+    """The open confirmations that a changed request in a later message of the user's takes the place of."""
+    asked_in = call.run.users_message
+    if asked_in is None or state.direct:
         return []
-    same_tool = (it for it in state.held.values() if it.tool == call.tool and it.run is not call.run)
-    return [it for it in same_tool if it.stage.waits_for == "confirmation" and not _is_repeated(it, call.run)]
+    earlier = (it for it in state.held.values() if it.tool == call.tool and it.run.users_message != asked_in)
+    return [it for it in earlier if it.stage.waits_for == "confirmation" and not _is_repeated(it, call.run)]
 
 
 def _is_repeated(earlier: Call, run: Run) -> bool:

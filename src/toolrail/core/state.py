@@ -58,8 +58,8 @@ class Agreement(NamedTuple):
     """What a user or a reviewer said yes to."""
 
     digest: str
-    fingerprint: str
-    rules: list[str]
+    """Of the arguments, which a reviewer may have edited."""
+    shown: ApprovalRequested
 
 
 @dataclass(slots=True, eq=False)
@@ -248,6 +248,13 @@ class Run:
         return self.message is not None and self.message.is_from_user
 
     @property
+    def users_message(self) -> str | None:
+        """The id of the user's message that it works on, also where a parent has passed that on as a task."""
+        if self.message and self.message.delegated:
+            return self.message.delegated.get("message")
+        return self.message.message if self.message and self.has_sender else None
+
+    @property
     def cost(self) -> int | None:
         return None if self.unpriced else self.spent
 
@@ -272,6 +279,8 @@ class State:
     runs_by_message: dict[str, Run] = field(default_factory=dict)
     run: Run | None = None
     last_run: Run | None = None
+    last_answer: Run | None = None
+    """The last run that had a message or calls. One that only compacts has nothing to tell."""
     request: Requested | None = None
     direct: bool = False
     """Its calls come from a client, not from Claude, so there is nobody to report to."""

@@ -103,7 +103,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
 
 def _unanswered(state: State) -> list[Call]:
     """What was done in a run in which Claude never replied. It reads of that only in the next."""
-    last = state.last_run
+    last = state.last_answer
     if last is None or last.iterations or state.direct or state.staff:
         return []
     return [call for call in last.calls if call.stage.is_done]

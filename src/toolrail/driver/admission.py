@@ -3,6 +3,8 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -12,17 +14,21 @@ from toolrail.core import prompts, repeats
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call
 from toolrail.core.vocabulary import Gate, Outcome
-from toolrail.driver import arguments, guards, waiting
+from toolrail.driver import arguments, guards, rereads, waiting
 from toolrail.driver.arguments import Checked, Permit
 from toolrail.driver.driver import Driver
 from toolrail.driver.ruling import Broken, Ruling
+from toolrail.driver.scene import Reads
 from toolrail.errors import JournalError, ToolError, TransientError
 from toolrail.journal import doubts
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import has_placeholder
+from toolrail.rules import amounts
 from toolrail.tools import RESULT_LIMIT, Tool, unknown_tool
 from toolrail.tools.execution import ask
 from toolrail.tools.options import Question
+
+T = TypeVar("T")
 
 
 class NotYet:
@@ -64,13 +70,25 @@ class Candidate:
     def refuse(self, outcome: Outcome, text: str, error: str | None = None) -> e.CallFinished:
         return _refusal(self.driver, self.call, outcome, text, error)
 
+    async def on_todays_facts(self, check: Callable[[], Awaitable[T]]) -> T:
+        log: list[e.Reread] = []
+        try:
+            return await rereads.on_todays_facts(self.driver.scene, self.call, check, log)
+        finally:
+            self.driver.add(*log)
+
 
 async def admit(driver: Driver, call: Call, batch: list[Permit]) -> Permit | Stop:
     """Runs a call through every check, and says whether it may start. A check that raises stops it."""
     tool = driver.catalogue.tools.get(call.tool)
+    has_waited = call.stage.waits_for == "turn"
+    if tool is None and has_waited:  # another process may have it, as during a deployment
+        return waiting.after_obstacle(driver, call, f"This agent has no tool {call.tool} just now.")
     if tool is None:
         return _refusal(driver, call, "unknown_tool", unknown_tool(call.tool, driver.catalogue.tools))
     candidate = Candidate(driver, call, tool, batch)
+    if has_waited:
+        driver.scene.reads[call] = Reads()
     try:
         for step in CHECKS:
             if stop := await step(candidate):
@@ -99,6 +117,14 @@ async def _is_offered(it: Candidate) -> Stop | None:
     route, search = it.driver.state.route, it.driver.catalogue.search
     if it.is_new and search and route and it.tool.name not in route.tools:
         return it.refuse("not_offered", prompts.not_offered(it.tool.name, search.name))
+    return None
+
+
+async def _is_alone_if_need_be(it: Candidate) -> Stop | None:
+    """The API is asked for one call at a time, but a gateway or another model may give more."""
+    is_later = it.call in it.call.run.turn[1:]
+    if it.is_new and is_later and it.tool.effect != "read" and not it.driver.settings.parallel_calls:
+        return it.refuse("not_run", prompts.ONE_AT_A_TIME)
     return None
 
 
@@ -152,7 +178,7 @@ async def _is_unattended(it: Candidate, doubt: doubts.Doubt) -> bool:
 
 
 async def _guards_allow(it: Candidate) -> None:
-    await guards.consult(it.driver.scene, it.call, it.tool, it.checked.arguments)
+    await it.on_todays_facts(partial(guards.consult, it.driver.scene, it.call, it.tool, it.checked.arguments))
 
 
 async def _is_unchanged(it: Candidate) -> None:
@@ -203,7 +229,7 @@ async def _rules_allow(it: Candidate) -> Stop | None:
         return None
     if it.batch:
         return NotYet()  # what is about to start may be what a rule asks for
-    await ruling.test_conditions()
+    await it.on_todays_facts(ruling.test_conditions)
 
     def claim(connection: sa.Connection) -> e.Event:
         ruling.count(connection, claim=True, without=[other.id for other in it.replaces])
@@ -223,11 +249,11 @@ async def _rules_allow(it: Candidate) -> Stop | None:
 async def _is_confirmed(it: Candidate) -> Stop | None:
     if it.call.may_have_acted:
         return None
-    replaced = await waiting.withdraw(it.driver, it.replaces)
     broken = it.ruling.broken("confirm")
     if _has_agreement(it, "confirmation", broken):
         return None
     if broken or "confirmation" in it.call.agreed or await _applies(it.tool.confirm, it):
+        replaced = await waiting.withdraw(it.driver, it.replaces)
         return waiting.at_gate(it.driver, it.permit, "confirmation", broken, replaced=replaced)
     return None
 
@@ -236,7 +262,7 @@ async def _is_approved(it: Candidate) -> Stop | None:
     if it.call.may_have_acted:
         return None
     broken = it.ruling.broken("approval")
-    if _has_agreement(it, "approval", [] if it.call.edited else broken):
+    if _has_agreement(it, "approval", broken):
         return None
     if broken or it.call.is_approved or await _applies(it.tool.approval, it):
         return waiting.at_gate(it.driver, it.permit, "approval", broken)
@@ -247,22 +273,41 @@ async def _is_approved(it: Candidate) -> Stop | None:
 
 
 def _has_agreement(it: Candidate, gate: Gate, broken: list[Broken]) -> bool:
-    """A yes binds the tool, its arguments, and the broken rules that were shown with them."""
+    """A yes binds the tool, its arguments, and the broken rules with the figures that were shown."""
     given = it.call.agreed.get(gate)
-    if given is None or (given.digest, given.fingerprint) != (it.checked.digest, it.tool.fingerprint):
+    if given is None or (given.digest, given.shown.fingerprint) != (it.checked.digest, it.tool.fingerprint):
         return False
-    return all(each.rule.name in given.rules for each in broken)
+    return all(_goes_no_further(it, each, given.shown) for each in broken)
+
+
+def _goes_no_further(it: Candidate, broken: Broken, shown: e.ApprovalRequested) -> bool:
+    if broken.rule.name not in shown.rules:
+        return False
+    figure = shown.figures.get(broken.rule.name)
+    if isinstance(figure, float) and isinstance(broken.figure, float):
+        return broken.figure <= figure
+    if shown.digest == it.checked.digest:
+        return figure in (None, broken.figure)
+    # The rule does not say how far a reviewer's edit goes, so any number that it raises may go further.
+    return not amounts.is_raised(shown.arguments, it.checked.redacted)
 
 
 async def _applies(option: bool | Question, it: Candidate) -> bool:
+    """Whether a person must be asked. A function that gives no answer has not said that nobody need be."""
     if isinstance(option, bool):
         return option
-    ctx = it.driver.scene.context(it.call)
-    return bool(await ask(option, ctx, it.checked.arguments.values, seconds=it.tool.timeout))
+
+    async def answer() -> object:
+        ctx = it.driver.scene.context(it.call)
+        return await ask(option, ctx, it.checked.arguments.values, seconds=it.tool.timeout)
+
+    given = await it.on_todays_facts(answer)
+    return given is None or bool(given)
 
 
 CHECKS: tuple[Callable[[Candidate], Awaitable[Stop | None]], ...] = (
     _is_offered,
+    _is_alone_if_need_be,
     _may_be_restored,
     _is_not_blocked,
     _is_valid,

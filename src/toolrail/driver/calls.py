@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -63,10 +65,15 @@ async def work(driver: Driver, calls: list[Call]) -> None:
 
 
 def _runs_alone(driver: Driver, tool: Tool | None) -> bool:
-    """A write does, and so do a handover and an agent, which gets all that is left of the run's caps."""
+    """A write does, and so do a handover and an agent, which gets all that is left of the run's caps.
+
+    So does any side effect that takes the context of `deps` along.
+    """
     if not driver.settings.parallel_calls or is_hand_over(tool) or delegates.delegate_of(tool):
         return True
-    return tool is not None and tool.effect == "write"
+    if tool is None or tool.effect == "read":
+        return False
+    return tool.effect == "write" or driver.scene.deps().context is not None
 
 
 def _record_unstarted(driver: Driver, call: Call, event: e.Move) -> None:
@@ -186,9 +193,15 @@ def _execution(driver: Driver, permit: Permit) -> Execution:
         if not isinstance(ending.value, Deferred):  # which leaves it in doubt until the result comes
             driver.deliver(partial(results.finished, call.id, tool, ending, late=True))
 
-    ctx = driver.scene.context(call, progress=progress)
-    bound = tool.bind(replace(ctx, idempotency_key=permit.key or call.key), checked.arguments)
-    return Execution(tool, bound, in_doubt=call.may_have_acted, on_late=late)
+    async def prepare() -> Callable[[], Any]:
+        await driver.scene.prepare_deps()
+        ctx = replace(driver.scene.context(call, progress=progress), idempotency_key=permit.key or call.key)
+        work = tool.bind(ctx, checked.arguments)
+        if tool.effect != "read" and (context := driver.scene.deps().take()):
+            return context.left_after(partial(results.read_at_once, tool, work), is_async=tool.is_async)
+        return work
+
+    return Execution(tool, prepare, in_doubt=call.may_have_acted, on_late=late)
 
 
 async def _execute(driver: Driver, permit: Permit, execution: Execution) -> list[e.Event]:

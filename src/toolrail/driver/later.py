@@ -2,7 +2,6 @@
 
 import time
 import weakref
-from collections.abc import Sized
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +11,10 @@ from toolrail.core.state import Call
 from toolrail.driver import arguments, results
 from toolrail.driver.driver import Driver
 from toolrail.errors import ToolError, TransientError
+from toolrail.logs import log
 from toolrail.privacy import scrubbing
-from toolrail.tools import Tool
+from toolrail.rules import amounts
+from toolrail.tools import InvalidResult, Output, Tool, to_json
 from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import Attempt, ToolEnding, ask
 
@@ -38,9 +39,9 @@ async def wake(driver: Driver, call: Call) -> None:
         await driver.read_mail()
         if call.stage.waits_for == "result":
             driver.add(_timed_out(call))
-    elif tool is None or tool.verify is None:
+    elif tool and tool.verify is None:
         driver.add(e.VerifyPlanned(call.id, None))
-    elif finding := await _verify(driver, call, tool):
+    elif tool and (finding := await _verify(driver, call, tool)):
         driver.add(replace(finding, by="verify", attempts=1))
     else:
         pauses = PAUSES[call.verifications - 1 :]
@@ -70,26 +71,40 @@ async def _verify(driver: Driver, call: Call, tool: Tool) -> e.CallFinished | No
         found = await ask(
             tool.verify, driver.scene.context(call), checked.arguments.values, seconds=tool.timeout
         )
-        is_result = await ask(_is_a_result, found, seconds=tool.timeout)  # a lazy query runs only now
+        is_evidence = await ask(_is_evidence, tool, found, seconds=tool.timeout)  # a lazy query runs only now
     except Exception as error:
         if isinstance(error, ToolError) and not isinstance(error, TransientError):
             said = scrubbing.scrub_within(driver.vault, error, MAX_NOTE)
             return e.CallFinished(call.id, "not_happened", prompts.verified_not_happened(said))
         scrubbing.log_failure(driver.vault, f"verify of {tool.name} ({call.id}) raised.", error)
         return None
-    return await _happened(driver, call, tool, found) if is_result else None
-
-
-def _is_a_result(found: Any) -> bool:
-    """A search that finds nothing gives False, 0 or something empty, which must not mean "it happened"."""
-    if isinstance(found, Sized):
-        return len(found) > 0
-    return bool(found) if isinstance(found, int | None) else True
-
-
-async def _happened(driver: Driver, call: Call, tool: Tool, found: Any) -> e.CallFinished:
+    if not is_evidence:
+        return None
+    if not _has_result(tool):
+        return e.CallFinished(call.id, "happened", prompts.VERIFIED, is_error=False)
     ending = ToolEnding("returned", found, None, in_doubt=False, attempts=1, latency_ms=0)
     finished = await results.finish(call.id, tool, ending, driver.vault)
-    if finished.is_error:
-        return e.CallFinished(call.id, "happened", prompts.VERIFIED, is_error=False)
-    return replace(finished, outcome="happened", latency_ms=None)
+    return None if finished.is_error else replace(finished, outcome="happened", latency_ms=None)
+
+
+def _has_result(tool: Tool) -> bool:
+    return tool.output_schema != {"type": "null"}
+
+
+def _is_evidence(tool: Tool, found: Any) -> bool:
+    """Only what could be the tool's own result is. A search that finds nothing gives something empty."""
+    if found is None:
+        return False
+    try:
+        output = tool.check_result(found) if _has_result(tool) else Output(to_json(found))
+    except InvalidResult:
+        log.warning("verify of %s gave a %s, which does not fit its result.", tool.name, type(found).__name__)
+        return False
+    return bool(output.media) or not _is_empty(output.data)
+
+
+def _is_empty(data: Any) -> bool:
+    """True also for a row with a count of 0, or a sum of "0.00"."""
+    if isinstance(data, dict | list):
+        return all(map(_is_empty, data.values() if isinstance(data, dict) else data))
+    return not data or not str(data).strip() or amounts.exact(data) == 0

@@ -101,12 +101,14 @@ async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], St
             await _take(driver, step)
             step = upcoming()
         try:
-            async with contextlib.AsyncExitStack() as deps, _within_parents_caps(driver):
-                has_deps = False
+            async with driver.scene.leaving_deps(), _within_parents_caps(driver):
+                has_begun = False
                 while step:
                     driver.shutdown.check()
-                    if not has_deps and (has_deps := needs_deps(step)):
-                        await deps.enter_async_context(driver.scene.with_deps())
+                    # A factory that fails should do so before Claude is paid, and not only at the first call.
+                    if isinstance(step, Work) or (needs_deps(step) and not has_begun):
+                        await driver.scene.prepare_deps()
+                        has_begun = True
                     with contextlib.suppress(TakenOver):
                         await _take(driver, step)
                     step = upcoming() if state.run else None

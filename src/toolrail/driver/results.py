@@ -1,6 +1,9 @@
 """The guarded path after a call: check the result, cut it to size and redact it."""
 
+import inspect
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 from toolrail.core import events as e
 from toolrail.core import prompts
@@ -11,9 +14,10 @@ from toolrail.logs import log
 from toolrail.privacy import scrubbing
 from toolrail.privacy.blocks import redact_blocks
 from toolrail.privacy.cutting import off_loop_if_large, redact_within, shortened
-from toolrail.privacy.marks import collect_marked
+from toolrail.privacy.marks import Marked, collect_marked
 from toolrail.privacy.vault import Vault
-from toolrail.tools import RESULT_LIMIT, TURN_LIMIT, InvalidResult, Tool
+from toolrail.tools import RESULT_LIMIT, TURN_LIMIT, InvalidResult, Output, Tool
+from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import ToolEnding
 
 _CAUSES = {
@@ -63,13 +67,42 @@ def finished(
             return event("error", prompts.crashed(tool.name), error=error)
 
 
+def read_at_once(tool: Tool, work: Callable[[], Any]) -> Any:
+    """Runs a tool and checks its result straight away, while rows that load lazily still have a session."""
+    value = work()
+    if inspect.isawaitable(value):
+        return _read_when_done(tool, value)
+    return value if isinstance(value, Deferred) else _checked(tool, value)
+
+
+async def _read_when_done(tool: Tool, pending: Awaitable[Any]) -> Any:
+    value = await pending
+    return await off_loop_if_large(value, partial(read_at_once, tool, lambda: value))
+
+
+class _Checked(NamedTuple):
+    """A result as JSON, or why it breaks its contract, with the values that are marked as personal."""
+
+    output: Output | Exception
+    marked: list[Marked]
+
+
+def _checked(tool: Tool, value: object) -> _Checked:
+    with collect_marked() as marked:
+        try:
+            return _Checked(tool.check_result(value), marked)
+        except Exception as error:  # also in a serialiser or a generator of the user's
+            return _Checked(error, marked)
+
+
 def _returned(event: partial[e.CallFinished], tool: Tool, value: object, vault: Vault) -> e.CallFinished:
+    output, marked = value if isinstance(value, _Checked) else _checked(tool, value)
     try:
-        with collect_marked() as marked:
-            output = tool.check_result(value)
+        if isinstance(output, Exception):
+            raise output
         text, is_whole = redact_within(vault, output.data, RESULT_LIMIT, marked)
         media = redact_blocks(vault, output.media)
-    except Exception as error:  # also in a serialiser or a generator of the user's
+    except Exception as error:
         cause = (
             scrubbing.scrub_within(vault, error, scrubbing.MAX_ERROR, marked)
             if isinstance(error, InvalidResult)

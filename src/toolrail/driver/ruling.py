@@ -25,6 +25,8 @@ class Broken(NamedTuple):
     rule: Rule
     advice: str
     detail: str
+    figure: float | str
+    """What a yes binds: how far the call goes if the rule measures that, and else `detail`."""
 
 
 class Ruling:
@@ -46,16 +48,10 @@ class Ruling:
 
     async def test_conditions(self) -> None:
         """In order, up to the first refusal, since a later rule may take an earlier one for granted."""
-        facts = Facts(
-            ctx=self._scene.context(self._call),
-            tool=self._tool,
-            arguments=self._arguments,
-            said_by_user=self._scene.said_by_user,
-            untrusted=self._scene.untrusted(),
-        )
+        self._found.clear()
         for rule in self._book.of(self._tool):
             if not (isinstance(rule, Quota) or self.broken("refuse")):
-                self._note(rule, await self._objection(rule, facts))
+                self._note(rule, await self._objection(rule))
 
     def count(self, connection: sa.Connection, *, claim: bool, without: Collection[str] = ()) -> None:
         """Asks the quotas. With `claim` the call takes its shares, unless it is refused."""
@@ -86,7 +82,17 @@ class Ruling:
             if isinstance(rule, Quota)
         }
 
-    async def _objection(self, rule: Rule, facts: Facts) -> Objection | None:
+    async def _objection(self, rule: Rule) -> Objection | None:
+        scene = self._scene
+        owner = scene.kit.owner_of(rule)
+        await scene.prepare_deps(owner)
+        facts = Facts(
+            ctx=scene.context(self._call, owner=owner),
+            tool=self._tool,
+            arguments=self._arguments,
+            said_by_user=scene.said_by_user,
+            untrusted=scene.untrusted(),
+        )
         try:
             return await rule.objection(facts)
         except Exception as error:
@@ -99,4 +105,5 @@ class Ruling:
         self._found[rule] = None
         if objection:
             detail = scrubbing.scrub_within(self._scene.vault, objection.detail, MAX_DETAIL)
-            self._found[rule] = Broken(rule, rule.message or objection.advice, detail)
+            figure = detail if objection.figure is None else float(objection.figure)
+            self._found[rule] = Broken(rule, rule.message or objection.advice, detail, figure)

@@ -1,21 +1,21 @@
 """What the application's own code is told about a conversation, and the `deps` that it gets."""
 
-import asyncio
 import contextlib
 import copy
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolrail.config.catalogue import Catalogue
-from toolrail.config.settings import Settings
+from toolrail.config.kit import Kit
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, Header, State
 from toolrail.core.transcript import text_of
+from toolrail.driver.deps import HOOK_SECONDS, Deps
 from toolrail.errors import SetupError
-from toolrail.journal import Journal
+from toolrail.journal.store import Store
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord
@@ -24,34 +24,58 @@ from toolrail.tools.context import EarlierCall, EarlierCalls
 from toolrail.tools.execution import ask
 from toolrail.views.results import call_record
 
-HOOK_SECONDS = 30.0
-"""The time that `deps_factory` and `briefing` each get."""
-
 
 class HookError(SetupError):
     """The agent's `deps_factory` or `briefing` failed, so the run cannot go on just now."""
 
 
-@dataclass(kw_only=True)
+class Past(NamedTuple):
+    """An earlier call of the conversation, with the agent that made it and the values behind it."""
+
+    record: CallRecord
+    kit: Kit
+    vault: Vault
+
+    @property
+    def key(self) -> tuple[Kit, str, str]:
+        """What all calls that ask the same thing have in common."""
+        return self.kit, self.record.name, json.dumps(self.record.arguments, sort_keys=True)
+
+
+@dataclass
+class Reads:
+    """What the checks on a call that has waited have used of earlier calls."""
+
+    used: dict[object, Past] = field(default_factory=dict)
+    fresh: dict[object, Past] = field(default_factory=dict)
+    """The reads that were run again. They take the place of all earlier ones with the same key."""
+
+
+@dataclass
 class Scene:
     """A conversation as tools, guards and rules meet it: in a run, or while a reviewer's edit is checked."""
 
-    settings: Settings
-    catalogue: Catalogue
-    journal: Journal
+    kit: Kit
+    store: Store
     header: Header
     state: State
     vault: Vault
-    deps: Any = None
+    reads: dict[Call, Reads] = field(default_factory=dict)
+    _deps: dict[tuple[int, int], Deps] = field(default_factory=dict)
 
-    def context(self, call: Call | None = None, **more: Any) -> Context:
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.kit.catalogue
+
+    def context(self, call: Call | None = None, *, owner: Kit | None = None, **more: Any) -> Context:
+        """The `ctx` for code of this agent, or of the `owner` whose check holds here too."""
         return Context(
             user=self.header.user,
             conversation=self.header.top_id,
             idempotency_key=call.key if call else "",
-            deps=self.deps,
+            deps=self.deps(owner).value,
             data=json.loads(self.header.data) if self.header.data else None,
-            calls=EarlierCalls(partial(self._earlier_calls, call.id if call else None)),
+            calls=EarlierCalls(partial(self._earlier_calls, call, self.reads.get(call) if call else None)),
             **more,
         )
 
@@ -62,7 +86,7 @@ class Scene:
                 earlier = (it["content"] for it in run.message.history if it["role"] == "user")
                 yield from (self.vault.reveal(text_of(it)) for it in (run.message.content, *earlier))
         if self.state.whole_since or self.header.top:
-            stored = self.journal.messages(self.header.top_id, reveal=True)
+            stored = self.store.journal.messages(self.header.top_id, reveal=True)
             yield from (it.text for it in stored if it.role == "user")
 
     def untrusted(self) -> set[str]:
@@ -70,27 +94,41 @@ class Scene:
         marked = {tool.name for tool in self.catalogue.tools.values() if tool.untrusted}
         return self.state.tainted_by | (self.state.heard_from & marked)
 
+    def deps(self, owner: Kit | None = None) -> Deps:
+        """Agents that were given the same `deps` and factory share them."""
+        settings = (owner or self.kit).settings
+        key = id(settings.deps), id(settings.deps_factory)
+        if key not in self._deps:
+            self._deps[key] = Deps(settings.deps, settings.deps_factory)
+        return self._deps[key]
+
+    async def prepare_deps(self, owner: Kit | None = None) -> None:
+        if not (deps := self.deps(owner)).is_ready:
+            with self._hook("deps_factory"):
+                await deps.prepare(self.context(owner=owner))
+
     @contextlib.asynccontextmanager
-    async def with_deps(self) -> AsyncIterator[None]:
-        """Sets `deps` for the block. What the factory gives is entered, if it is a context manager."""
-        self.deps = self.settings.deps
-        async with contextlib.AsyncExitStack() as stack:
-            if self.settings.deps_factory:
-                with self._hook("deps_factory"):
-                    self.deps = await _enter(stack, await self._call(self.settings.deps_factory))
+    async def leaving_deps(self) -> AsyncIterator[None]:
+        """Leaves whatever context is open after the block. No side effect depends on that any more."""
+        try:
             yield
+        finally:
+            while self._deps:
+                try:
+                    await self._deps.popitem()[1].close()
+                except Exception as error:
+                    scrubbing.log_failure(self.vault, "The context of deps_factory was not left.", error)
 
     async def briefing(self) -> str | None:
-        if self.settings.briefing is None:
+        briefing = self.kit.settings.briefing
+        if briefing is None:
             return None
+        await self.prepare_deps()
         with self._hook("briefing"):
-            text = await self._call(self.settings.briefing)
+            text = await ask(briefing, self.context(), seconds=HOOK_SECONDS)
             if not isinstance(text, str | None):
                 raise TypeError(f"it must return a text or None, not {type(text).__name__}")
         return scrubbing.scrub(self.vault, text) if text and text.strip() else None
-
-    async def _call(self, hook: Callable[[Context], Any]) -> Any:
-        return await ask(hook, self.context(), seconds=HOOK_SECONDS)
 
     @contextlib.contextmanager
     def _hook(self, name: str) -> Iterator[None]:
@@ -100,11 +138,31 @@ class Scene:
             scrubbing.log_failure(self.vault, f"The agent's {name} raised.", error)
             raise HookError(f"The agent's {name} failed. {scrubbing.describe(self.vault, error)}") from None
 
-    def _earlier_calls(self, own: str | None, tool: str | None) -> Iterator[EarlierCall]:
-        for record in self._records(tool):
-            if record.id != own and record.outcome != "queued":
-                arguments, output = copy.deepcopy(self.vault.reveal([record.arguments, record.output]))
-                yield EarlierCall(record.name, arguments, record.outcome, output, record.time)
+    def _earlier_calls(
+        self, own: Call | None, reads: Reads | None, tool: str | None
+    ) -> Iterator[EarlierCall]:
+        for past in self._family_calls(tool):
+            if past.record.outcome == "queued" or (own and past.record.id == own.id):
+                continue
+            record, _, vault = past
+            if reads and STAGES[record.outcome].succeeded:
+                record, _, vault = reads.fresh.get(past.key, past)
+            arguments, output = copy.deepcopy(vault.reveal([record.arguments, record.output]))
+            call = EarlierCall(record.name, arguments, record.outcome, output, record.time)
+            yield replace(call, note_use=partial(reads.used.setdefault, past.key, past)) if reads else call
+
+    def _family_calls(self, tool: str | None) -> Iterable[Past]:
+        """Newest first. A child's calls and its parent's are one conversation for every check."""
+        own = (Past(record, self.kit, self.vault) for record in self._records(tool))
+        if not (self.header.top or self.state.children):
+            return own
+        found = list(own)
+        for header in self.store.family(self.header.top_id):
+            if header.id != self.header.id:
+                records = self.store.journal.calls(conversation=header.id, tool=tool)
+                kit, vault = self.kit.lineage[0].of(header), self.store.vault(header.id)
+                found += [Past(record, kit, vault) for record in reversed(records)]
+        return sorted(found, key=lambda past: past.record.time, reverse=True)
 
     def _records(self, tool: str | None) -> Iterator[CallRecord]:
         """Newest first. The log is read only for those that a checkpoint has left out of the state."""
@@ -114,20 +172,6 @@ class Scene:
             if tool in (None, call.tool):
                 yield call_record(self.header, call)
         if self.state.whole_since:
-            for record in reversed(self.journal.calls(conversation=self.header.id, tool=tool)):
+            for record in reversed(self.store.journal.calls(conversation=self.header.id, tool=tool)):
                 if record.id not in recent:
                     yield call_record(self.header, calls[record.id]) if record.id in calls else record
-
-
-async def _enter(stack: contextlib.AsyncExitStack, made: Any) -> Any:
-    if isinstance(made, AbstractAsyncContextManager):
-        return await stack.enter_async_context(made)
-    if isinstance(made, AbstractContextManager):  # it may block, as opening a connection does
-        value = await asyncio.to_thread(made.__enter__)
-        stack.push_async_exit(partial(_leave, made))
-        return value
-    return made
-
-
-async def _leave(manager: AbstractContextManager[Any], *error: Any) -> None:
-    await asyncio.to_thread(manager.__exit__, *error)

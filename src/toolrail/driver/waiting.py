@@ -42,6 +42,7 @@ def at_gate(
         key=key,
         gate=gate,
         rules=[it.rule.name for it in broken],
+        figures={it.rule.name: it.figure for it in broken},
     )
 
 
@@ -69,6 +70,7 @@ def back_to_inbox(driver: Driver, call: Call, cause: str) -> e.ApprovalRequested
     """Asks for approval again. It runs none of the application's code, which may be what is failing."""
     assert call.approval is not None
     id = new_id("apr")
+    waived = call.agreed["approval"].shown if call.is_approved else None
     summary = f"{call.tool}, with a reviewer's arguments" if call.edited else call.approval.summary
     return replace(
         call.approval,
@@ -80,5 +82,6 @@ def back_to_inbox(driver: Driver, call: Call, cause: str) -> e.ApprovalRequested
         text=prompts.pending(id, summary),
         cause=cause,
         gate="approval",
-        rules=call.agreed["approval"].rules if call.is_approved else [],
+        rules=waived.rules if waived else [],
+        figures=waived.figures if waived else {},
     )

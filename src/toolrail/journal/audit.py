@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import sqlalchemy as sa
 
-from toolrail.core.events import CallFinished
+from toolrail.core.events import CallFinished, Reread
 from toolrail.core.limits import to_usd
 from toolrail.core.vocabulary import Outcome
 from toolrail.journal import codec, search
@@ -177,7 +177,7 @@ def _call(row: sa.Row[Any]) -> CallRecord:
 
 def _decoded_call(row: sa.Row[Any]) -> CallRecord:
     finished = codec.decode(row.version, row.kind, row.finished) if row.finished else None
-    assert finished is None or isinstance(finished, CallFinished)
+    assert finished is None or isinstance(finished, CallFinished | Reread)
     return CallRecord(
         id=row.id,
         time=utc(row.at),

@@ -20,7 +20,7 @@ _SETTLE = Statement(usage.update().where(usage.c.id == sa.bindparam("request")))
 
 
 def status(state: State) -> RunEnding | None:
-    return (state.last_run.status or "failed") if state.last_run and state.run is None else None
+    return (state.last_answer.status or "failed") if state.last_answer and state.run is None else None
 
 
 def write(
@@ -39,6 +39,8 @@ def write(
             _UPDATE_CALL.queue(connection, {"call_id": call.id} | _progress(call, now))
     for entry in entries:
         _write_usage(connection, header, entry)
+        if isinstance(entry.event, e.Reread):
+            _INSERT_CALL.queue(connection, _reread(header, entry, entry.event))
     approvals.index(connection, header.id, entries, changed)
     if ended:
         totals.add(connection, header.agent, ended)
@@ -71,6 +73,23 @@ def _progress(call: Call, now: float) -> dict[str, Any]:
         "payload": codec.dumps(call.arguments),
         "verdicts": codec.dumps(call.verdicts) if call.verdicts else None,
         "obstacle": call.obstacle and codec.dumps(call.obstacle),
+    }
+
+
+def _reread(header: Header, entry: e.Entry, read: e.Reread) -> dict[str, Any]:
+    return {
+        "id": read.id,
+        "conversation": header.id,
+        "agent": header.agent,
+        "account": header.account,
+        "at": entry.at,
+        "tool": read.tool,
+        "outcome": read.outcome,
+        "updated_at": entry.at,
+        "latency_ms": read.latency_ms,
+        "attempts": read.attempts,
+        "finished_seq": entry.seq,
+        "payload": codec.dumps(read.arguments),
     }
 
 

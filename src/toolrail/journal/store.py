@@ -58,6 +58,12 @@ class Store:
     def header(self, conversation: str, agent: str) -> Header:
         return self._database.read(conversations.find, conversation, agent)
 
+    def family(self, top: str) -> list[Header]:
+        """A user's conversation, and those of the agents that it uses as tools."""
+        with self._database.reading() as connection:
+            ids = connection.scalars(conversations.family(top)).all()
+            return [conversations.find(connection, id) for id in ids]
+
     def enter(self, conversation: str, agent: str, sender: Sender) -> Header:
         """Starts the conversation if need be. Raises if it is someone else's."""
         return self._database.write(lambda it: conversations.enter(it, conversation, agent, sender))

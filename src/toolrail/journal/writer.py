@@ -131,9 +131,17 @@ class Writer:
             if header.epoch != self.header.epoch:
                 raise self._displaced()
             self.header, self.has_urgent_mail = header, False
-            # Messages are left to the next driver, which can tell whether they repeat a very old one.
-            mail = [entry for entry in self._mail(connection) if not isinstance(entry.event, e.Received)]
+            mail = [entry for entry in self._mail(connection) if self._can_take_in(entry.event)]
             self._take_in(connection, mail)
+
+    def _can_take_in(self, posted: e.Event) -> bool:
+        """Messages, and mail about a call that the state has left out, wait for the next driver.
+
+        Only that one can go back to the events, to see whether they concern something very old.
+        """
+        if isinstance(posted, e.Move):
+            return posted.call in self.state.calls
+        return not isinstance(posted, e.Received)
 
     def _mail(self, connection: sa.Connection) -> list[e.Entry]:
         if self.state.held:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation, localcontext
+from itertools import zip_longest
+from typing import Any
 
 _MAX_DIGITS = 30  # on each side of the point, so that every sum is exact
 
@@ -39,3 +41,15 @@ def shown(number: Decimal) -> str:
     """For people: 20 or 19.90."""
     text = canonical(number)
     return f"{text}0" if text[-2:-1] == "." else text
+
+
+def is_raised(before: Any, after: Any) -> bool:
+    """Whether a JSON value has a higher number than an earlier one had in that place, or a new one."""
+    if isinstance(after, dict):
+        earlier = before if isinstance(before, dict) else {}
+        return any(is_raised(earlier.get(key), value) for key, value in after.items())
+    if isinstance(after, list):
+        pairs = zip_longest(before if isinstance(before, list) else [], after)
+        return any(is_raised(*pair) for pair in pairs)
+    old, new = exact(before), exact(after)
+    return new is not None and (old is None or abs(new) > abs(old))

@@ -13,19 +13,14 @@ _SHARED = "*"
 
 
 class RuleBook:
-    """An agent's own rules and its tools', checked against the tools. `complete` says that all are known."""
+    """The rules of each tool: its own, and those of its agent that fit it."""
 
-    def __init__(self, own: Sequence[Rule], tools: Sequence[Tool], *, complete: bool) -> None:
-        known: Mapping[str, Tool] | None = {tool.name: tool for tool in tools} if complete else None
-        given = {tool.name: _collect(own, tool, known) for tool in tools}
+    def __init__(self, own: Sequence[Rule], tools: Sequence[Tool]) -> None:
+        given = {tool.name: _collect(own, tool, None) for tool in tools}
         holders: dict[Rule, set[str]] = {rule: set() for rule in own}
         for name, rules in given.items():
             for rule in rules:
                 holders.setdefault(rule, set()).add(name)
-        for rule in own:
-            if complete and rule.arguments and not holders[rule]:
-                wanted = " and ".join(rule.arguments)
-                raise SetupError(f"Rule {rule.name}: no tool with a side effect has the argument {wanted}.")
         shared = {rule: names for rule, names in holders.items() if rule in own or len(names) > 1}
         _check_shared_counts(shared)
 
@@ -44,6 +39,16 @@ class RuleBook:
     def pool(self, rule: Rule, tool: Tool) -> str:
         """Names the tools whose calls count together. A rule that several tools share counts them all."""
         return _SHARED if rule in self._shared else tool.name
+
+
+def check_names(own: Sequence[Rule], tools: Sequence[Tool], known: Sequence[Tool]) -> None:
+    """Refuses a rule that fits none of the tools which it is given for, or names an unknown one."""
+    by_name = {tool.name: tool for tool in known}
+    used = {rule for tool in tools for rule in _collect(own, tool, by_name)}
+    for rule in own:
+        if rule.arguments and rule not in used:
+            wanted = " and ".join(rule.arguments)
+            raise SetupError(f"Rule {rule.name}: no tool with a side effect has the argument {wanted}.")
 
 
 def _collect(own: Sequence[Rule], tool: Tool, known: Mapping[str, Tool] | None) -> list[Rule]:

@@ -12,7 +12,7 @@ from toolrail.rules import amounts, paths
 from toolrail.rules.rule import Facts, Objection, Rule, RuleOptions
 from toolrail.rules.spans import Length, Window
 from toolrail.tools import Context, Tool, unknown_tool
-from toolrail.tools.context import is_same, successes
+from toolrail.tools.context import EarlierCall, is_same, successes
 from toolrail.tools.execution import ask
 
 _SPACED_FROM = 12  # a value this long, such as an IBAN, may be written in groups
@@ -68,9 +68,9 @@ class After(Rule):
         since = facts.now - timedelta(seconds=self.within.seconds) if self.within else None
         given = {path: _given(facts, path) for path in self.arguments}
         for call in successes(facts.ctx, self.tool, {}):
-            is_fresh = since is None or call.time is None or call.time >= since
-            if is_fresh and all(_agree(call.arguments, path, values) for path, values in given.items()):
-                return True
+            if all(_agree(call.arguments, path, values) for path, values in given.items()):
+                call.note_use()
+                return since is None or call.time is None or call.time >= since
         return False
 
 
@@ -115,7 +115,7 @@ class From(Rule):
 
 
 class Untainted(Rule):
-    """No result of a tool with `untrusted=True`, of web search or of web fetch is in the conversation."""
+    """Nothing that strangers may have written is in the conversation, such as an attachment or a web page."""
 
     def __init__(self, **options: Unpack[RuleOptions]) -> None:
         super().__init__("Untainted()", [], options)
@@ -189,7 +189,7 @@ def _offers(source: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
     if source == "user":
         return (partial(_is_in_text, text) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
-    return (partial(_is_among, paths.values_at(call.output, path)) for call in successes(facts.ctx, tool, {}))
+    return (partial(_is_in_result, call, path) for call in successes(facts.ctx, tool, {}))
 
 
 def _is_in_text(text: str, value: Any) -> bool:
@@ -197,8 +197,12 @@ def _is_in_text(text: str, value: Any) -> bool:
     return bool(written and written.search(text))
 
 
-def _is_among(found: list[Any], value: Any) -> bool:
-    return any(is_same(it, value) or _differ_in_spacing(it, value) for it in found)
+def _is_in_result(call: EarlierCall, path: str, value: Any) -> bool:
+    found = paths.values_at(call.stored_output, path)
+    if not any(is_same(it, value) or _differ_in_spacing(it, value) for it in found):
+        return False
+    call.note_use()
+    return True
 
 
 def _differ_in_spacing(one: Any, other: Any) -> bool:

@@ -80,7 +80,8 @@ class Once(Quota):
             return None
         names = " and ".join(self.arguments)
         advice = f"It is allowed only once{self._period} for the same {names}, and was asked for already."
-        return Objection(advice, f"call {len(others) + 1} for the same {names}{self._period}")
+        number = len(others) + 1
+        return Objection(advice, f"call {number} for the same {names}{self._period}", Decimal(number))
 
 
 class Total(Quota):
@@ -136,6 +137,7 @@ class Total(Quota):
         return Objection(
             f"At most {amounts.shown(left)} is left of the {limit}; do not split the amount.",
             f"{amounts.shown(total)} of {limit}",
+            total,
         )
 
 

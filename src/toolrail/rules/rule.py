@@ -1,8 +1,10 @@
 """What all rules have in common, and what they may look at."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Literal, NamedTuple, TypedDict, get_args
 
 from toolrail.errors import SetupError
@@ -34,7 +36,7 @@ class Facts:
     said_by_user: Callable[[], Iterable[str]]
     untrusted: Collection[str]
     """The tools whose untrusted results have entered the conversation."""
-    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    now: datetime = field(default_factory=lambda: datetime.fromtimestamp(time.time(), UTC))
 
 
 class Objection(NamedTuple):
@@ -44,6 +46,8 @@ class Objection(NamedTuple):
     """For Claude: what would make the call allowed."""
     detail: str
     """For people, with the figures."""
+    figure: Decimal | None = None
+    """How far the call goes, if the rule can measure that. A person's yes covers no higher one."""
 
 
 class Rule:
@@ -56,6 +60,8 @@ class Rule:
             raise SetupError(f"{kind} has no option {option!r}{suggestion(option, known)}.")
         self.arguments = tuple(arguments)
         """The arguments that a tool must have for this rule to apply."""
+        self.origin = self
+        """The rule as it was given, also in a copy that has been renamed."""
         self.is_named = "name" in options
         self.name = options.get("name", default_name)
         self.message = options.get("message")

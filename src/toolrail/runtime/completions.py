@@ -15,7 +15,8 @@ from toolrail.views.snapshot import Snapshot
 async def check(kit: Kit, snapshot: Snapshot, call_id: str, result: Any, error: str | None) -> e.CallFinished:
     if error is not None and (result is not None or not isinstance(error, str) or not error.strip()):
         raise SetupError("Give either a `result`, or an `error` that says why nothing happened.")
-    call = snapshot.state.calls[call_id]
+    if (call := snapshot.state.calls.get(call_id)) is None:
+        raise ConflictError(f"Call {call_id} waits for no result: it is a read that has ended.")
     tool = kit.catalogue.tools.get(call.tool)
     if tool is None:
         raise NotFoundError(
@@ -28,4 +29,9 @@ async def check(kit: Kit, snapshot: Snapshot, call_id: str, result: Any, error: 
     else:
         ending = ToolEnding("refused", None, ToolError(error), in_doubt=False, attempts=1, latency_ms=0)
     finished = await results.finish(call.id, tool, ending, snapshot.vault)
+    if finished.outcome == "invalid_result":
+        raise SetupError(
+            f"That is no result of {call.tool}, so call {call.id} stays open. {finished.error} "
+            "If the work failed and changed nothing, give an `error` instead."
+        )
     return replace(finished, late=True, latency_ms=None)

@@ -66,6 +66,7 @@ class Drivers:
                         await visit.before_waiting()
                         await ticket.acquire()
                     async with self._taken(visit, listeners) as driver:
+                        await self._advance_children(driver)
                         await visit.begin(driver)
                         if await drive(driver, visit.is_over) or not wait:
                             yield driver
@@ -102,7 +103,7 @@ class Drivers:
     @contextlib.asynccontextmanager
     async def _listening(self, visit: Visit, on_event: OnEvent | None) -> AsyncIterator[Listeners]:
         # What a child does in its parent's run is passed to that run's listeners, the agent's own among them.
-        own = None if isinstance(visit, ChildVisit) else self._kit.settings.on_event
+        own = None if visit.errand.parent else self._kit.settings.on_event
         async with Listeners(own, on_event) as listeners:
             with in_conversation(visit.conversation):
                 yield listeners
@@ -130,14 +131,7 @@ class Drivers:
                 claude=kit.claude,
                 prices=kit.prices,
                 writer=writer,
-                scene=Scene(
-                    settings=kit.settings,
-                    catalogue=kit.catalogue,
-                    journal=self._store.journal,
-                    header=writer.header,
-                    state=writer.state,
-                    vault=writer.vault,
-                ),
+                scene=Scene(kit, self._store, writer.header, writer.state, writer.vault),
                 listeners=listeners,
                 shutdown=self.shutdown,
                 locks=self._locks,
@@ -151,10 +145,24 @@ class Drivers:
         if not writer.has_changes:  # mail that was read after the last commit may get another place later
             self._cache.keep(writer.header, writer.loaded)
 
+    async def _advance_children(self, top: Driver) -> None:
+        """Does what is due in the agents below, such as a decision from the shell, and reads their news."""
+        if top.writer.header.parent or not top.state.children:
+            return
+        due = await self._database.run(self._store.due_children, top.conversation)
+        while due:
+            child = due.pop(0)
+            with contextlib.suppress(ModelError, SetupError):  # it stays due, and the user gets an answer
+                async with self.after(Visit(child, Errand(parent=top)), _relay(top), wait=False) as driver:
+                    parent = driver and driver.writer.header.parent
+                    if parent and parent not in (top.conversation, *due):
+                        due.append(parent)
+            await top.read_mail()
+
     async def _ask_child(self, parent: Driver, call: Call) -> str:
         visit = ChildVisit(parent, call)
         try:
-            async with self.after(visit, parent.listeners.emit if parent.listeners else None) as child:
+            async with self.after(visit, _relay(parent)) as child:
                 assert child is not None
                 return text_of(child.state.runs_by_message[call.id].reply)
         except (ModelError, SetupError, StoppedError, DisplacedError):
@@ -181,3 +189,7 @@ class Drivers:
             if snapshot.state.run is None:
                 async with self._taken(visit, listeners) as driver:
                     await driver.commit()
+
+
+def _relay(parent: Driver) -> OnEvent | None:
+    return parent.listeners.emit if parent.listeners else None

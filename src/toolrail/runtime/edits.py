@@ -4,37 +4,34 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from toolrail.config.kit import Kit
+from toolrail.core.events import Reread
+from toolrail.core.state import Call
 from toolrail.driver import arguments, guards
+from toolrail.driver.rereads import on_todays_facts
 from toolrail.driver.ruling import Ruling
-from toolrail.driver.scene import Scene
+from toolrail.driver.scene import Reads, Scene
 from toolrail.driver.waiting import causes
 from toolrail.errors import JournalError, NotFoundError, SetupError, ToolError
-from toolrail.journal.database import Database
 from toolrail.journal.decisions import Edit
 from toolrail.journal.journal import database_of
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import has_placeholder
 from toolrail.records import Approval
 from toolrail.runtime import intake
-from toolrail.tools import Tool
+from toolrail.tools import Arguments, Tool
 from toolrail.tools.execution import ask
 
 
-async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str, Any]) -> Edit:
+async def check(scene: Scene, approval: Approval, edited: Mapping[str, Any]) -> Edit:
     """Raises a `SetupError` if they are invalid or a guard or a rule refuses them."""
-    tool = kit.catalogue.tools.get(approval.tool)
+    tool = scene.catalogue.tools.get(approval.tool)
     if tool is None:
         raise NotFoundError(f"This agent no longer has the tool {approval.tool}. Deny the call.")
     given = intake.as_json(edited, "The edited arguments")
     try:
         redacted, checked = await ask(_validate, scene, tool, given, seconds=tool.timeout)
         if approval.state == "pending":  # a repeat of a decision that stands is not judged again
-            call = scene.state.calls[approval.call_id]
-            await guards.consult(scene, call, tool, checked.arguments)
-            await _hold_to_rules(
-                Ruling(scene, kit.rules, call, tool, checked.arguments), database_of(scene.journal)
-            )
+            await _judge(scene, scene.state.calls[approval.call_id], tool, checked.arguments)
     except JournalError:
         raise
     except ToolError as error:
@@ -48,8 +45,16 @@ async def check(kit: Kit, scene: Scene, approval: Approval, edited: Mapping[str,
     return Edit(redacted, checked.redacted, checked.digest)
 
 
-async def _hold_to_rules(ruling: Ruling, database: Database) -> None:
-    await ruling.test_conditions()
+async def _judge(scene: Scene, call: Call, tool: Tool, edited: Arguments) -> None:
+    database, ruling = database_of(scene.store.journal), Ruling(scene, scene.kit.rules, call, tool, edited)
+    scene.reads[call] = Reads()
+    log: list[Reread] = []
+    try:
+        await on_todays_facts(scene, call, partial(guards.consult, scene, call, tool, edited), log)
+        await on_todays_facts(scene, call, ruling.test_conditions, log)
+    finally:
+        for read in log:
+            await database.run(scene.store.post, scene.header.id, read, scene.vault)
     if ruling.counts:
         await database.run(database.read, partial(ruling.count, claim=False))
     if refusals := ruling.broken("refuse"):

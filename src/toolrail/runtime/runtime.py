@@ -99,17 +99,11 @@ class Runtime:
         decisions.check(approval, decision, by, reason)
         snapshot = await self.snapshot(approval.conversation, about=approval.call_id)
         await self.catalogue()
-        kit = self._kit.of(snapshot.header)
         scene = Scene(
-            settings=kit.settings,
-            catalogue=kit.catalogue,
-            journal=self.store.journal,
-            header=snapshot.header,
-            state=snapshot.state,
-            vault=snapshot.vault,
+            self._kit.of(snapshot.header), self.store, snapshot.header, snapshot.state, snapshot.vault
         )
-        async with scene.with_deps():
-            edit = await edits.check(kit, scene, approval, arguments)
+        async with scene.leaving_deps():
+            edit = await edits.check(scene, approval, arguments)
         record = partial(decisions.record, self._database, approval, decision, scene.vault, by=by, edit=edit)
         return await self._database.run(record)
 
@@ -185,7 +179,7 @@ class Runtime:
             if driver is None:
                 return None
             parent = driver.writer.header.parent
-            run = driver.state.calls[call].run if call else driver.state.last_run
+            run = driver.state.calls[call].run if call else driver.state.last_answer
             if parent is None:
                 return await self._conclude(driver, run) if run else None
             parents_call = next(iter([*run.updates, *run.answers]), None) if call and run else None

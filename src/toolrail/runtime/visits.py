@@ -71,6 +71,7 @@ class ChildVisit(Visit):
             "untrusted": sorted(parent.scene.untrusted()),
             "gated": sorted(parent.state.gated),
             "run": run.id,
+            "message": run.users_message,
         }
         self._task, self._left, self._secrets = call.arguments["message"], left, parent.vault.secrets
 

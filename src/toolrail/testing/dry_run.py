@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -25,7 +25,7 @@ from toolrail.rules import Check, Rule
 from toolrail.rules.quotas import Owners, Quota, Share
 from toolrail.rules.rule import Facts, Objection, Otherwise
 from toolrail.testing.recordings.format import Recording
-from toolrail.tools import Tool
+from toolrail.tools import Context, Tool
 from toolrail.tools.context import EarlierCall
 from toolrail.views.results import call_record
 from toolrail.views.snapshot import Snapshot
@@ -179,29 +179,21 @@ class _Judge:
         return dict(sorted(found.items()))
 
     def scene(self, header: Header, vault: Vault) -> Scene:
-        kit = self.kits[header.delegate or ""]
-        return Scene(
-            settings=kit.settings,
-            catalogue=kit.catalogue,
-            journal=self._agent.journal,
-            header=header,
-            state=State(),
-            vault=vault,
-        )
+        return Scene(self.kits[header.delegate or ""], store_of(self._agent), header, State(), vault)
 
     async def read(self, scene: Scene, calls: list[_PastCall], since: datetime | None) -> None:
         self.report.conversations += 1
         book = self.kits[scene.header.delegate or ""].rules
         earlier: list[EarlierCall] = []
         untrusted: set[str] = set()
-        async with self._deps(scene):
+        async with scene.leaving_deps():
             for past in calls:
                 call, tool = past.call, scene.catalogue.tools.get(past.call.name)
                 is_recent = since is None or call.time is None or call.time >= since
                 if tool and book.of(tool) and is_recent and _met_the_rules(call.outcome):
                     await self._try(scene, tool, past._replace(untrusted=past.untrusted | untrusted), earlier)
                 arguments, output = scene.vault.reveal([call.arguments, call.output])
-                earlier.append(replace(call, arguments=arguments, output=output))
+                earlier.append(replace(call, arguments=arguments, stored_output=output))
                 if tool and tool.untrusted and STAGES[call.outcome].tried:
                     untrusted.add(tool.name)
 
@@ -220,13 +212,6 @@ class _Judge:
                     held[key].append((claim.time, amount or Decimal(0)))
         self._claims = []
 
-    @contextlib.asynccontextmanager
-    async def _deps(self, scene: Scene) -> AsyncIterator[None]:
-        """Only a `Check` can need them."""
-        is_needed = any(isinstance(rule, Check) for _, _, rule in self._reports)
-        async with scene.with_deps() if is_needed else contextlib.nullcontext():
-            yield
-
     async def _try(self, scene: Scene, tool: Tool, past: _PastCall, earlier: list[EarlierCall]) -> None:
         call, header = past.call, scene.header
         book = self.kits[header.delegate or ""].rules
@@ -237,7 +222,7 @@ class _Judge:
             return
         self.report.calls += 1
         facts = Facts(
-            ctx=replace(scene.context(), calls=tuple(earlier)),
+            ctx=Context(),
             tool=tool,
             arguments=arguments,
             said_by_user=lambda: past.said,
@@ -252,7 +237,12 @@ class _Judge:
             report = self._reports[header.delegate or "", tool, rule]
             if isinstance(rule, Quota):
                 shares.append((rule, rule.share(arguments.data, owners, book.pool(rule, tool)), report))
-            elif _note(report, await _objection(rule, facts, scene.vault), breach):
+                continue
+            owner = scene.kit.owner_of(rule)
+            if isinstance(rule, Check):  # no other rule can need them
+                await scene.prepare_deps(owner)
+            facts = replace(facts, ctx=replace(scene.context(owner=owner), calls=tuple(earlier)))
+            if _note(report, await _objection(rule, facts, scene.vault), breach):
                 return
         self._claims.append(_Claim(facts.now.timestamp(), shares, breach))
 

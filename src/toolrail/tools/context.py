@@ -1,7 +1,7 @@
 """What a tool knows about its call, apart from the arguments."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -11,6 +11,10 @@ from toolrail.core.vocabulary import Outcome
 from toolrail.tools.values import to_json
 
 
+def _ignore(*_: object) -> None:
+    """Outside a run, nobody listens."""
+
+
 @dataclass(frozen=True)
 class EarlierCall:
     """One of `ctx.calls`. Its arguments and its output are JSON, with real values."""
@@ -18,8 +22,15 @@ class EarlierCall:
     name: str
     arguments: Any
     outcome: Outcome
-    output: Any
+    stored_output: Any
     time: datetime | None = None
+    note_use: Callable[[], object] = field(default=_ignore, compare=False, repr=False)
+    """Says that a verdict rests on this call. If it is a read, it runs again after a wait."""
+
+    @property
+    def output(self) -> Any:
+        self.note_use()
+        return self.stored_output
 
 
 class EarlierCalls(Sequence[EarlierCall]):
@@ -43,10 +54,6 @@ class EarlierCalls(Sequence[EarlierCall]):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
-
-
-def _ignore(text: str) -> None:
-    """Outside a run, nobody listens to progress."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

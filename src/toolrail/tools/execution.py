@@ -7,11 +7,11 @@ import inspect
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from toolrail.errors import ToolError, TransientError
+from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import is_async
 from toolrail.tools import threads
 from toolrail.tools.definition import Tool
@@ -121,12 +121,20 @@ _running: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
 
 
 class Execution:
-    """All the attempts at one call. `in_doubt` starts true when it is run again after a crash."""
+    """All the attempts at one call.
+
+    `prepare` gives the work of each attempt. `in_doubt` starts true when it is run again after a crash.
+    """
 
     def __init__(
-        self, tool: Tool, work: Callable[[], Any], *, in_doubt: bool, on_late: Callable[[ToolEnding], None]
+        self,
+        tool: Tool,
+        prepare: Callable[[], Awaitable[Callable[[], Any]]],
+        *,
+        in_doubt: bool,
+        on_late: Callable[[ToolEnding], None],
     ) -> None:
-        self._tool, self._work, self._in_doubt, self._on_late = tool, work, in_doubt, on_late
+        self._tool, self._prepare, self._in_doubt, self._on_late = tool, prepare, in_doubt, on_late
         self._attempt: Attempt | None = None
         self._attempts = 0
         self._began = time.monotonic()
@@ -136,8 +144,13 @@ class Execution:
         self._began = time.monotonic()
         deadline = self._began + self._tool.timeout
         while True:
+            try:
+                work = await self._prepare()
+            except SetupError as error:
+                self._ending = self._end("unavailable", None, error, in_doubt=self._in_doubt)
+                return self._ending
             self._attempts += 1
-            self._attempt = Attempt(self._work, is_async=self._tool.is_async)
+            self._attempt = Attempt(work, is_async=self._tool.is_async)
             await self._attempt.wait(deadline - time.monotonic())
             if self._attempt.result is None:
                 return self.stop("timeout")

@@ -159,6 +159,9 @@ class _Story:
             case e.Postponed() if event.until:
                 wait = f"{self.calls[event.call].name} waits until {_stamp(event.until)}"
                 return f"{wait}: {event.cause}" if event.cause else f"{wait} for its rate limit."
+            case e.Reread():
+                read = f"{event.tool} was read again for the checks on {self.calls[event.call].name}"
+                return f"{read}, and failed: {event.error}" if event.error else f"{read}."
             case e.VerifyPlanned(at=None):
                 return f"Only a person can now settle what {self.calls[event.call].name} did."
             case e.VerifyPlanned(at=at) if at is not None:

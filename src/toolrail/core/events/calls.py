@@ -24,6 +24,8 @@ class ApprovalRequested:
     gate: Gate = "approval"
     rules: list[str] = field(default_factory=list)
     """The broken rules that `cause` tells of. Whoever agrees lets the call past these."""
+    figures: dict[str, float | str] = field(default_factory=dict)
+    """What was shown of each: a number if the rule measures how far a call goes, and else its words."""
 
     @property
     def outcome(self) -> Outcome:
@@ -156,6 +158,31 @@ class CallFinished:
 
 
 @dataclass(frozen=True)
+class Reread:
+    """A read was run again for the checks on a `call` that has waited. Only the log shows it."""
+
+    call: str
+    id: str
+    tool: str
+    arguments: Any
+    outcome: Outcome
+    text: str
+    is_json: bool = False
+    error: str | None = None
+    attempts: int = 0
+    latency_ms: float | None = None
+
+    @classmethod
+    def of(cls, call: str, tool: str, arguments: Any, read: CallFinished) -> "Reread":
+        result = read.outcome, read.text, read.is_json, read.cause, read.attempts, read.latency_ms
+        return cls(call, read.call, tool, arguments, *result)
+
+    @property
+    def cause(self) -> str | None:
+        return self.error
+
+
+@dataclass(frozen=True)
 class Answered:
     """The turn's results enter the transcript; `shortened` replaces those that the turn's cap cut."""
 
@@ -165,4 +192,4 @@ class Answered:
 Move = ApprovalRequested | Decided | Postponed | CallStarted | CallDeferred | CallFinished
 """An event that gives its call a new `outcome`."""
 
-CallEvent = Move | Judged | VerifyPlanned | ChildReported | Answered
+CallEvent = Move | Judged | Reread | VerifyPlanned | ChildReported | Answered

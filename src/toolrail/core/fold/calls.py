@@ -15,6 +15,8 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
     if isinstance(event, e.Answered):
         _answer(state, event)
         return []
+    if isinstance(event, e.Reread):
+        return []
     if isinstance(event, e.ChildReported):
         children.report(state, event)
         return []
@@ -81,7 +83,7 @@ def _decide(state: State, call: Call, event: e.Decided) -> None:
     if event.digest is not None:
         call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
     if agrees:
-        call.agreed[gate] = Agreement(call.digests[-1], call.approval.fingerprint, call.approval.rules)
+        call.agreed[gate] = Agreement(call.digests[-1], call.approval)
     if agrees or event.decision == "replaced":  # Claude made the request that replaces it, and so knows
         return _move(state, call, event.outcome)
     return _conclude(state, call, event.outcome)

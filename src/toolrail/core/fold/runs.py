@@ -5,6 +5,7 @@ from typing import assert_never
 from toolrail.core import events as e
 from toolrail.core import markers, prompts
 from toolrail.core.fold import children, handover
+from toolrail.core.outline import MEDIA
 from toolrail.core.state import Bill, Call, Run, State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import Block
@@ -13,6 +14,7 @@ _FROM_OUTSIDE = {
     "web_search_tool_result": "web_search",
     "web_fetch_tool_result": "web_fetch",
     "mcp_tool_result": "a remote MCP server",
+    **dict.fromkeys((*MEDIA, "search_result"), "an attachment"),
 }
 
 
@@ -96,6 +98,7 @@ def _open(state: State, event: e.Opened) -> None:
         transcript.add("note", [text_block(run.message.outside["notice"])])
     elif run.message:
         transcript.add("message", run.message.content)
+        _note_outside_text(state, run.message.content)
         state.abandoned = None
     for instruction in event.instructions:
         transcript.add("instruction", [text_block(instruction)])
@@ -121,4 +124,6 @@ def _end(state: State, event: e.RunEnded) -> None:
         state.abandoned = event.abandoned
     if state.owed or (run.message and run.message.delegated):
         children.settle_debts(state, run)
+    if run.message or run.calls:
+        state.last_answer = run
     state.last_run, state.run = run, None

@@ -164,7 +164,10 @@ class _Replay:
         ]
         error = None if recorded.outcome == "ok" else recorded.error or NO_RESULT
         for call in waiting:
-            await host(self._agent).complete(call.id, recorded.result, error)
+            try:
+                await host(self._agent).complete(call.id, recorded.result, error)
+            except SetupError as refusal:  # the tool's return type has changed
+                self._fail(call.tool, str(refusal))
         return bool(waiting)
 
     async def _give(self, call: Call, given: RecordedDecision) -> None:
