@@ -177,7 +177,7 @@ def test_erase_skips_open_work_unless_forced(toolrail, support, db):
     assert (code, out) == (1, "Erased 1 conversation.\n") and err.startswith("Skipped open:")
     forced = toolrail(*erase, "--conversation", "open", "--force", "--json")
     assert rows(forced) == [{"erased": ["open"], "skipped": []}]
-    out = toolrail("show", "done", "--db", db).out
+    out = toolrail("show", agent.journal.conversations()[-1].id, "--db", db).out
     assert "erased" in out and "lookup_order" in out and "private" not in out and "ORD-" not in out
     assert rows(toolrail(*erase, "--older-than", "0s", "--json"))[0]["erased"] == ["other"]
 

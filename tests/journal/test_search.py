@@ -63,12 +63,11 @@ async def test_near_misses_do_not_use_up_the_limit(agent, monkeypatch, at_once):
     assert found(agent, "cost", limit=2) == ["c-6", "c-3"]
 
 
-async def test_an_erased_conversation_is_found_by_its_id_alone(agent):
+async def test_an_erased_conversation_is_found_by_neither_its_words_nor_its_id(agent):
     await agent.run("Заказ lamp", conversation="c-1")
     agent.journal.erase(conversation="c-1")
 
-    assert found(agent, "заказ") == found(agent, "lamp") == []
-    assert found(agent, "c-1") == ["c-1"]
+    assert found(agent, "заказ") == found(agent, "lamp") == found(agent, "c-1") == []
 
 
 async def test_words_apart_results_users_and_personal_values_are_found(agent):

@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from tests.agents import outcomes
 from tests.journal.stored.story import agent_for, whole_case_agent
-from toolrail import AccessError
 from toolrail.core.events import KINDS
 from toolrail.journal import schema
 from toolrail.journal.database import Database
@@ -61,10 +60,8 @@ async def test_a_stored_journal_opens_whole_and_carries_on(path, db, monkeypatch
     approval, review = journal.approvals(agents=["support"])
     await agent.approve(approval.id, by="ops")
     assert outcomes(await agent.resolve(review.call_id, happened=True, by="ops")) == ["happened"]
-    for conversation in ("withdrawn", "routed", "new"):
+    for conversation in ("withdrawn", "routed", "new", "erased"):
         assert (await agent.run("Hi", user=f"user-{conversation}", conversation=conversation)).text == "Done."
-    with pytest.raises(AccessError):
-        await agent.resume("erased")
     assert paid == [("erika@example.org", euros) for euros in (20, 40, 10)] and claude.refused == []
     await agent.aclose()
 

@@ -38,8 +38,8 @@ async def make(sqlite_db):
         await agent.aclose()
 
 
-def told(agent, kind=None):
-    moments = store_of(agent).timeline("c").moments
+def told(agent, kind=None, conversation="c"):
+    moments = store_of(agent).timeline(conversation).moments
     return [it for it in moments if it.kind == kind] if kind else " ".join(it.kind for it in moments)
 
 
@@ -141,8 +141,9 @@ async def test_an_erased_conversation_keeps_its_calls_and_its_cost(make, db):
     agent = make([[Call("look", {"order": "secret"}), Call("pay", {"amount": 9})], "A secret."], db=db)
     result = await agent.run("My secret", conversation="c", user="secret-user")
     agent.journal.erase(conversation="c", force=True)
-    story = store_of(agent).timeline("c")
-    assert (told(agent), story.conversation.erased, story.conversation.cost) == (
+    [erased] = agent.journal.conversations()
+    story = store_of(agent).timeline(erased.id)
+    assert (told(agent, conversation=erased.id), story.conversation.erased, story.conversation.cost) == (
         "turn asked",
         True,
         result.cost,

@@ -42,9 +42,14 @@ async def test_every_page_shows_what_happened(serve, tmp_path, db, desk):
     assert "Runs 3" in overview and "refuse 100% of 1" in overview and "Completed 2" in overview
 
     agent.journal.erase(conversation="a/b")
-    for path in ("/timeline?conversation=a/b", "/conversations"):
+    [erased] = (it.id for it in agent.journal.conversations() if it.erased)
+    for path in (f"/timeline?conversation={erased}", "/conversations"):
         left = words_of(await client.get(path))
         assert "Erased" in left and "lamp" not in left
+    for path in (f"/timeline?conversation={erased}", "/conversations", "/overview", "/calls", "/spend"):
+        page = await client.get(path)
+        assert page.status_code == 200 and not re.search("a(/|%2F)b", page.text.partition("<main")[2])
+    assert (await client.get("/timeline?conversation=a/b")).status_code == 404
 
 
 async def test_a_failed_run_is_shown_and_found_as_failed(serve, tmp_path, db):

@@ -11,6 +11,7 @@ import pytest
 from tests.server import counter
 from tests.server.serving import error_of
 from toolrail import Limits
+from toolrail.server import tickets
 from toolrail.testing import FakeClaude
 
 YES = {"status": "resolved", "payload": {"approved": True}}
@@ -217,3 +218,37 @@ async def test_other_sites_may_call_this_route_and_no_other(site):
         assert (
             "access-control-allow-origin" not in (await site.client().options(path, headers=asking)).headers
         )
+
+
+async def test_an_old_ticket_does_not_open_the_conversation_that_has_its_id_now(site, agent):
+    old = await opened(site, conversation="web-cust-1")
+    await old.run("hello")
+    agent.journal.erase(user="cust-1")
+    new = await opened(site, conversation="web-cust-1")
+    assert said(await new.run()) == []
+    assert error_of(await old.post()) == (401, "unauthenticated")
+
+
+@pytest.mark.parametrize("text", ["hello", None])
+async def test_nor_does_a_request_that_was_let_in_just_before_the_erasure(site, agent, monkeypatch, text):
+    old, admit = await opened(site, conversation="c"), tickets.admit
+
+    def admit_and_erase(*given):
+        admitted = admit(*given)
+        agent.journal.erase(conversation="c")
+        agent.run_sync("hello zebra", user="cust-1", conversation="c")
+        return admitted
+
+    monkeypatch.setattr(tickets, "admit", admit_and_erase)
+    answer = (await old.post(text)).text
+    assert "has been erased" in answer and "zebra" not in answer
+    assert [it.text for it in agent.journal.messages("c") if it.role == "user"] == ["hello zebra"]
+
+
+async def test_a_finished_stream_is_not_replayed_after_an_erasure(site, agent):
+    ids = {"conversation": "c", "message_id": "m"}
+    accepted, *_ = await site.stream("hello", **ids)
+    agent.journal.erase(conversation="c")
+    body = {"message": "hello", "user": "cust-1", "stream": True, **ids}
+    again = await site.application.post("/v1/messages", json=body, headers={"Last-Event-ID": accepted["id"]})
+    assert error_of(again) == (403, "forbidden")

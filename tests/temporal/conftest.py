@@ -9,7 +9,7 @@ import pytest
 
 from tests.temporal import shop as shop_app
 from toolrail.internals import host
-from toolrail.temporal.scheduler import Scheduler, workflow_id
+from toolrail.temporal.scheduler import Scheduler
 from toolrail.temporal.worker import work
 from toolrail.temporal.workers import Workers
 
@@ -87,7 +87,8 @@ class Shop:
         return [(int(pid), order) for pid, order in map(str.split, lines)]
 
     def workflow(self, conversation):
-        return self.scheduler.client.get_workflow_handle(workflow_id(self.name, conversation))
+        number = self.runtime.store.top_number(conversation)
+        return self.scheduler.client.get_workflow_handle(self.scheduler.workflow_id(self.name, number))
 
     @staticmethod
     async def until(condition):

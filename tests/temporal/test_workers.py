@@ -7,10 +7,10 @@ import pytest
 
 from toolrail import Agent
 from toolrail.errors import AccessError, ModelError, SetupError
-from toolrail.internals import host
+from toolrail.internals import host, store_of
 from toolrail.runtime import intake, sweeper
 from toolrail.temporal import workflow
-from toolrail.temporal.scheduler import workflow_id
+from toolrail.temporal.scheduler import Scheduler
 from toolrail.temporal.workers import Workers
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
@@ -157,10 +157,29 @@ async def test_erasure_ends_the_following(shop):
         await sending
 
 
+async def test_an_erased_id_starts_afresh_while_its_old_workflow_is_still_in_a_write(shop):
+    shop.hold.touch()
+    fake = FakeClaude([Call("refund", ORDER), "Hello, Max."])
+    shop.worker(fake)
+    old = asyncio.create_task(shop.send("Refund it", user="erika", conversation="c"))
+    await shop.until(shop.refunds)
+    old_workflow = shop.workflow("c")
+    shop.agent.journal.erase(conversation="c", force=True)
+
+    assert (await shop.send("Hi", user="max", conversation="c")).text == "Hello, Max."
+    with pytest.raises(AccessError, match="erased"):
+        await old
+    shop.hold.unlink()
+    await old_workflow.result()
+    assert [it.text for it in shop.agent.journal.messages("c")] == ["Hi", "Hello, Max."]
+    assert (shop.agent.journal.calls(conversation="c"), shop.agent.journal.due()) == ([], [])
+    assert len(fake.requests) == 2
+
+
 async def test_temporal_learns_no_content_not_even_from_errors(shop, monkeypatch, caplog):
     refusal = Fault.status(401, message="zebra-api")
     shop.worker(FakeClaude([Call("large_refund", {"order_id": "zebra-order"}), "zebra-reply", refusal]))
-    asked = await shop.send("zebra-message", user="zebra-user")
+    asked = await shop.send("zebra-message", user="zebra-user", conversation="chat-zebra-user")
     await shop.workflow(asked.conversation).result()
     histories = [await shop.workflow(asked.conversation).fetch_history()]
     with pytest.raises(ModelError, match="zebra-api"):
@@ -174,16 +193,17 @@ async def test_temporal_learns_no_content_not_even_from_errors(shop, monkeypatch
         await asyncio.sleep(0.1)
 
     stored = b"".join(event.SerializeToString() for h in (*histories, history) for event in h.events)
-    assert asked.conversation.encode() in stored and b"ModelError" in stored
+    assert b"ModelError" in stored and "zebra" not in history.workflow_id
     assert b"zebra" not in stored
     assert "KeyError" in caplog.text and "zebra-reply" not in caplog.text
 
 
-def test_names_fit_temporal_and_never_collide():
-    long = "ü" * 199
-    pairs = [("a/b", "c"), ("a", "b/c"), (long, long + "1"), (long, long + "2")]
-    ids = {workflow_id(*pair) for pair in pairs}
-    assert len(ids) == 4 and all(len(id.encode()) <= 255 for id in ids)
+def test_names_fit_temporal_and_differ_between_agents_and_journals(tmp_path):
+    names = ["a", "a/1", "ü" * 199 + "1", "ü" * 199 + "2"]
+    stores = [store_of(Agent("any", db=tmp_path / name)) for name in ("staging.db", "live.db")]
+    schedulers = [Scheduler(None, dict.fromkeys(names, store)) for store in stores]
+    ids = {it.workflow_id(name, 2**62) for it in schedulers for name in names}
+    assert len(ids) == 8 and all(len(id.encode()) <= 255 for id in ids)
 
 
 async def test_a_wrong_set_up_is_refused(temporal, sqlite_db):

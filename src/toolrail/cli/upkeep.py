@@ -28,7 +28,7 @@ def erase(
     db: Db = None,
     json: Json = False,
 ) -> None:
-    """Remove the content of conversations for good, and close them.
+    """Remove the content of conversations for good, and free their ids.
 
     Several options narrow each other. Exits with 1 if any was skipped for its open work.
     """
@@ -41,7 +41,7 @@ def erase(
         done = journal.erase(user=user, conversation=conversation, before=before, force=force)
     say(as_json(done) if json else f"Erased {count(len(done.erased), 'conversation')}.")
     for id in done.skipped:
-        remark(f"Skipped {id}: a run, a message, an approval or a review is open. Settle it, or use --force.")
+        remark(f"Skipped {id}: work is open in it, or its customer still waits. Settle that, or use --force.")
     raise typer.Exit(1 if done.skipped else 0)
 
 

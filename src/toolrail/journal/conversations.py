@@ -30,6 +30,8 @@ class Sender(NamedTuple):
     parent: Header | None = None
     """The conversation whose agent sends it, by the tool that `delegate` ends in."""
     delegate: str | None = None
+    number: int | None = None
+    """That of the conversation which they were let into. If it has been erased, they start no other."""
 
 
 _ID = sa.bindparam("conversation_id", type_=sa.Text)
@@ -38,6 +40,10 @@ _LOCK = _FIND.with_for_update()
 _UPDATE = conversations.update().where(conversations.c.id == _ID)
 _NEXT_BATCH = _UPDATE.values(secrets=sa.func.coalesce(conversations.c.secrets, 0) + 1)
 _LAST_BATCH = sa.select(conversations.c.secrets).where(conversations.c.id == _ID)
+# An id can be used again after an erasure. Its epochs go on from there, so no earlier driver's can match.
+_FIRST_EPOCH = sa.select(sa.func.coalesce(sa.func.max(conversations.c.epoch), 0)).where(
+    conversations.c.erased_at.is_not(None)
+)
 _ROWS_AT_ONCE = 200  # a single statement for thousands would pause the other threads
 _ACCOUNT = (
     sa.select(accounts.c.id)
@@ -70,30 +76,28 @@ def find(
     return _header(connection, row, agent)
 
 
+def find_again(connection: sa.Connection, earlier: Header, *, lock: bool = False) -> Header:
+    """A conversation as it is now. Raises if it has been erased, also if another one has its id since."""
+    row = _row(connection, earlier.id, lock=lock)
+    if row is None or row.number != earlier.number:
+        raise erased(earlier.id)
+    return _header(connection, row, None)
+
+
+def erased(conversation: str) -> AccessError:
+    return AccessError(f"Conversation {conversation!r} has been erased. Start a new one.")
+
+
 def enter(connection: sa.Connection, conversation: str, agent: str, sender: Sender) -> Header:
+    """Locks a sender's conversation, and starts it if need be. Raises if it is someone else's."""
     row = _row(connection, conversation, lock=True)
+    if sender.number is not None and (row is None or row.number != sender.number):
+        raise erased(conversation)
+    if sender.parent:
+        # Locked, so that an erasure of the parent sees a child that is being started.
+        find_again(connection, sender.parent, lock=row is None)
     if row is None:
-        now, seal = time.time(), keyring_of(connection).sealer(connection)
-        values = {
-            "id": conversation,
-            "agent": agent,
-            "account": _account(connection, agent, sender.user),
-            "user_id": sender.user,
-            "salt": seal(os.urandom(16).hex(), "salt", conversation),
-            "consent": bool(sender.consent),
-            "data": sender.data and seal(sender.data, "data", conversation),
-            "epoch": 0,
-            "seq": 0,
-            "created_at": now,
-            "updated_at": now,
-        }
-        if parent := sender.parent:
-            # With one salt, a personal value has the same placeholder in both conversations.
-            values |= {"salt": seal(parent.salt, "salt", conversation), "channel": parent.channel}
-            values |= {"parent": parent.id, "top": parent.top_id, "delegate": sender.delegate}
-        connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
-        row = _row(connection, conversation, lock=True)
-        assert row is not None
+        row = _start(connection, conversation, agent, sender)
     header = _header(connection, row, agent)
     if header.user != sender.user:
         raise AccessError(f"Conversation {conversation!r} belongs to another user.")
@@ -112,12 +116,40 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
     return header
 
 
+def _start(connection: sa.Connection, conversation: str, agent: str, sender: Sender) -> sa.Row[Any]:
+    """Returns the locked row, which is someone else's if they have started the conversation just now."""
+    now, seal = time.time(), keyring_of(connection).sealer(connection)
+    values = {
+        "id": conversation,
+        "agent": agent,
+        "account": _account(connection, agent, sender.user),
+        "user_id": sender.user,
+        "salt": seal(os.urandom(16).hex(), "salt", conversation),
+        "consent": bool(sender.consent),
+        "data": sender.data and seal(sender.data, "data", conversation),
+        "epoch": connection.scalar(_FIRST_EPOCH),
+        "seq": 0,
+        "created_at": now,
+        "updated_at": now,
+    }
+    if parent := sender.parent:
+        # With one salt, a personal value has the same placeholder in both conversations.
+        values |= {"salt": seal(parent.salt, "salt", conversation), "channel": parent.channel}
+        values |= {"parent": parent.id, "top": parent.top_id, "delegate": sender.delegate}
+    connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
+    return connection.execute(_LOCK, {"conversation_id": conversation}).one()
+
+
 def has_open_work(connection: sa.Connection, row: sa.Row[Any]) -> bool:
     """Whether a run, a message, an approval or an unknown outcome is still open in a conversation."""
     waits = sa.exists().where(approvals.c.conversation == row.id, approvals.c.state == "pending")
     has_mail = sa.exists().where(mailbox.c.conversation == row.id)
     is_owed = sa.exists().where(calls.c.conversation == row.id, calls.c.outcome.concat("") == "deferred")
     return row.due_at is not None or bool(connection.scalar(sa.select(waits | has_mail | is_owed)))
+
+
+def has_call(connection: sa.Connection, conversation: str, call: str) -> bool:
+    return bool(connection.scalar(sa.select(calls.c.conversation).where(calls.c.id == call)) == conversation)
 
 
 def family(conversation: str) -> sa.CompoundSelect[Any]:
@@ -140,7 +172,7 @@ def _row(connection: sa.Connection, conversation: str, *, lock: bool) -> sa.Row[
 
 def _header(connection: sa.Connection, row: sa.Row[Any], agent: str | None) -> Header:
     if row.erased_at is not None:
-        raise AccessError(f"Conversation {row.id!r} has been erased. Start a new one.")
+        raise erased(row.id)
     if agent not in (None, row.agent):
         raise AccessError(f"Conversation {row.id!r} belongs to another agent.")
     unseal = keyring_of(connection).unseal

@@ -17,6 +17,7 @@ from toolrail.errors import JournalError, SetupError
 from toolrail.journal import postgres, schema, sqlite, statements
 from toolrail.journal.encryption import Keyring
 from toolrail.journal.forks import after_fork, before_fork, held_back
+from toolrail.logs import log
 
 T = TypeVar("T")
 
@@ -165,13 +166,18 @@ class Database:
         return engine
 
     def _install(self, engine: sa.Engine) -> None:
-        with engine.connect() as connection, self._write_lock(connection), connection.begin():
-            if not self.postgres:
-                sqlite.switch_to_wal(connection, BUSY_SECONDS)
-            self._begin(connection)
-            if self.postgres:
-                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('toolrail'), 0)")
-            schema.install(connection)
+        """Makes the tables, or migrates them."""
+        with engine.connect() as connection, self._write_lock(connection):
+            with connection.begin():
+                if not self.postgres:
+                    sqlite.switch_to_wal(connection, BUSY_SECONDS)
+                self._begin(connection)
+                if self.postgres:
+                    connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('toolrail'), 0)")
+                is_migrated = schema.install(connection)
+            # What a migration has removed, such as an erased conversation's id, lingers in free pages.
+            if is_migrated and self.path and not sqlite.rewrite(connection):
+                log.warning("A reader keeps old text in the log of %s, until the next erasure.", self.name)
 
     def _open_keyring(self, engine: sa.Engine) -> Keyring:
         """Takes the write lock only if the keyring has to write, so that a reader never waits for it."""

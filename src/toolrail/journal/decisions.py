@@ -57,6 +57,9 @@ def record(
     reason = vault.from_staff(clean_text(reason)) if reason else None
     decided = Decided(approval.call_id, approval.id, decision, by, reason, *(edit or Edit()))
     with database.writing() as connection:
+        conversations.find(connection, approval.conversation, lock=True)
+        if approvals.find(connection, approval.id, [approval.kind]).conversation != approval.conversation:
+            raise conversations.erased(approval.conversation)
         approvals.decide(connection, approval.conversation, decided)
         conversations.save_secrets(connection, approval.conversation, vault.unsaved)
         return approvals.find(connection, approval.id, [approval.kind])

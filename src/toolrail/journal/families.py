@@ -20,6 +20,22 @@ def tops(connection: sa.Connection, ids: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(top_of.get(id) or id for id in ids))
 
 
+def top_number(connection: sa.Connection, conversation: str) -> int | None:
+    """The number of the conversation that the user has, which is this one unless it is a child."""
+    [top] = tops(connection, [conversation])
+    number: int | None = connection.scalar(sa.select(conversations.c.number).where(conversations.c.id == top))
+    return number
+
+
+def id_of(connection: sa.Connection, number: int) -> str | None:
+    """None if the conversation has been erased."""
+    is_kept = conversations.c.erased_at.is_(None)
+    id: str | None = connection.scalar(
+        sa.select(conversations.c.id).where(conversations.c.number == number, is_kept)
+    )
+    return id
+
+
 def due_children(connection: sa.Connection, top: str) -> list[str]:
     """Newest first, so that a child comes before its parent."""
     has_mail = sa.exists().where(mailbox.c.conversation == conversations.c.id)

@@ -165,11 +165,15 @@ class Journal:
         before: datetime | None = None,
         force: bool = False,
     ) -> Erasure:
-        """Erases and closes the conversations that match; `before` is about their last activity."""
+        """Erases the conversations that match, and frees their ids. `before` is about their last activity."""
         if user is None and conversation is None and before is None:
             raise SetupError("Say what to erase: a user, a conversation, or all before a time.")
         if conversation is not None:
-            self.conversation(conversation)
+            try:
+                self.conversation(conversation)
+            except NotFoundError as error:
+                erasure.scrub_files(self._database)  # an erasure of it may have failed just before that
+                raise NotFoundError(f"{error} If it was erased, its id is gone too.") from None
         return erasure.erase(self._database, user=user, conversation=conversation, before=before, force=force)
 
     def close(self) -> None:

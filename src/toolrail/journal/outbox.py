@@ -235,6 +235,11 @@ def undelivered(
     return [_record(row) for row in connection.execute(query.order_by(outbox.c.number).limit(limit))]
 
 
+def has_undelivered(connection: sa.Connection, conversation: str) -> bool:
+    waits = sa.exists().where(outbox.c.conversation == conversation, _is_undelivered())
+    return bool(connection.scalar(sa.select(waits)))
+
+
 def _is_undelivered() -> sa.ColumnElement[bool]:
     return sa.or_(outbox.c.failed_at.is_not(None), _in_line(time.time()))
 

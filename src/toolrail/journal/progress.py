@@ -14,12 +14,12 @@ _LOCKED = sa.text(
 )
 
 
-def positions(connection: sa.Connection, ids: Collection[str]) -> dict[str, int]:
-    """The number of each conversation's last event. Erased ones are left out."""
-    query = sa.select(conversations.c.id, conversations.c.seq).where(
-        conversations.c.id.in_(ids), conversations.c.erased_at.is_(None)
+def positions(connection: sa.Connection, numbers: Collection[int]) -> dict[int, int]:
+    """The `seq` of each conversation's last event, by its number. Erased ones are left out."""
+    query = sa.select(conversations.c.number, conversations.c.seq).where(
+        conversations.c.number.in_(numbers), conversations.c.erased_at.is_(None)
     )
-    return {row.id: row.seq for row in connection.execute(query)}
+    return {row.number: row.seq for row in connection.execute(query)}
 
 
 def is_due(connection: sa.Connection, conversation: str) -> bool:

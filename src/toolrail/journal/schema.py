@@ -8,7 +8,7 @@ from toolrail.errors import JournalError
 from toolrail.journal import console_tables  # noqa: F401 (it adds its tables to `metadata`)
 from toolrail.journal.tables import metadata
 
-HEAD = "0003"
+HEAD = "0004"
 
 _version = sa.Table(
     "toolrail_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
@@ -33,9 +33,12 @@ def is_current(connection: sa.Connection, name: str, *, may_change: bool) -> boo
     return found == HEAD
 
 
-def install(connection: sa.Connection) -> None:
-    """Call it under a lock. A new journal is made without Alembic, which is slow to import; a test holds
-    the two ways to the same result."""
+def install(connection: sa.Connection) -> bool:
+    """Brings the tables to the current format, and returns whether that took a migration.
+
+    Call it under a lock. A new journal is made without Alembic, which is slow to import; a test holds the two
+    ways to the same result.
+    """
     found = revision(connection)
     if found is None:
         metadata.create_all(connection)
@@ -43,6 +46,7 @@ def install(connection: sa.Connection) -> None:
         connection.execute(_version.insert(), {"version_num": HEAD})
     elif found != HEAD:
         migrate(connection)
+    return found not in (None, HEAD)
 
 
 def migrate(connection: sa.Connection, to: str = HEAD) -> None:

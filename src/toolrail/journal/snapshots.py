@@ -33,8 +33,9 @@ def news(database: Database, snapshot: Snapshot) -> Iterator[e.Event]:
     id = snapshot.header.id
     # In this order, whatever one read mentions is found by the next, even while a run goes on.
     with database.reading() as connection:
-        snapshot.posted = conversations.mail(connection, id)
+        posted = conversations.mail(connection, id)
         entries = conversations.entries(connection, id, snapshot.state.seq)
         snapshot.vault.load(conversations.load_secrets(connection, id))
-        snapshot.header = conversations.find(connection, id)
+        snapshot.header = conversations.find_again(connection, snapshot.header)
+    snapshot.posted = posted
     return snapshot.extend(entries)

@@ -37,7 +37,7 @@ class StateCache:
         self._guard = threading.Lock()
 
     def take(self, header: Header) -> Loaded | None:
-        """The salt tells a conversation from another of the same id, in a journal that was replaced."""
+        """The salt tells a conversation from another of the same id, after an erasure or a restore."""
         with self._guard:
             loaded = self._kept.pop((header.id, header.salt), None)
         return loaded if loaded and loaded.state.seq <= header.seq else None

@@ -68,10 +68,14 @@ class Store:
         """Starts the conversation if need be. Raises if it is someone else's."""
         return self._database.write(lambda it: conversations.enter(it, conversation, agent, sender))
 
-    def save_secrets(self, conversation: str, vault: Vault) -> None:
+    def header_again(self, earlier: Header) -> Header:
+        """Raises if that conversation has been erased, also if another one has its id since."""
+        return self._database.read(conversations.find_again, earlier)
+
+    def save_secrets(self, header: Header, vault: Vault) -> None:
         with self._database.writing() as connection:
-            conversations.find(connection, conversation, lock=True)  # so that an erasure misses nothing
-            conversations.save_secrets(connection, conversation, vault.unsaved)
+            conversations.find_again(connection, header, lock=True)  # so that an erasure misses nothing
+            conversations.save_secrets(connection, header.id, vault.unsaved)
 
     def vault(self, conversation: str, agent: str | None = None) -> Vault:
         with self._database.reading() as connection:
@@ -142,8 +146,18 @@ class Store:
     def changed_calls(self, wanted: audit.CallFilter, since: float) -> list[CallRecord]:
         return self._database.read(audit.changed_calls, wanted, since)
 
-    def positions(self, ids: Collection[str]) -> dict[str, int]:
-        return self._database.read(progress.positions, ids)
+    def positions(self, numbers: Collection[int]) -> dict[int, int]:
+        return self._database.read(progress.positions, numbers)
+
+    def top_number(self, conversation: str) -> int | None:
+        return self._database.read(families.top_number, conversation)
+
+    def id_of(self, number: int) -> str | None:
+        return self._database.read(families.id_of, number)
+
+    def mark(self) -> str:
+        """Tells this journal from others, wherever it is opened from, and gives nothing of it away."""
+        return self._database.keyring.keyed_hash("journal")
 
     def is_due(self, conversation: str) -> bool:
         return self._database.read(progress.is_due, conversation)

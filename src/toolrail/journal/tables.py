@@ -40,7 +40,7 @@ conversations = Table(
     "toolrail_conversations",
     metadata,
     Column("number", _SERIAL, primary_key=True),  # stands for the id in `events`, where that would be bulky
-    Column("id", Text, nullable=False, unique=True),
+    Column("id", Text, nullable=False, unique=True),  # erasure replaces it, so only `number` is never reused
     Column("agent", Text, nullable=False),
     Column("account", Text, nullable=False),
     Column("user_id", Text),
@@ -67,6 +67,7 @@ conversations = Table(
     Index("toolrail_conversations_by_time", "created_at"),
     _partial("toolrail_conversations_by_status", "status", "created_at", where="status != 'completed'"),
     _partial("toolrail_conversations_due", "due_at", where="due_at IS NOT NULL"),
+    _partial("toolrail_conversations_erased", "epoch", where="erased_at IS NOT NULL"),
 )
 
 events = Table(

@@ -65,11 +65,14 @@ class LateResults:
     def _store(self, conversation: str, results: list[LateResult]) -> None:
         with self._database.writing() as connection:
             header = conversations.find(connection, conversation, lock=True)
-            vault = self._new_vault(header)
-            vault.load(conversations.load_secrets(connection, conversation))
             for result in results:
-                conversations.post(connection, conversation, result(vault))
-            conversations.save_secrets(connection, conversation, vault.unsaved)
+                vault = self._new_vault(header)
+                vault.load(conversations.load_secrets(connection, conversation))
+                finished = result(vault)
+                # After an erasure the id may be another conversation's, which must get nothing of this one.
+                if conversations.has_call(connection, conversation, finished.call):
+                    conversations.post(connection, conversation, finished)
+                    conversations.save_secrets(connection, conversation, vault.unsaved)
 
     async def _keep_trying(self, conversation: str) -> None:
         deadline = time.monotonic() + PATIENCE

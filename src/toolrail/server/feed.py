@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from starlette.responses import StreamingResponse
 
 from toolrail import events
+from toolrail.core.state import Header
 from toolrail.records import Result
 from toolrail.server.bodies import dumps
 from toolrail.server.problems import Problem
@@ -37,6 +38,8 @@ class Feed:
     """An event's id is this feed's mark and a number, so an id from another process is told apart."""
 
     def __init__(self) -> None:
+        self.header: Header | None = None
+        """Of the conversation that the run's message was stored in, if that was done before the run."""
         self._mark = secrets.token_hex(6)
         self._frames: deque[Frame] = deque()
         self._count = self._size = 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from toolrail.errors import AccessError
+from toolrail.errors import AccessError, NotFoundError
 from toolrail.journal import handover_queue
 from toolrail.journal.store import Store
 from toolrail.records import Message, utc
@@ -40,7 +40,7 @@ def with_staff(
     """Oldest first. It blocks."""
     found = []
     for held in store.with_staff(agents, user, conversation, limit):
-        with contextlib.suppress(AccessError):  # it was erased just now
+        with contextlib.suppress(AccessError, NotFoundError):  # it was erased just now
             found.append(_read(store, held))
     return found
 

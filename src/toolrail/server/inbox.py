@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from toolrail.agent import Agent
-from toolrail.errors import AccessError
+from toolrail.errors import AccessError, NotFoundError
 from toolrail.internals import store_of
 from toolrail.journal.store import Store
 from toolrail.records import Approval
@@ -44,7 +44,7 @@ def item(agent: Agent, approval: Approval) -> InboxItem:
     store = store_of(agent)
     try:
         before, since = dialogue_around(store, store.snapshot(approval.conversation, agent.name), approval)
-    except AccessError:  # it has been erased
+    except (AccessError, NotFoundError):  # it has been erased
         return InboxItem(**vars(approval), messages_before=[], messages_since=[])
     return InboxItem(**vars(approval), messages_before=before[-MESSAGES_BEFORE:], messages_since=since)
 

@@ -6,11 +6,12 @@ import hashlib
 import json
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from toolrail.agent import Agent
+from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.internals import host, store_of
 from toolrail.journal.decisions import ReviewerDecision, UserDecision
@@ -109,13 +110,25 @@ class Service:
         return [self.agent(name)] if name else list(self.agents.values())
 
     async def send(
-        self, agent: Agent, text: Content, *, streamed: bool, last_event_id: str | None = None, **options: Any
+        self,
+        agent: Agent,
+        text: Content,
+        *,
+        streamed: bool,
+        last_event_id: str | None = None,
+        within: Header | None = None,
+        **options: Any,
     ) -> Feed:
-        """Starts the message's run, or joins it if this is a repeat."""
+        """Starts the message's run, or joins it if this is a repeat.
+
+        With `within`, it is for that very conversation, and starts no other if that has been erased.
+        """
         runtime = host(agent)
         await runtime.catalogue()  # an MCP server that cannot start is not the caller's mistake
         with callers_input():
             message = await runtime.message(text, **options)
+        if within:
+            message = replace(message, sender=message.sender._replace(number=within.number))
         return await self._receive(agent, message, streamed, last_event_id)
 
     async def notify(self, agent: Agent, conversation: str, data: Any, message_id: str | None) -> Feed:
@@ -184,6 +197,7 @@ class Service:
     ) -> Feed:
         key = Key(agent, message.conversation, message.sender.user, message.id, await _digest(message))
         if (finished := self._finished.get(key)) and finished.issued(last_event_id):
+            await asyncio.to_thread(_require_kept, agent, message, finished)
             return finished
         if last_event_id and key not in self._running:
             await asyncio.to_thread(_require_sent, agent, message)
@@ -269,6 +283,14 @@ class Service:
         asyncio.get_running_loop().call_later(FINISHED_SECONDS, self._finished.pop, key, None)
 
 
+def _require_kept(agent: Agent, message: Incoming, feed: Feed) -> None:
+    """A feed outlives its run for a while, but not the erasure of its conversation."""
+    if feed.header:
+        store_of(agent).header_again(feed.header)
+    else:
+        store_of(agent).header(message.conversation, agent.name)
+
+
 def _require_sent(agent: Agent, message: Incoming) -> None:
     """A client that re-attaches with other ids would otherwise have its message run a second time."""
     with contextlib.suppress(NotFoundError):
@@ -298,6 +320,6 @@ async def _send(
     dispatch: Dispatch, feed: Feed, agent: Agent, message: Incoming, streamed: bool
 ) -> Result[Any]:
     if streamed:  # a stream's status goes out before the run, so the message is stored first
-        await host(agent).post(message)
+        feed.header = (await host(agent).post(message)).header
     feed.accept(message.conversation, message.id)
     return await dispatch.send(agent, message, feed.on_event)

@@ -38,8 +38,7 @@ class Admitted(NamedTuple):
     """Where a ticket lets its bearer write, and as whom."""
 
     agent: Agent
-    conversation: str
-    user: str | None
+    header: Header
 
 
 def issue(service: Service, application: str, agent: Agent, opening: Incoming, seconds: int) -> Ticket:
@@ -49,7 +48,7 @@ def issue(service: Service, application: str, agent: Agent, opening: Incoming, s
     vault = store.vault(id)
     vault.learn(opening.personal)
     if vault.unsaved:
-        store.save_secrets(id, vault)
+        store.save_secrets(header, vault)
     digests = service.tokens.digests(application)
     if not digests:
         raise Problem("unauthenticated", "This token has been revoked.")
@@ -77,7 +76,7 @@ def admit(service: Service, ticket: str) -> Admitted:
         raise invalid
     if expiry <= time.time():
         raise Problem("unauthenticated", "This chat ticket has expired. Ask the application for a new one.")
-    return Admitted(agent, id, header.user)
+    return Admitted(agent, header)
 
 
 def _signature(claims: str, header: Header, token_digest: str) -> str:

@@ -17,7 +17,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from toolrail.errors import ConflictError, ToolrailError
-from toolrail.internals import settings_of
+from toolrail.internals import settings_of, store_of
 from toolrail.journal.codec import new_id
 from toolrail.journal.decisions import UserDecision
 from toolrail.logs import log
@@ -66,7 +66,7 @@ async def web_chat(
     with _for_a_browser():
         admitted = await asyncio.to_thread(tickets.admit, service, given.credentials if given else "")
         run = await read_json(request, ui.RunAgentInput, service.options.max_body)
-        if run.thread_id != admitted.conversation:
+        if run.thread_id != admitted.header.id:
             raise Problem("forbidden", "The `threadId` must be the `conversation` that came with the ticket.")
         with callers_input():
             check_name("runId", run.run_id)
@@ -80,7 +80,8 @@ class _Turn:
 
     def __init__(self, service: Service, admitted: Admitted) -> None:
         self._service = service
-        self._agent, self._conversation, self._user = admitted
+        self._agent, self._header = admitted
+        self._conversation, self._user = self._header.id, self._header.user
         self._feeds: list[Feed] = []
         self._notices: list[str] = []
         self._open_message: str | None = None
@@ -100,7 +101,7 @@ class _Turn:
         if new:
             id, text = new
             ids = {"user": self._user, "conversation": self._conversation, "message_id": f"ag-ui:{id}"}
-            feed = await self._service.send(self._agent, text, streamed=True, last_event_id=None, **ids)
+            feed = await self._service.send(self._agent, text, streamed=True, within=self._header, **ids)
             await feed.accepted()
             self._feeds.append(feed)
 
@@ -161,7 +162,9 @@ class _Turn:
         shown += [
             ui.AssistantMessage(id=OURS + new_id("note"), content=it) for it in dict.fromkeys(self._notices)
         ]
-        return shown, [_interrupt(it) for it in journal.confirmations(conversation=self._conversation)]
+        asked = [_interrupt(it) for it in journal.confirmations(conversation=self._conversation)]
+        store_of(self._agent).header_again(self._header)  # after an erasure, all this could be another's
+        return shown, asked
 
     def _unavailable(self) -> str:
         return lines.worded(_UNAVAILABLE, settings_of(self._agent).lines)

@@ -13,13 +13,13 @@ class Watch:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._waiting: dict[asyncio.Future[None], tuple[str, int]] = {}
+        self._waiting: dict[asyncio.Future[None], tuple[int, int]] = {}
         self._polling: asyncio.Task[None] | None = None
 
-    async def moved_on(self, conversation: str, seq: int) -> None:
-        """Also returns if the conversation is gone or the journal fails. The next read says which."""
+    async def moved_on(self, number: int, seq: int) -> None:
+        """Waits until a conversation is past `seq`, or is gone, or the journal fails. A read says which."""
         moved = asyncio.get_running_loop().create_future()
-        self._waiting[moved] = (conversation, seq)
+        self._waiting[moved] = (number, seq)
         if self._polling is None or self._polling.done():
             self._polling = asyncio.create_task(self._poll())
         try:
@@ -37,8 +37,8 @@ class Watch:
         while waiting := dict(self._waiting):
             positions = {}
             with contextlib.suppress(Exception):
-                positions = await asyncio.to_thread(self._store.positions, {id for id, _ in waiting.values()})
-            for moved, (conversation, seq) in waiting.items():
-                if positions.get(conversation) != seq and not moved.done():
+                positions = await asyncio.to_thread(self._store.positions, {it for it, _ in waiting.values()})
+            for moved, (number, seq) in waiting.items():
+                if positions.get(number) != seq and not moved.done():
                     moved.set_result(None)
             await asyncio.sleep(POLL_SECONDS)

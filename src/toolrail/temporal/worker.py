@@ -16,7 +16,7 @@ from toolrail.internals import host
 from toolrail.journal.writer import DisplacedError
 from toolrail.logs import log, log_without_text
 from toolrail.runtime.sweeper import Sweeper
-from toolrail.temporal.scheduler import Scheduler, task_queue
+from toolrail.temporal.scheduler import Scheduler
 from toolrail.temporal.workflow import ADVANCE, ConversationWorkflow
 
 _HEARTBEAT = timedelta(seconds=1)
@@ -38,10 +38,11 @@ class AgentWorker:
 
     def __init__(self, scheduler: Scheduler, agent: Agent, concurrency: int) -> None:
         self._scheduler, self._name, self._runtime = scheduler, agent.name, host(agent, scheduler)
-        self._passes: dict[asyncio.Task[ApplicationError | None], str] = {}
+        self._passes: set[asyncio.Task[ApplicationError | None]] = set()
+        self._in_hand: list[str] = []
         self._worker = Worker(
             scheduler.client,
-            task_queue=task_queue(agent.name),
+            task_queue=scheduler.task_queue(agent.name),
             workflows=[ConversationWorkflow],
             activities=[self._activity],
             max_concurrent_activities=concurrency,
@@ -73,13 +74,13 @@ class AgentWorker:
         await polling
 
     @activity.defn(name=ADVANCE)
-    async def _activity(self, conversation: str, resume: bool) -> None:
+    async def _activity(self, number: int, resume: bool) -> None:
         """If Temporal gives up on us and cancels this, the pass goes on. Cutting a write short would lose
         its outcome, and the epoch keeps the pass from starting anything once another worker has taken over.
         """
-        task = asyncio.create_task(self._pass(conversation, resume))
-        self._passes[task] = conversation
-        task.add_done_callback(self._passes.pop)
+        task = asyncio.create_task(self._pass(number, resume))
+        self._passes.add(task)
+        task.add_done_callback(self._passes.discard)
         try:
             while not task.done():
                 activity.heartbeat()
@@ -89,9 +90,16 @@ class AgentWorker:
         if failure := _failure(StoppedError) if task.cancelled() else task.result():
             raise failure
 
-    async def _pass(self, conversation: str, resume: bool) -> ApplicationError | None:
+    async def _pass(self, number: int, resume: bool) -> ApplicationError | None:
+        conversation: str | None = f"number {number}"  # for the log, until its id is known
         try:
-            await self._advance(conversation, resume)
+            self._runtime.shutdown.check()
+            if conversation := await asyncio.to_thread(self._runtime.store.id_of, number):
+                self._in_hand.append(conversation)
+                try:
+                    await self._advance(conversation, resume)
+                finally:
+                    self._in_hand.remove(conversation)
         except ToolrailError as error:
             if not isinstance(error, StoppedError | LockedError):
                 log.warning("Conversation %s: %s", conversation, error)
@@ -101,15 +109,8 @@ class AgentWorker:
             return _failure(type(error))
         return None
 
-    async def _advance(self, conversation: str, resume: bool) -> None:
-        """Raises only if the conversation needs another pass.
-
-        A parent drives its children within its own run, so only the top one's workflow may drive any of them.
-        """
-        self._runtime.shutdown.check()
-        [top] = await asyncio.to_thread(self._runtime.store.tops, [conversation])
-        if top != conversation:
-            return await self._scheduler.wake(self._name, top)
+    async def _advance(self, top: str, resume: bool) -> None:
+        """Drives a user's conversation and its children. Raises only if it needs another pass."""
         failure = None
         for child in await asyncio.to_thread(self._runtime.store.due_children, top):
             try:
@@ -119,7 +120,6 @@ class AgentWorker:
         await self._drive(top, resume)
         if failure:
             raise failure
-        return None
 
     async def _drive(self, conversation: str, resume: bool) -> None:
         # A spare wake-up must not resume a paused run: its sender saw the error, and may have moved on.
@@ -143,7 +143,7 @@ class AgentWorker:
     async def _due(self) -> list[str]:
         """Work that woke nobody: a decision from the command line, an expiry, a sender that died."""
         due = await asyncio.to_thread(self._runtime.store.tops, await self._runtime.due())
-        in_hand = set(self._passes.values())
+        in_hand = set(self._in_hand)
         return [conversation for conversation in due if conversation not in in_hand]
 
 

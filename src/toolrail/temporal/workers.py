@@ -86,7 +86,7 @@ class Workers:
             _take_in(await asyncio.to_thread(store_of(agent).news, snapshot), awaited, listeners)
             # After news the mailbox is read again at once, since it is read first and may be out of date.
             if state.seq == seq and not awaited.is_over():
-                await self._watches[agent.name].moved_on(header.id, seq)
+                await self._watches[agent.name].moved_on(header.number, seq)
 
 
 def _hurried(store: Store, conversation: str, id: str) -> Snapshot:

@@ -1,4 +1,4 @@
-"""One workflow per conversation, so that one worker at a time advances it. It knows nothing but the id.
+"""One workflow per conversation, so that one worker at a time advances it. It knows only its number.
 
 Running workflows are replayed against this code, and workers of two releases may share a queue. So its names
 and the order of its commands are a stored format: change them only behind `workflow.patched`.
@@ -27,7 +27,8 @@ _AT_ONCE = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_interval
 class Job:
     """What a workflow carries from one pass to the next."""
 
-    conversation: str
+    conversation: int
+    """Its number in the journal. An id may name a person, and no erasure reaches Temporal's history."""
     resume: bool = False
     """A sender asks again for a run that an API error paused, which is not due by itself."""
     pause: float = FIRST_PAUSE

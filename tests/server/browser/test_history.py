@@ -51,7 +51,7 @@ async def test_a_conversation_is_found_read_and_erased(
     await expect(inbox.locator("article")).to_contain_text("Erika-7")
 
     agent.journal.erase(user="Erika-7", force=True)
-    await expect(story.get_by_role("heading", level=1)).to_have_text("Erased conversation")
+    await expect(story.locator("#notice")).to_contain_text("There is no conversation")
     await expect(inbox.locator("article h2")).to_have_text("This conversation has been erased")
     await expect(page.locator("#results")).to_contain_text("No conversation matches")
     for tab in (page, story, inbox):

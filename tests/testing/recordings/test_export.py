@@ -35,7 +35,8 @@ async def test_only_consented_conversations_are_exported(db):
         agent.journal.erase(conversation="erased")
 
         assert recording_of(agent).turns[0].message == "yes"
-        for id in ("no", "erased", "withdrawn"):
+        [erased] = (it.id for it in agent.journal.conversations() if it.erased)
+        for id in ("no", erased, "withdrawn"):
             with pytest.raises(AccessError, match=id):
                 export_consented(agent.journal, Redactor(), ids=[id])
 

@@ -10,7 +10,7 @@ from toolrail.config import delegates
 from toolrail.config.settings import Settings
 from toolrail.core.lifecycle import STAGES, Stage
 from toolrail.core.state import Header
-from toolrail.errors import AccessError, JournalError, ToolrailError
+from toolrail.errors import AccessError, JournalError, NotFoundError, ToolrailError
 from toolrail.internals import catalogue_of, settings_of, store_of
 from toolrail.records import Approval, CallRecord
 from toolrail.server.console import edits
@@ -69,7 +69,7 @@ def card(agent: Agent, approval: Approval, schemas: Schemas) -> Card:
     """`approval` has real values. It blocks."""
     try:
         return _card(agent, approval, schemas)
-    except AccessError:
+    except (AccessError, NotFoundError):  # the second, if it was erased just now
         return Card(approval=replace(approval, user=None, arguments=None, summary=""), is_erased=True)
     except JournalError as error:  # one damaged conversation must not close the inbox
         return Card(approval=approval, damage=str(error))

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import time
 from collections.abc import Mapping
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
@@ -68,10 +68,8 @@ async def send(request: Request, service: Served, session: Sender) -> Response:
     shown_user = _user(service, session, form["shown_user"]) if "shown_user" in form else user
     is_as_shown = form.get("shown_agent", agent.name) == agent.name and shown_user == user
     conversation = form.get("conversation") if is_as_shown else None
-    ids = {"user": user, "conversation": conversation or new_id(PREFIX)}
-    feed = await service.send(
-        agent, _content(form), streamed=True, last_event_id=None, message_id=form.get("message_id"), **ids
-    )
+    ids: dict[str, Any] = {"user": user, "conversation": conversation or new_id(PREFIX)}
+    feed = await service.send(agent, _content(form), streamed=True, message_id=form.get("message_id"), **ids)
     if request.headers.get("accept") == "text/event-stream":
         return await feed.response(None)
     await feed.accepted()

@@ -72,7 +72,8 @@ async function refresh() {
     if (response.status === 200) show(page);
     if (response.ok) announce("current", askedAt);
     else trouble = noticeOf(page);
-    if (response.status === 403) showErased(page);
+    // A 404 without our notice comes from a proxy, and says nothing about the conversation.
+    if ([403, 404].includes(response.status) && page.getElementById("notice")) showErased(page);
   } catch {
     trouble = OFFLINE;
   }
