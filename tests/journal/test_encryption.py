@@ -23,6 +23,7 @@ from toolrail.testing import Call
 
 OLD, NEW = "the-old-key-" * 3, "the-new-key-" * 3
 VALUES = ["erika@example.org", "4111 1111 1111 1111", "DE89370400440532013000"]
+PLAIN_WITHOUT_A_KEY = [VALUES[0], VALUES[2]]
 
 
 @pytest.fixture
@@ -116,7 +117,8 @@ async def test_encrypting_leaves_nothing_behind_and_rotating_frees_the_old_key(d
     monkeypatch.setattr(resealing, "BATCH", 2)
     await tell(desk, "a", "b")
     with raw(db) as connection:
-        hidden = [*VALUES, *connection.exec_driver_sql("SELECT salt FROM toolrail_conversations").scalars()]
+        salts = connection.exec_driver_sql("SELECT salt FROM toolrail_conversations").scalars()
+        hidden = [*PLAIN_WITHOUT_A_KEY, *salts]
         record = connection.exec_driver_sql("SELECT value FROM toolrail_keys WHERE name = 'keyring'").scalar()
     hidden.append(json.loads(record)["secret"])
     before = keyed_hash(db)
@@ -137,7 +139,8 @@ async def test_setting_a_key_seals_new_values_and_warns_of_the_old(desk, db, key
     keys(OLD)
     agent, _ = desk()
     await agent.run("I am kim@example.org")
-    assert readable(db, [*VALUES, "kim@example.org"]) == VALUES and "toolrail keys encrypt" in caplog.text
+    assert readable(db, [*VALUES, "kim@example.org"]) == PLAIN_WITHOUT_A_KEY
+    assert "toolrail keys encrypt" in caplog.text
     await assert_restores(desk, "a")
 
 

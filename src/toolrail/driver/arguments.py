@@ -10,7 +10,7 @@ from toolrail.driver.scene import Scene
 from toolrail.errors import ToolError
 from toolrail.privacy import scrubbing
 from toolrail.privacy.marks import collect_marked
-from toolrail.privacy.restoring import restored
+from toolrail.privacy.restoring import could_be, restored
 from toolrail.tools import Arguments, Tool
 
 
@@ -35,9 +35,24 @@ class Permit(NamedTuple):
 def check(scene: Scene, tool: Tool, raw: Any) -> Checked:
     with collect_marked() as marked:
         arguments = restored(scene.vault, raw, tool.validate)
-    canonical = json.dumps([scene.header.salt, tool.name, arguments.data], sort_keys=True)
-    digest = hashlib.sha256(canonical.encode()).hexdigest()[:32]
-    return Checked(arguments, scrubbing.scrub_arguments(scene.vault, arguments.data, marked), digest)
+    redacted = scrubbing.scrub_arguments(scene.vault, arguments.data, marked)
+    return Checked(arguments, redacted, _digest(scene, tool, arguments.data, redacted))
+
+
+def _digest(scene: Scene, tool: Tool, real: Any, redacted: Any) -> str:
+    """A card number is shortened first, since trying every number would reverse the hash."""
+
+    def hashed(values: Any) -> str:
+        canonical = json.dumps([scene.header.salt, tool.name, values], sort_keys=True)
+        return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+
+    vault, whole = scene.vault, hashed(real)
+    if not vault.card_numbers:
+        return whole
+    shortened = vault.reveal_for_hashing(redacted)
+    # Earlier releases hashed the whole number, and a call that they left open must still be recognised.
+    is_stored = any(whole in call.digests for call in list(scene.state.calls.values()))
+    return whole if is_stored or shortened == vault.reveal(redacted) else hashed(shortened)
 
 
 def of_call(scene: Scene, tool: Tool, call: Call) -> Checked:
@@ -60,9 +75,5 @@ def of_call(scene: Scene, tool: Tool, call: Call) -> Checked:
 
 
 def are_same(one: Any, other: Any) -> bool:
-    """Compares the real values of two conversations, where a number that was masked comes back as text."""
-
-    def as_texts(value: Any) -> Any:
-        return json.loads(json.dumps(value), parse_int=str, parse_float=str)
-
-    return bool(as_texts(one) == as_texts(other))
+    """Compares another conversation's stored arguments with real ones. A lost card may have been any."""
+    return could_be(one, other)

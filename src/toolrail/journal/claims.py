@@ -1,7 +1,9 @@
 """What calls hold under `Once` and `Total`.
 
 A claim is never released by hand. It counts for as long as its call is open or done, so no crash, denial or
-expiry can leak one. Its scope is a keyed hash, which says nothing about a person and survives erasure.
+expiry can leak one. Its scope is a keyed hash, which says nothing about a person and survives erasure. In a
+journal with no key that hash could be reversed, so a card number counts there by its first six and last
+four digits.
 """
 
 import time
@@ -13,20 +15,22 @@ import sqlalchemy as sa
 from toolrail.core import lifecycle
 from toolrail.journal.encryption import keyring_of
 from toolrail.journal.tables import calls, claims
+from toolrail.privacy import cards
 
 _COUNTED = lifecycle.outcomes(lambda stage: stage.is_open or stage.is_done)
 _UNDECIDED = lifecycle.outcomes(lambda stage: stage.is_at_gate)
 _HELD = (
     sa.select(claims.c.call, claims.c.amount, claims.c.at, calls.c.outcome)
     .join(calls, calls.c.id == claims.c.call)
-    .where(claims.c.scope == sa.bindparam("scope"), claims.c.at > sa.bindparam("since"))
+    .where(claims.c.scope.in_([sa.bindparam("scope"), sa.bindparam("shortened")]))
+    .where(claims.c.at > sa.bindparam("since"))
 )
 
 
 def lock(connection: sa.Connection, keys: Collection[str]) -> None:
     """Until the transaction ends. With SQLite, a writer holds the whole database anyway."""
     if connection.dialect.name != "sqlite":
-        for scope in sorted({_scope(connection, key) for key in keys}):
+        for scope in sorted({_scope(connection, cards.shortened(key)) for key in keys}):
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(1, sa.func.hashtext(scope))))
 
 
@@ -35,7 +39,8 @@ def of_others(
 ) -> list[Decimal]:
     """The amounts that count against a call. A later request that nobody has agreed to yet does not."""
     since = time.time() - seconds if seconds else 0
-    rows = connection.execute(_HELD, {"scope": _scope(connection, key), "since": since}).all()
+    scopes = {"scope": _scope(connection, key), "shortened": _scope(connection, cards.shortened(key))}
+    rows = connection.execute(_HELD, {**scopes, "since": since}).all()
     own = next((row.at for row in rows if row.call == call), float("inf"))
     return [
         Decimal(row.amount)
@@ -46,11 +51,18 @@ def of_others(
     ]
 
 
-def take(connection: sa.Connection, call: str, amounts: Mapping[str, Decimal]) -> None:
+def take(
+    connection: sa.Connection, call: str, amounts: Mapping[str, Decimal], card_numbers: Collection[str] = ()
+) -> None:
     """Records a call's shares by their keys, in place of any that it had."""
+
+    def stored(key: str) -> str:
+        is_exposed = not keyring_of(connection).encrypts and cards.has_any(key, card_numbers)
+        return cards.shortened(key) if is_exposed else key
+
     connection.execute(claims.delete().where(claims.c.call == call))
     rows = [
-        {"call": call, "scope": _scope(connection, key), "amount": f"{amount:f}", "at": time.time()}
+        {"call": call, "scope": _scope(connection, stored(key)), "amount": f"{amount:f}", "at": time.time()}
         for key, amount in amounts.items()
     ]
     connection.execute(claims.insert(), rows)

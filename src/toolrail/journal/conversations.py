@@ -11,13 +11,14 @@ import sqlalchemy as sa
 from toolrail.core.events import Entry, Event
 from toolrail.core.state import Header
 from toolrail.core.vocabulary import Secret
-from toolrail.errors import AccessError, ConflictError, NotFoundError
+from toolrail.errors import AccessError, ConflictError, NotFoundError, SetupError
 from toolrail.journal import codec
 from toolrail.journal.database import upsert
-from toolrail.journal.encryption import keyring_of
+from toolrail.journal.encryption import VARIABLE, keyring_of, seal_for_process, unseal_in_process
 from toolrail.journal.statements import Statement
 from toolrail.journal.tables import accounts, approvals, calls, conversations, events, mailbox, secrets
 from toolrail.options import TEXT
+from toolrail.privacy import cards
 from toolrail.views.damage import naming_damage
 
 
@@ -110,8 +111,7 @@ def enter(connection: sa.Connection, conversation: str, agent: str, sender: Send
             raise ConflictError(
                 f"The `data` of conversation {conversation!r} cannot change while work is open in it."
             )
-        seal = keyring_of(connection).sealer(connection)
-        update(connection, conversation, data=seal(sender.data, "data", conversation))
+        update(connection, conversation, data=_sealed_data(connection, conversation, sender))
         return header._replace(data=sender.data)
     return header
 
@@ -126,7 +126,7 @@ def _start(connection: sa.Connection, conversation: str, agent: str, sender: Sen
         "user_id": sender.user,
         "salt": seal(os.urandom(16).hex(), "salt", conversation),
         "consent": bool(sender.consent),
-        "data": sender.data and seal(sender.data, "data", conversation),
+        "data": _sealed_data(connection, conversation, sender),
         "epoch": connection.scalar(_FIRST_EPOCH),
         "seq": 0,
         "created_at": now,
@@ -138,6 +138,18 @@ def _start(connection: sa.Connection, conversation: str, agent: str, sender: Sen
         values |= {"parent": parent.id, "top": parent.top_id, "delegate": sender.delegate}
     connection.execute(upsert(connection, conversations).on_conflict_do_nothing(), values)
     return connection.execute(_LOCK, {"conversation_id": conversation}).one()
+
+
+def _sealed_data(connection: sa.Connection, conversation: str, sender: Sender) -> str | None:
+    """Every process needs the `data`, so a card number in it cannot be kept for this one alone."""
+    if sender.data is None:
+        return None
+    keyring = keyring_of(connection)
+    if not keyring.encrypts and sender.parent is None and cards.is_named_in(json.loads(sender.data)):
+        raise SetupError(
+            f"`data` holds a card number, which is only stored encrypted. Set {VARIABLE}, or leave it out."
+        )
+    return keyring.sealer(connection)(sender.data, "data", conversation)
 
 
 def has_open_work(connection: sa.Connection, row: sa.Row[Any]) -> bool:
@@ -234,17 +246,29 @@ def load_secrets(connection: sa.Connection, conversation: str, after: int | None
     rows = connection.execute(query, {"conversation_id": conversation})
     unseal = keyring_of(connection).unseal
     with naming_damage(conversation), rows:
-        for placeholder, kind, value in rows:
-            yield Secret(
-                placeholder, kind, json.loads(unseal(value, "secret", conversation, placeholder, kind))
-            )
+        for placeholder, kind, stored in rows:
+            value = json.loads(unseal(stored, "secret", conversation, placeholder, kind))
+            if isinstance(value, str):
+                yield Secret(placeholder, kind, value)
+            elif (card := unseal_in_process(value["sealed"], conversation, placeholder)) is not None:
+                yield Secret(placeholder, kind, card)
+            else:
+                yield Secret(placeholder, cards.LOST + kind, value["shortened"])
 
 
 def save_secrets(connection: sa.Connection, conversation: str, found: Sequence[Secret]) -> int | None:
-    """Stores them as one batch, and returns its number."""
+    """Stores them as one batch, and returns its number. With no key, only this process can read a card."""
     if not found:
         return None
-    seal = keyring_of(connection).sealer(connection)
+    keyring = keyring_of(connection)
+    seal = keyring.sealer(connection)
+
+    def as_stored(placeholder: str, kind: str, value: str) -> object:
+        if keyring.encrypts or not cards.numbers_in(kind, value):
+            return value
+        sealed = seal_for_process(value, conversation, placeholder)
+        return {"sealed": sealed, "shortened": cards.shortened(value, issuer=False)}
+
     connection.execute(_NEXT_BATCH, {"conversation_id": conversation})
     batch: int = connection.execute(_LAST_BATCH, {"conversation_id": conversation}).scalar_one()
     insert = (
@@ -255,7 +279,7 @@ def save_secrets(connection: sa.Connection, conversation: str, found: Sequence[S
             {
                 "placeholder": name,
                 "kind": kind,
-                "value": seal(codec.dumps(value), "secret", conversation, name, kind),
+                "value": seal(codec.dumps(as_stored(name, kind, value)), "secret", conversation, name, kind),
             }
             for name, kind, value in found[start : start + _ROWS_AT_ONCE]
         ]

@@ -1,7 +1,8 @@
 """Encrypts what the journal holds of personal values, under the keys in `TOOLRAIL_KEY`.
 
 A sealed text is `sealed:<key id>:<nonce and AES-256-GCM ciphertext>`, and is bound to its place: a purpose
-and the row's own key, as `resealing.SEALED` lists them. In a journal with no key, texts are stored as given.
+and the row's own key, as `resealing.SEALED` lists them. In a journal with no key, texts are stored as given,
+and a card number is first sealed under a key that only this process has.
 
 The journal, not the environment, says which key seals. So a process that missed a change of key gets an
 error, and cannot store what the others could not read.
@@ -13,7 +14,7 @@ import json
 import os
 import secrets
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
@@ -31,6 +32,7 @@ NO_KEY = "none"
 PREFIX = "sealed:"
 MIN_KEY = 32
 _NONCE = 12
+_PROCESS_KEY = secrets.token_urlsafe(32)
 
 _MINE = t.keys.c.name == "keyring"
 _READ = sa.select(t.keys.c.value).where(_MINE)
@@ -59,6 +61,8 @@ class Keyring:
         self._ciphers = dict(map(_cipher, _given_keys()))
         self.first = next(iter(self._ciphers), NO_KEY)
         """The id of the first key in the environment."""
+        self.encrypts = False
+        """Whether the journal had a key when it was opened."""
         self._accepts_plain = True
         self._secret = b""
 
@@ -85,6 +89,7 @@ class Keyring:
                     record = keyring.switch(connection)
         for id in record.in_use:
             keyring._require(id)
+        keyring.encrypts = record.sealing != NO_KEY
         keyring._accepts_plain = NO_KEY in record.in_use
         keyring._secret = keyring.unseal(record.secret, "keyring").encode()
         if may_encrypt and record.sealing != NO_KEY and NO_KEY in record.in_use:
@@ -106,16 +111,11 @@ class Keyring:
             if self._accepts_plain:
                 return stored
             raise self._damaged(place)
-        from cryptography.exceptions import InvalidTag
-
         id, _, body = stored.removeprefix(PREFIX).partition(":")
         self._require(id)
-        try:
-            data = base64.b64decode(body, validate=True)
-            plain = self._ciphers[id].decrypt(data[:_NONCE], data[_NONCE:], json.dumps(place).encode())
-        except (InvalidTag, KeyError, ValueError):
-            raise self._damaged(place) from None
-        return plain.decode(errors="surrogatepass")
+        if id == NO_KEY or (text := _decrypt(self._ciphers[id], body, place)) is None:
+            raise self._damaged(place)
+        return text
 
     def lock(self, connection: sa.Connection) -> Record:
         """Waits for all who are sealing, and keeps others out until the transaction ends."""
@@ -139,9 +139,7 @@ class Keyring:
         if id == NO_KEY:
             return text
         self._require(id)
-        nonce, plain = os.urandom(_NONCE), text.encode(errors="surrogatepass")
-        body = nonce + self._ciphers[id].encrypt(nonce, plain, json.dumps(place).encode())
-        return f"{PREFIX}{id}:{base64.b64encode(body).decode()}"
+        return f"{PREFIX}{id}:{_encrypt(self._ciphers[id], text, place)}"
 
     def _require(self, id: str) -> None:
         if id == NO_KEY or id in self._ciphers:
@@ -166,6 +164,16 @@ def keyring_of(connection: sa.Connection) -> Keyring:
     return keyring
 
 
+def seal_for_process(text: str, *place: str) -> str:
+    """Makes a text readable for as long as this process lives, and to no other. That takes no memory."""
+    return _encrypt(_process_cipher(), text, place)
+
+
+def unseal_in_process(sealed: str, *place: str) -> str | None:
+    """None if another process has sealed it."""
+    return _decrypt(_process_cipher(), sealed, place)
+
+
 def new_key() -> str:
     return f"trk_{secrets.token_urlsafe(32)}"
 
@@ -187,6 +195,27 @@ def _cipher(key: str) -> "tuple[str, AESGCM]":
         hmac.digest(os.fsencode(key), use, "sha256") for use in (b"toolrail id", b"toolrail seal")
     )
     return id[:6].hex(), AESGCM(material)
+
+
+@cache
+def _process_cipher() -> "AESGCM":
+    return _cipher(_PROCESS_KEY)[1]
+
+
+def _encrypt(cipher: "AESGCM", text: str, place: tuple[str, ...]) -> str:
+    nonce, plain = os.urandom(_NONCE), text.encode(errors="surrogatepass")
+    return base64.b64encode(nonce + cipher.encrypt(nonce, plain, json.dumps(place).encode())).decode()
+
+
+def _decrypt(cipher: "AESGCM", body: str, place: tuple[str, ...]) -> str | None:
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        data = base64.b64decode(body, validate=True)
+        plain = cipher.decrypt(data[:_NONCE], data[_NONCE:], json.dumps(place).encode())
+    except (InvalidTag, ValueError):
+        return None
+    return plain.decode(errors="surrogatepass")
 
 
 def _record(connection: sa.Connection, query: sa.Executable) -> Record:

@@ -7,7 +7,7 @@ Both databases get the same finished terms, and only ever match whole ones, so t
 | `lamp`, `088412` | A word, without case and accents |
 | `brok`, `broke` | The beginning of a longer word |
 | `ord·088412` | Neighbours in an id or a number, or in a script that has no spaces |
-| `¤…` | The keyed hash of a personal value, or of one of its words |
+| `¤…` | The keyed hash of a personal value, or of one of its words; of a card, only of its ends |
 | `§…` | The hash of the user's id, without case |
 """
 
@@ -20,7 +20,7 @@ from functools import lru_cache
 from typing import Literal
 
 from toolrail.core.vocabulary import Secret
-from toolrail.privacy import Redactor, phones, placeholders
+from toolrail.privacy import Redactor, cards, phones, placeholders
 
 KeyedHash = Callable[[str], str]
 
@@ -66,9 +66,10 @@ def of_user(user: str) -> str:
 
 def of_secret(secret: Secret, keyed_hash: KeyedHash) -> set[str]:
     """An address or a number is found only whole. Any other value, such as a name, also by its words."""
-    forms = _spellings(secret.kind, secret.value)
+    value = cards.shortened(secret.value) if cards.numbers_in(secret.kind, secret.value) else secret.value
+    forms = _spellings(secret.kind, value)
     if secret.kind not in ("email", "phone", "card", "iban"):
-        forms.update(_words(secret.value))
+        forms.update(_words(value))
     return {_hashed(form, keyed_hash) for form in forms}
 
 
@@ -79,7 +80,7 @@ def wanted(search: str, keyed_hash: KeyedHash) -> Group:
     position = 0
     for kind, start, end in Redactor().find(search):
         value = search[start:end]
-        hashes = [_hashed(form, keyed_hash) for form in sorted(_spellings(kind, value))]
+        hashes = [_hashed(form, keyed_hash) for form in _searched_spellings(kind, value)]
         unmasked = Group("all", tuple(_words(value)))  # as with redaction off
         needed += [*_each_word(search[position:start], keyed_hash), Group("any", (*hashes, unmasked))]
         position = end
@@ -87,8 +88,8 @@ def wanted(search: str, keyed_hash: KeyedHash) -> Group:
     if not needed:
         return Group("any", (of_user(search),))
     # It may be one value that no rule recognises out of its context.
-    forms = _spellings("phone" if _compact(search).isdecimal() else "", search)
-    as_one_value = [_hashed(form, keyed_hash) for form in sorted(forms)]
+    forms = _searched_spellings("phone" if _compact(search).isdecimal() else "", search)
+    as_one_value = [_hashed(form, keyed_hash) for form in forms]
     return Group("any", (of_user(search), *as_one_value, Group("all", tuple(needed))))
 
 
@@ -131,6 +132,11 @@ def _spellings(kind: str, value: str) -> set[str]:
     if kind == "phone":
         return {_compact(value), *phones.subscriber_digits(value)}
     return {_compact(value)}
+
+
+def _searched_spellings(kind: str, value: str) -> list[str]:
+    """A card is indexed by its ends, and was indexed whole by earlier releases."""
+    return sorted({*_spellings(kind, value), _compact(cards.shortened(value))})
 
 
 def _hashed(form: str, keyed_hash: KeyedHash) -> str:

@@ -13,6 +13,7 @@ from toolrail.privacy import Redactor
 from toolrail.privacy.answers import Line
 from toolrail.privacy.cutting import redact_within
 from toolrail.privacy.marks import Marked
+from toolrail.privacy.placeholders import EXACT
 from toolrail.privacy.spans import Span
 from toolrail.privacy.stream import StreamFilter
 from toolrail.privacy.vault import Vault
@@ -47,13 +48,17 @@ class OpenVault(Vault):
         return value
 
     def display(self, text: str) -> str:
-        return str(self.reveal(text))
+        return EXACT.sub(
+            lambda it: self._lost[it[0]].value if it[0] in self._lost else it[0], self.reveal(text)
+        )
 
     def restore(self, value: Any, *, compact: bool = False) -> Any:
+        for placeholder in EXACT.findall(json.dumps(value)) if self._lost else ():
+            self._refuse_if_lost(placeholder)
         return self.reveal(value)
 
     def stream(self, show: Literal["display", "mask"]) -> StreamFilter:
-        if show == "mask" or not self._tags:
+        if show == "mask" or not (self._tags or self._lost):
             return _Unfiltered()
         # Claude may repeat a placeholder from an earlier setting, or from a child agent's answer.
         return StreamFilter(_placeholders_in, lambda text, spans, start, end: self.display(text[start:end]))

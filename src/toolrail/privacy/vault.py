@@ -3,13 +3,14 @@
 import copy
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
 from toolrail.core.vocabulary import Block, Secret
 from toolrail.errors import ToolError
-from toolrail.privacy import answers, codes, detect, placeholders
+from toolrail.privacy import answers, cards, codes, detect, placeholders
 from toolrail.privacy.context import Label
 from toolrail.privacy.entries import Entries, Unsaved
 from toolrail.privacy.escapes import Unescaped
@@ -35,6 +36,10 @@ _MAX_PASSES = 4
 _CODE_IS_GONE = (
     f"{codes.REMOVED} was a card's security code. Those are never kept, so no tool can get one. "
     "Leave it out, and do not ask for it again."
+)
+_CARD_IS_GONE = (
+    "is a card number that this process does not have: without TOOLRAIL_KEY, only the process that received "
+    "one keeps it. Nothing ran. Ask the user for the number again."
 )
 # Entries of these kinds stand in no text. They note a fact about a value, so that every process knows it.
 _GIVEN, _FROM_STAFF = "given:", "staff:"
@@ -63,7 +68,8 @@ class Vault:
     """Masks a conversation's personal values, and gives them back.
 
     A placeholder stands for one exact spelling. It is a keyed hash, so every process with the same salt
-    makes the same one. Several threads may use a vault at once: only adding an entry takes a lock.
+    makes the same one, unless it is a card's. Several threads may use a vault at once: only adding an
+    entry takes a lock.
     """
 
     def __init__(self, redactor: Redactor, salt: str, public: frozenset[str] = frozenset()) -> None:
@@ -72,6 +78,9 @@ class Vault:
         self._exempt = public | redactor._allowed
         self._scanner = Scanner(redactor)
         self._entries = Entries()
+        self.card_numbers: set[str] = set()
+        """The digits of every card that it can restore."""
+        self._lost: dict[str, Secret] = {}
         self._ambiguous: set[str] = set()
         self._kinds = frozenset({*placeholders.KINDS, *redactor._patterns})
         self._tags: set[str] = set()
@@ -80,7 +89,8 @@ class Vault:
 
     @property
     def secrets(self) -> list[Secret]:
-        return list(self._entries)
+        lost = [it for it in list(self._lost.values()) if self._entries.get(it.placeholder) is None]
+        return [*self._entries, *lost]
 
     @property
     def known_by_heart(self) -> int:
@@ -91,7 +101,9 @@ class Vault:
         """Adds stored entries. A placeholder that arrives with two different values restores neither."""
         for entry in entries:
             with self._adding:
-                if (held := self._entries.get(entry.placeholder)) is None:
+                if entry.kind.startswith(cards.LOST):
+                    self._lost[entry.placeholder] = entry
+                elif (held := self._entries.get(entry.placeholder)) is None:
                     self._add(entry)
                 elif held.value != entry.value:
                     self._ambiguous.add(entry.placeholder)
@@ -122,7 +134,8 @@ class Vault:
         redacted: str = self.redact(text)
         for placeholder in placeholders.EXACT.findall(redacted):
             if placeholder not in text and (entry := self._entry(placeholder)):
-                self._note(_FROM_STAFF, entry.value)
+                is_card = cards.numbers_in(entry.kind, entry.value)
+                self._note(_FROM_STAFF, placeholder if is_card else entry.value)
         return redacted
 
     def without_codes(self, messages: list[Block], before: Sequence[answers.Line]) -> list[Block]:
@@ -133,6 +146,7 @@ class Vault:
         """A vault that knows all that this one does. What it meets is forgotten, unless it is `adopt`ed."""
         draft = copy.copy(self)
         draft.unsaved, draft._entries, draft._tags = Unsaved(), Entries(self._entries), set()
+        draft.card_numbers = set()
         draft._scanner = Scanner(self._redactor, self._scanner)
         return draft
 
@@ -165,6 +179,7 @@ class Vault:
             if match[0] == codes.REMOVED:
                 raise UnknownPlaceholder(_CODE_IS_GONE)
             if (entry := self._entry(match[0])) is None:
+                self._refuse_if_lost(match[0])
                 raise _unknown(match[0])
             return self._redactor._compact(entry.kind, entry.value) if compact else entry.value
 
@@ -182,6 +197,24 @@ class Vault:
             return entry.value if (entry := self._entry(match[0])) else match[0]
 
         return rewrite(value, lambda text, key, label: placeholders.EXACT.sub(real, text))
+
+    def reveal_for_hashing(self, value: Any) -> Any:
+        """Like `reveal`, but a card is shortened. Two that would then be alike keep their placeholders."""
+        alike = Counter(map(cards.shortened, self.card_numbers.copy()))
+
+        def real(match: re.Match[str]) -> str:
+            if (entry := self._entry(match[0])) is None:
+                return match[0]
+            numbers = cards.numbers_in(entry.kind, entry.value)
+            if any(alike[cards.shortened(number)] > 1 for number in numbers):
+                return match[0]
+            return cards.shortened(entry.value) if numbers else entry.value
+
+        return rewrite(value, lambda text, key, label: placeholders.EXACT.sub(real, text))
+
+    def _refuse_if_lost(self, placeholder: str) -> None:
+        if placeholder in self._lost and self._entry(placeholder) is None:
+            raise UnknownPlaceholder(f"{placeholder} {_CARD_IS_GONE}")
 
     def _replace(self, value: Any, show: Show, passes: int = 1) -> Any:
         def change(text: str, key: str | None, label: Label) -> str:
@@ -203,9 +236,9 @@ class Vault:
 
     def _for_customer(self, text: str, spans: Iterable[Span], start: int, end: int) -> str:
         def show(entry: Secret) -> str:
-            if self._redactor.reveal or entry.value in self._from_staff:
+            if self._redactor.reveal or not self._from_staff.isdisjoint((entry.value, entry.placeholder)):
                 return entry.value
-            return placeholders.hint(entry.kind, Unescaped(entry.value).text)
+            return placeholders.hint(entry.kind.removeprefix(cards.LOST), Unescaped(entry.value).text)
 
         return self._render(show, text, spans, start, end, placeholders_too=True)
 
@@ -225,7 +258,7 @@ class Vault:
             if span.kind == codes.KIND or found == codes.REMOVED:
                 entry, found = None, "***" if placeholders_too else codes.REMOVED
             elif span.kind == WRITTEN:
-                entry = self._entry(found) if placeholders_too else None
+                entry = (self._entry(found) or self._lost.get(found)) if placeholders_too else None
             else:
                 entry = self._entry_for(span.kind, found)
             parts += [text[start : span.start], show(entry) if entry else found]
@@ -271,13 +304,16 @@ class Vault:
             return None
         if (entry := self._entries.with_value(value)) and entry.placeholder not in self._ambiguous:
             return entry
-        attempt = 0
+        salt, attempt = self._salt_for(kind, value), 0
         while True:
-            placeholder = placeholders.make(self._salt, kind, value, attempt)
+            placeholder = placeholders.make(salt, kind, value, attempt)
             held = self._entries.get(placeholder)
             if held is None or (held.value == value and placeholder not in self._ambiguous):
                 return Secret(placeholder, kind, value)
             attempt += 1
+
+    def _salt_for(self, kind: str, value: str) -> str:
+        return self._salt + cards.PROCESS_SECRET if cards.numbers_in(kind, value) else self._salt
 
     def _keep(self, entry: Secret) -> str:
         with self._adding:
@@ -288,11 +324,14 @@ class Vault:
         return entry.placeholder
 
     def _note(self, kind: str, value: str) -> None:
-        self._keep(Secret(placeholders.make(self._salt, "note", kind + value, 0), kind, value))
+        self._keep(
+            Secret(placeholders.make(self._salt_for(kind, value), "note", kind + value, 0), kind, value)
+        )
 
     def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
         self._entries.add(entry, by_value=not kind.startswith((_GIVEN, _FROM_STAFF)))
+        self.card_numbers.update(cards.numbers_in(kind, value))
         if kind == _FROM_STAFF:
             self._from_staff.add(value)
         elif kind.startswith(_GIVEN):

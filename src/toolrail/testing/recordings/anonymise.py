@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from toolrail.core.vocabulary import Secret
-from toolrail.privacy import Redactor, placeholders
+from toolrail.privacy import Redactor, cards, placeholders
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import Vault
 from toolrail.testing.recordings.format import Recording
@@ -53,7 +53,7 @@ class Anonymiser:
 
         def fill(match: re.Match[str]) -> str:
             entry = entries.get(match[0])
-            return self._stand_in(entry.kind, entry.value) if entry else match[0]
+            return self._stand_in(entry.kind.removeprefix(cards.LOST), entry.value) if entry else match[0]
 
         def change(text: str, key: str) -> str:
             for kind, id in ids.items():

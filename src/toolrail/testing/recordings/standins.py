@@ -27,7 +27,7 @@ def stand_in(kind: str, value: str, number: int, format_words: Collection[str] =
     if kind == "phone":
         return _phone(value, number)
     if kind == "card":
-        digits = "4" + str(number).zfill(len(phones.digits_of(value)) - 2)
+        digits = "4" + str(number).zfill(len(phones.digits_of(value)) + value.count("x") - 2)
         return _laid_out(digits + luhn.calc_check_digit(digits), value)
     if kind == "iban":
         return _iban(value, number)
