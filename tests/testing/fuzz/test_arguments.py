@@ -95,7 +95,7 @@ async def test_a_crash_in_a_check_is_found_though_the_tool_never_runs(where, cap
     def restock(count: Annotated[int, AfterValidator(lambda n: [check["validator"](n), n][1])]) -> None:
         ran.append(count)
 
-    agent = agent_with(restock, guards=[lambda ctx, call: check["guard"](call.arguments["count"]) or None])
+    agent = agent_with(restock, guards=[lambda ctx, call: check["guard"](call.arguments["count"]) or True])
     [crash] = (await fuzz(agent, examples=4)).crashes
     assert (crash.stage, crash.arguments) == ("check", {"count": 0})
     assert crash.error.startswith("ZeroDivisionError") and crash.place.endswith("in inverse")
