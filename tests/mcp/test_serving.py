@@ -93,6 +93,21 @@ async def test_placeholders_work_in_the_next_call_and_after_a_restart(tmp_path, 
     assert audit == [("erika", "customer", {"order_id": "ORD-1"}), ("erika", "send_email", {"to": email})]
 
 
+async def test_a_client_may_put_a_value_into_a_url_but_no_placeholder(tmp_path):
+    fetched = []
+
+    @tool(effect="read")
+    def fetch(url: str) -> None:
+        """Fetches."""
+        fetched.append(url)
+
+    async with connected(make(tmp_path, fetch)) as client:
+        card = (await client.call_tool("customer", {"order_id": "ORD-1"})).structured_content["card"]
+        for query in (f"c={card}", f"c={card}&to=kim@example.org", "to=kim@example.org"):
+            await client.call_tool("fetch", {"url": f"https://shop.example/?{query}"})
+    assert fetched == ["https://shop.example/?to=kim@example.org"]
+
+
 async def test_validation_guards_rates_and_timeouts_hold(tmp_path, ledger):
     def guard(ctx, call):
         if call.arguments.get("to") == "boss":

@@ -2,16 +2,24 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from toolrail.config.delegates import delegate_of
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call
 from toolrail.driver.scene import Scene
 from toolrail.errors import ToolError
-from toolrail.privacy import scrubbing
+from toolrail.privacy import scrubbing, urls
 from toolrail.privacy.marks import collect_marked
 from toolrail.privacy.restoring import could_be, restored
 from toolrail.tools import Arguments, Tool
+
+_IN_A_URL = (
+    "Not run: personal data may not be put into a URL. Use a URL exactly as the user or a result gave it, or "
+    "one without placeholders. The tool would need real_values=True to allow it."
+)
 
 
 class Checked(NamedTuple):
@@ -63,7 +71,11 @@ def of_call(scene: Scene, tool: Tool, call: Call) -> Checked:
     """
     attempt = partial(check, scene, tool)
     if call.outcome == "queued":
-        return attempt(call.input)
+        checked = attempt(call.input)
+        # A read that we run again is not among the calls. Its arguments were let through before.
+        if call.id in scene.state.calls and not tool._real_values_in_urls:
+            _refuse_made_up_urls(scene, call)
+        return checked
     fresh = attempt(call.decision.input if call.decision and call.edited else call.input)
     if fresh.digest == call.digests[-1]:
         return fresh
@@ -72,6 +84,41 @@ def of_call(scene: Scene, tool: Tool, call: Call) -> Checked:
     except ToolError:
         return fresh
     return stored if stored.digest == call.digests[-1] else fresh
+
+
+def _refuse_made_up_urls(scene: Scene, call: Call) -> None:
+    """Text that Claude has read may tell it to send a personal value to a stranger's host."""
+    for url in urls.with_placeholders(call.input, scene.vault.reveal):
+        if not _was_given(scene, call, scene.vault.reveal(url)):
+            raise ToolError(_IN_A_URL)
+
+
+def _was_given(scene: Scene, call: Call, url: str) -> bool:
+    """Whether a URL came from a person, the application or a tool's result, and not from a model."""
+    if any(urls.stands_in(url, said) for said in _from_outside(scene)):
+        return True
+    tools = (tool for _, kit in scene.kit.lineage[0].family() for tool in kit.catalogue.tools.values())
+    agents = {tool.name for tool in tools if delegate_of(tool)}
+    for earlier in scene.context(call).calls:
+        if STAGES[earlier.outcome].succeeded and earlier.name not in agents:
+            if urls.stands_in(url, earlier.arguments):
+                return False  # a later result only repeats it
+            if urls.stands_in(url, earlier.output):
+                return True
+    return False
+
+
+def _from_outside(scene: Scene) -> Iterator[Any]:
+    """What the user, staff and the application have given, and the documents in results."""
+    state = scene.state
+    yield from scene.said_by_user()
+    given: list[Any] = [state.briefing, [*state.staff_messages.values()]]
+    given += [call.media for call in state.calls.values()]
+    for message in (run.message for run in state.runs_by_message.values()):
+        if message and not message.delegated:
+            earlier = [it for it in message.history if it["role"] == "user"]
+            given += [message.content, earlier, message.outside, (message.direct or {}).get("urls")]
+    yield scene.vault.reveal(given)
 
 
 def are_same(one: Any, other: Any) -> bool:

@@ -18,6 +18,7 @@ from toolrail.errors import ConflictError, SetupError
 from toolrail.journal.codec import new_id
 from toolrail.journal.conversations import Sender
 from toolrail.options import check_name
+from toolrail.privacy import urls
 from toolrail.privacy.answers import LINES_READ, Line
 from toolrail.privacy.blocks import redact_blocks
 from toolrail.privacy.cutting import off_loop_if_large
@@ -101,7 +102,7 @@ class Incoming:
             tool_choice=self.tool_choice,
             output=self.output.schema if self.output else None,
             output_enforced=bool(self.output and self.output.strict),
-            direct=self.direct and {**self.direct, "input": vault.redact(self.direct["input"])},
+            direct=self.direct and _redacted_call(self.direct, vault),
         )
 
 
@@ -169,6 +170,15 @@ def outside_event(conversation: str, data: object, message_id: str | None) -> In
     return Incoming(
         id=id, conversation=conversation, sender=Sender(None), content=[], history=[], outside=outside
     )
+
+
+def _redacted_call(direct: Block, vault: Vault) -> Block:
+    """It notes the `urls` that the client wrote with real values, since those may get them back."""
+    redacted = vault.redact(direct["input"])
+    written_out = urls.with_placeholders(redacted, vault.reveal)
+    if written_out and not urls.with_placeholders(direct["input"], vault.reveal):
+        return {**direct, "input": redacted, "urls": sorted(written_out)}
+    return {**direct, "input": redacted}
 
 
 def _last_lines(state: State, mail: Sequence[Entry]) -> Iterator[Line]:

@@ -96,6 +96,7 @@ class Tool(Generic[P, R]):
         self.strict = options.get("strict", False)
         self.version = options.get("version")
         self.real_values = options.get("real_values", True)
+        self._real_values_in_urls = options.get("real_values", False)
         identity = json.dumps([self.name, self.input_schema, self.version], sort_keys=True)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._sent_schema = self._wire_schema
