@@ -11,14 +11,13 @@ from toolrail.privacy.placeholders import EXACT
 # The patterns read a text in which each character of a placeholder is a \0.
 _LABEL = r"[\w\0-]{1,200}+"
 _DOMAIN = rf"(?:{_LABEL}\.){{1,20}}(?:[^\W\d_]{{2,24}}|xn--[\w-]{{2,24}})\.?"
-_HOST = (
-    rf"(?:{_DOMAIN}|\d{{1,3}}(?:\.\d{{1,3}}){{3}}|localhost|\[[0-9a-f:.]{{2,45}}\]|{_LABEL}(?=:\d{{2,5}}/))"
-)
+_IP_ADDRESS = r"\d{1,3}(?:\.\d{1,3}){3}|\[[0-9a-f:.]{2,45}\]"
+_HOST = rf"(?:{_DOMAIN}|{_IP_ADDRESS}|localhost|[a-z]{_LABEL}(?=:\d{{2,5}}/))"
 _PORT = r"(?::\d{1,5})?"
 _FILE = r"(?:tar\.\w+|pdf|csv|txt|json|xml|html?|png|jpe?g|docx?|xlsx?|eml|log|bak)"
 _START = re.compile(
     r"(?<![a-z0-9])(?:[a-z][a-z0-9+]{1,15}:[/\\]{2}|https?:(?=\S))"  # a scheme
-    r"|(?<![^\s\"'(<=])[/\\]{2}(?=[\w\0])"  # a scheme that is left out
+    rf"|(?<![^\s\"'(<=])(?://(?=[\w\0])|\\{_DOMAIN})"  # a scheme that is left out
     rf"|(?<![\w\0./\\-])(?:[\w\0.:+-]{{1,200}}+@)?{_HOST}{_PORT}(?=[/\\]|[?#]\S)"  # a host, and more
     rf"|(?<![\w\0./\\@-])[\w.:+-]{{0,200}}+\0[\w\0.:+-]{{0,400}}+@{_HOST}"  # a placeholder as the user
     rf"|(?<![\w\0./\\@-])[\w.-]{{0,200}}+\0{_LABEL}\.(?!(?:\w+\.)?{_FILE}\b){_DOMAIN}"  # or as a subdomain
