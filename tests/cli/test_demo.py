@@ -52,7 +52,7 @@ def test_the_email_goes_out_over_smtp_and_no_request_holds_its_address(toolrail,
 
 def test_a_kept_demo_can_be_read_and_is_not_overwritten(toolrail):
     assert toolrail("demo", "--keep", "kept").code == 0
-    assert "Total: 8 calls" in toolrail("show", "--db", "kept/toolrail.db").out
+    assert "Total: 9 calls" in toolrail("show", "--db", "kept/toolrail.db").out
     code, _, err = toolrail("demo", "--keep", "kept")
     assert code == 2 and "kept is in use" in err
 
