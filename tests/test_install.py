@@ -93,7 +93,9 @@ def test_the_console_opens_on_the_samples(toolrail):
         [toolrail, "demo", "--serve", "--port", "0"], stdout=subprocess.PIPE, text=True
     ) as demo:
         try:
-            address, token = next(line for line in demo.stdout if "#" in line).strip().split("/sign-in#")
+            told = next(line for line in demo.stdout if line.startswith("The first tokens"))
+            saved = Path(re.search(r"are in (.+)\. Delete", told)[1]).read_text()
+            address, token = re.search(r"(http\S+)/sign-in#(\S+)", saved).groups()
             with httpx2.Client(
                 base_url=address, follow_redirects=True, trust_env=False, timeout=60
             ) as browser:

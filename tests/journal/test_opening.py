@@ -47,9 +47,17 @@ def test_a_file_that_is_no_journal_is_named_and_left_alone(tmp_path):
     assert path.read_text() == "Dear diary" * 100
 
 
-def test_a_password_stays_out_of_the_error():
-    with pytest.raises(JournalError) as raised:
-        Journal("postgresql://shop:hunter2@127.0.0.1:9/shop").calls()
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://shop:hunter2@127.0.0.1:9/shop",
+        "postgresql://shop@127.0.0.1:9/shop?password=hunter2",
+        "postgresql:///shop?host=127.0.0.1&port=9&sslpassword=hunter2",
+    ],
+)
+def test_a_password_stays_out_of_the_error(url):
+    with pytest.raises(JournalError, match=r"journal at \S+127\.0\.0\.1") as raised:
+        Journal(url).calls()
     assert "hunter2" not in str(raised.value)
 
 

@@ -4,8 +4,10 @@ import os
 import re
 import signal
 import socket
+import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
@@ -98,10 +100,48 @@ def test_a_port_in_use_is_a_clear_error_and_costs_no_token(agent, tokens):
     assert not tokens.path.exists()
 
 
-def test_only_a_first_start_makes_tokens(agent, tokens, capsys, monkeypatch):
+@pytest.fixture
+def first_start(agent, tokens, monkeypatch):
     monkeypatch.setattr("toolrail.server.process.run", lambda app, host, port, announce: announce("here"))
-    serve_agents([agent], port=0, tokens_file=tokens.path)
-    assert capsys.readouterr().out.count("trl_") == 2
+    return lambda: serve_agents([agent], port=0, tokens_file=tokens.path)
+
+
+def saved_tokens(printed):
+    return Path(re.search(r"first tokens are in (.+)\. Delete", printed)[1])
+
+
+def test_a_terminal_is_shown_the_first_tokens_and_no_file_gets_them(first_start, tmp_path):
+    screen, terminal = os.openpty()
+    with os.fdopen(terminal, "w") as stdout, contextlib.redirect_stdout(stdout):
+        first_start()
+    shown = b""
+    with os.fdopen(screen, "rb", buffering=0) as reading:
+        while b"their hashes" not in shown:
+            shown += reading.read(4096)
+    assert shown.count(b"trl_") == 2 and not any(b"trl_" in it.read_bytes() for it in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["systemd's socket", "a log file"])
+def test_any_other_output_is_told_only_of_a_private_file(first_start, tokens, tmp_path, kind):
+    if kind == "a log file":
+        stdout, reading = (tmp_path / "log").open("w"), (tmp_path / "log").open()
+    else:
+        stdout, reading = (
+            os.fdopen(end.detach(), mode) for end, mode in zip(socket.socketpair(), "wr", strict=True)
+        )
+    with stdout, contextlib.redirect_stdout(stdout):
+        first_start()
+    with reading:
+        printed = reading.read()
+    saved = saved_tokens(printed)
+    assert "trl_" not in printed and stat.S_IMODE(saved.stat().st_mode) == 0o600
+    roles = [tokens.holder(it).role for it in re.findall(r"trl_\S+", saved.read_text())]
+    assert roles == ["reviewer", "application"]
+
+
+def test_only_a_first_start_makes_tokens(first_start, agent, tokens, capsys):
+    first_start()
+    assert len(tokens.holders()) == 2 and "toolrail tokens add" not in capsys.readouterr().out
     for holder in tokens.holders():
         tokens.revoke(holder.name)
     serve_agents([agent], port=0, tokens_file=tokens.path)
@@ -136,7 +176,9 @@ async def serving(folder, last_line):
 
 
 async def test_sigterm_lets_a_write_finish_and_the_next_process_answers(tmp_path, desk):
-    async with serving(tmp_path, "their hashes.\n") as (process, printed):
+    async with serving(tmp_path, "you have them.\n") as (process, printed):
+        assert "trl_" not in printed
+        printed = saved_tokens(printed).read_text()
         url, reviewer = re.search(r"(http://127\.0\.0\.1:\d+)/sign-in#(\S+)", printed).groups()
         application = re.findall(r"trl_\S+", printed)[1]
         async with contextlib.aclosing(Site(url, application, reviewer)) as site:

@@ -7,6 +7,8 @@ import importlib.util
 import logging
 import os
 import shlex
+import sys
+import tempfile
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -16,7 +18,7 @@ import typer
 
 from toolrail.cli.targets import Db
 from toolrail.cli.terminal import plain
-from toolrail.errors import missing_extra
+from toolrail.errors import SetupError, missing_extra
 from toolrail.loading import load_agent
 from toolrail.server.tokens import DEFAULT_FILE, Tokens
 
@@ -124,7 +126,7 @@ def revoke(name: Name, tokens: TokenFile = Path(DEFAULT_FILE)) -> None:
 
 def _announce(tokens: Tokens, address: str) -> None:
     typer.echo(f"Serving at {address}")
-    # Once all tokens are revoked, a restart must not print new ones into a system's log.
+    # Once all tokens are revoked, a restart must not make new ones.
     if tokens.path.exists() and tokens.path.stat().st_size:
         file = shlex.quote(str(tokens.path))
         typer.echo(f"For a new token: toolrail tokens add NAME --role reviewer --tokens {file}")
@@ -132,11 +134,29 @@ def _announce(tokens: Tokens, address: str) -> None:
     name = _login_name()
     reviewer, application = tokens.add(name, "reviewer"), tokens.add("first-application", "application")
     # Browsers keep a fragment to themselves, so the token reaches no proxy's log.
-    typer.echo(
-        f"\nSign in to the console as {name}:\n  {address}/sign-in#{reviewer}\n"
-        f"Application token, for the API and the chat page:\n  {application}\n\n"
-        f"They are shown only this once; {tokens.path} holds their hashes."
+    secrets = (
+        f"Sign in to the console as {name}:\n  {address}/sign-in#{reviewer}\n"
+        f"Application token, for the API and the chat page:\n  {application}\n"
     )
+    if sys.stdout.isatty():
+        typer.echo(f"\n{secrets}\nThey are shown only this once; {tokens.path} holds their hashes.")
+        return
+    # Whatever is not a terminal may be a log, which others read and which is kept.
+    private = _save_privately(secrets, tokens.path)
+    typer.echo(f"The first tokens are in {private}. Delete it once you have them.")
+
+
+def _save_privately(secrets: str, beside: Path) -> str:
+    """Writes a new file that only its owner can read, and returns its path."""
+    try:
+        descriptor, path = tempfile.mkstemp(".txt", f"{beside.stem}-first-", beside.parent)
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(secrets)
+    except OSError as error:
+        raise SetupError(
+            f"The first tokens cannot be saved: {error}. Make others with `toolrail tokens add`."
+        ) from None
+    return path
 
 
 def _login_name() -> str:

@@ -32,7 +32,7 @@ class Database:
         self.url = _resolve(os.fspath(db or os.environ.get("TOOLRAIL_DB") or "toolrail.db"))
         self.postgres = self.url.get_backend_name() == "postgresql"
         self.path = None if self.postgres or self.url.database is None else Path(self.url.database)
-        self.name = self.url.render_as_string() if self.postgres else str(self.path or ":memory:")
+        self.name = postgres.name_of(self.url) if self.postgres else str(self.path or ":memory:")
         self._create = create
         self._engine: sa.Engine | None = None
         self._start_threads()

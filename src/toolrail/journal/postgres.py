@@ -10,6 +10,7 @@ from toolrail.journal import statements
 
 # Both ends give a silent peer up after 30 seconds. That frees the locks of a host that has lost power.
 _KEEPALIVES = {"idle": 15, "interval": 5, "count": 3}
+_PLACE = ("host", "hostaddr", "port", "dbname", "service")  # the options that say where a journal is
 
 # Below `on`, a crash or a failover can forget a write's start. Only `remote_apply` is stronger, and it is set
 # all the same, since a session would otherwise follow a later change of the server's configuration.
@@ -17,6 +18,11 @@ _DURABLE_COMMITS = (
     "SELECT set_config('synchronous_commit', "
     "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)"
 )
+
+
+def name_of(url: sa.URL) -> str:
+    """The address as errors and commands show it. It has no password, and no option that can hold one."""
+    return url.set(query={key: url.query[key] for key in _PLACE if key in url.query}).render_as_string()
 
 
 def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
@@ -54,7 +60,7 @@ def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
         engine.dispose()
     if shares_sessions:
         raise SetupError(
-            f"The journal at {url.render_as_string()} is behind a pooler in transaction mode, such as "
+            f"The journal at {name_of(url)} is behind a pooler in transaction mode, such as "
             "PgBouncer with pool_mode = transaction. toolrail's locks need a session of their own. Connect "
             "to PostgreSQL directly, or through a pooler in session mode."
         )
