@@ -336,3 +336,23 @@ async def test_the_token_reaches_no_log_and_no_stored_error(scripted, telegram, 
             pass
     seen = f"{caplog.text} {agent.journal.deliveries()} {raised.value}"
     assert seen.count("[token]") > 3 and TOKEN.partition(":")[2] not in seen
+
+
+async def test_a_flood_in_one_chat_is_answered_in_order_under_few_typing_signs(scripted, telegram):
+    released = threading.Event()
+
+    @tool(effect="read")
+    def wait() -> str:
+        """Waits."""
+        return str(released.wait(30))
+
+    agent, _ = scripted([Call("wait", {}), *map(str, range(20))], wait)
+    async with running(agent, telegram):
+        for _ in range(20):
+            telegram.write(MARIA, "Hello")
+        await eventually(lambda: not telegram.updates)
+        typing = [task for task in asyncio.all_tasks() if "_keep_typing" in repr(task)]
+        released.set()
+        await eventually(lambda: "19" in telegram.texts(MARIA))
+    assert len(typing) == 3
+    assert [text for text in telegram.texts(MARIA) if text.isdecimal()] == list(map(str, range(20)))

@@ -30,6 +30,10 @@ FINISHED_FEEDS = 200
 FINISHED_SECONDS = 60
 """So many feeds are kept for so long after their end, for a client that lost the last events."""
 
+RUNS_PER_CONVERSATION = 10
+RUNS_PER_USER = 20
+"""So many messages may be unanswered at once. One sender must not use up `max_runs`, which all share."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -201,12 +205,28 @@ class Service:
             return finished
         if last_event_id and key not in self._running:
             await asyncio.to_thread(_require_sent, agent, message)
-        if key not in self._running and len(self._running) >= self.options.max_runs:
-            limit = f"{self.options.max_runs:,}"
-            raise Problem(
-                "too_many_runs", f"The limit of {limit} runs at once is reached. Try again shortly."
-            )
+        if key not in self._running:
+            self._check_room(key)
         return self._join(key, lambda dispatch, feed: _send(dispatch, feed, agent, message, streamed))
+
+    def _check_room(self, new: Key) -> None:
+        """Refuses a message or an outside event if too many are unanswered.
+
+        Decisions are neither refused nor counted. Events have no user, so a customer cannot crowd them out.
+        """
+        unanswered = [key for key in self._running if key.message is not None]
+        of_user = [key for key in unanswered if key.user == new.user]
+        in_conversation = [key for key in of_user if key.conversation == new.conversation]
+        half = max(self.options.max_runs // 2, 1)
+        if len(unanswered) >= self.options.max_runs:
+            cause = f"The limit of {self.options.max_runs:,} runs at once is reached."
+        elif len(in_conversation) >= min(RUNS_PER_CONVERSATION, half):
+            cause = "Too many messages in this conversation still wait for their answers."
+        elif new.user is not None and len(of_user) >= min(RUNS_PER_USER, half):
+            cause = "Too many messages of this user still wait for their answers."
+        else:
+            return
+        raise Problem("too_many_runs", f"{cause} Try again shortly.", new.conversation)
 
     async def _from_staff(
         self, agent: Agent, conversation: str, store: Callable[[str], Awaitable[None]]

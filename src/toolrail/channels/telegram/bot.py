@@ -27,6 +27,8 @@ from toolrail.logs import log_without_text
 from toolrail.records import Approval
 from toolrail.runtime.sweeper import Sweeper
 
+_RUNS_PER_CHAT = 3
+
 
 @dataclass(frozen=True)
 class Audience:
@@ -157,6 +159,9 @@ class Bot:
         raise AccessError("The sender of this press may not decide that.")
 
     def _start_run(self, conversation: str, chat: int | None) -> None:
+        # A run answers all that is stored, so a flood needs no more of them, each with its own typing sign.
+        if list(self._runs.values()).count(conversation) >= _RUNS_PER_CHAT:
+            return
         run = asyncio.create_task(self._run(conversation, chat))
         self._runs[run] = conversation
         run.add_done_callback(self._runs.pop)
