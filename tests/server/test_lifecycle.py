@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
+from starlette.applications import Starlette
 
 from tests.server import desk as desks
 from tests.server.serving import Site, error_of, eventually
 from toolrail import SetupError
 from toolrail.cli.serve import serve_agents
 from toolrail.internals import host
+from toolrail.journal.journal import database_of
 from toolrail.runtime import sweeper
 from toolrail.server.app import service_of
 from toolrail.testing import Fault
@@ -62,13 +64,37 @@ async def test_work_that_keeps_failing_is_tried_less_and_less_often(serve, tmp_p
     assert times[3] - times[2] >= 8 * sweeper.SWEEP_SECONDS
 
 
-async def test_mounted_with_no_lifespan_it_starts_at_the_first_request(serve, agent, desk, tmp_path):
+@contextlib.asynccontextmanager
+async def a_lifespan_of_its_own(host):
+    yield
+
+
+@pytest.mark.parametrize(
+    "host",
+    [FastAPI, lambda: FastAPI(lifespan=a_lifespan_of_its_own), Starlette],
+    ids=["none", "another", "starlette"],
+)
+async def test_mounted_without_its_lifespan_it_refuses_by_name_and_starts_nothing(
+    serve, agent, desk, tmp_path, caplog, host
+):
+    def within(app):
+        (outer := host()).mount("/desk", app)
+        return outer
+
     await approved_elsewhere(tmp_path)
-    site = await serve(agent, within=mounted, prefix="/desk")
-    assert (await site.reviewer.get("/v1/openapi.json")).json()["servers"] == [{"url": "/desk"}]
-    assert error_of(await site.reviewer.get("/v1/nothing")) == (404, "not_found")
-    await eventually(lambda: desk.ledger)
-    await service_of(site.app).stop()
+    site = await serve(agent, within=within, prefix="/desk")
+    for refused in (
+        await site.post("ship"),
+        await site.client().get("/healthz"),
+        await site.reviewer.get("/"),
+    ):
+        assert error_of(refused) == (500, "setup") and "lifespan=service.lifespan" in refused.text
+    assert "without its lifespan" in caplog.text and desk.ledger == []
+
+    async with site.app.lifespan():
+        assert (await site.reviewer.get("/v1/openapi.json")).json()["servers"] == [{"url": "/desk"}]
+        assert error_of(await site.reviewer.get("/v1/nothing")) == (404, "not_found")
+        await eventually(lambda: desk.ledger)
 
 
 async def test_stopping_waits_for_a_write_and_leaves_the_rest_due(serve, agent, desk):
@@ -87,9 +113,9 @@ async def test_stopping_waits_for_a_write_and_leaves_the_rest_due(serve, agent, 
         assert (await agent.resume("c")).status == "completed"
 
 
-async def test_health_fails_without_the_journal_and_gives_no_details(serve, tmp_path):
-    (tmp_path / "journal.db").write_text("This is not a database. " * 100)
-    site = await serve(desks.build(tmp_path), within=mounted, prefix="/desk")
+async def test_health_fails_without_the_journal_and_gives_no_details(site, agent):
+    with database_of(agent.journal).writing() as connection:
+        connection.exec_driver_sql("DROP TABLE toolrail_approvals")
     response = await site.client().get("/healthz")
     assert response.status_code == 503 and "journal.db" not in response.text
 

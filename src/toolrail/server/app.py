@@ -28,6 +28,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_NO_LIFESPAN = (
+    "The service runs without its lifespan, which lets running writes finish at shutdown. Give it to the app "
+    "that the service is mounted in, as in FastAPI(lifespan=service.lifespan), or enter it inside your own "
+    "with `async with service.lifespan():`."
+)
 
 
 def create_app(
@@ -93,7 +98,7 @@ class App:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = await self._refusal() if scope["type"] == "http" else None
+        refusal = self._refusal() if scope["type"] == "http" else None
         app: ASGIApp = (
             json_response(refusal.body, refusal.status, refusal.headers) if refusal else self._routes
         )
@@ -102,15 +107,13 @@ class App:
             app = CORSMiddleware(app, allow_origins=["*"], allow_methods=["POST"], allow_headers=["*"])
         await app(scope, receive, with_headers)
 
-    async def _refusal(self) -> Problem | None:
-        """A mounted app may never hear of a lifespan, so a request starts the service too."""
+    def _refusal(self) -> Problem | None:
         if self._service.stopping:
             return Problem("stopping", "The service is shutting down. Send the same request again.")
-        try:
-            await self._service.start()
-        except ToolrailError as error:
-            log.error("The service cannot start. %s", error)
-            return Problem(problem_of(error).type, "The service cannot start. Its log has the cause.")
+        if not self._service.has_started:
+            # Nothing else tells a mounted app that its host stops, so a running write would be cut short.
+            log.error(_NO_LIFESPAN)
+            return Problem("setup", _NO_LIFESPAN)
         return None
 
 

@@ -76,6 +76,10 @@ class Service:
         self._running: dict[Key, tuple[Feed, asyncio.Task[None]]] = {}
         self._finished: OrderedDict[Key, Feed] = OrderedDict()
 
+    @property
+    def has_started(self) -> bool:
+        return self._dispatch is not None
+
     async def start(self) -> None:
         """Does nothing if it has started."""
         async with self._switch:
