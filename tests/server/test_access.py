@@ -1,6 +1,9 @@
 import re
 import time
 
+import httpx2
+import pytest
+
 from tests.server import desk as desks
 from tests.server.serving import error_of
 from toolrail.server import api, console
@@ -162,3 +165,18 @@ async def test_a_token_is_no_cookie(site):
     client = site.client()
     client.cookies.set("toolrail_reviewer", site.tokens["reviewer"])
     assert (await client.get("/")).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("url", "headers", "is_secure"),
+    [
+        ("http://10.0.0.2", {"Origin": "https://support.example"}, True),
+        ("http://10.0.0.2", {"X-Forwarded-Proto": "https"}, True),
+        ("https://support.example", {}, True),
+        ("http://localhost", {"Origin": "http://localhost"}, False),
+    ],
+)
+async def test_a_cookie_is_secure_behind_any_proxy_that_adds_tls(site, url, headers, is_secure):
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(site.app), base_url=url) as proxy:
+        response = await proxy.post("/sign-in", data={"token": site.tokens["reviewer"]}, headers=headers)
+    assert ("Secure" in response.headers["set-cookie"]) == is_secure

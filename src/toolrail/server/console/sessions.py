@@ -116,7 +116,7 @@ async def sign_in(request: Request, service: Served) -> Response:
         secret,
         max_age=SESSION_SECONDS,
         path=pages.link(request, "") or "/",
-        secure=request.scope["scheme"] == "https",
+        secure=_came_over_tls(request),
         httponly=True,
         samesite="lax",
     )
@@ -165,6 +165,12 @@ def _desk(service: Service) -> Desk:
 
 def _cookie(role: Role) -> str:
     return f"toolrail_{role}"
+
+
+def _came_over_tls(request: Request) -> bool:
+    """Any sign of it counts, whoever sent it: a false one only makes the sender's own cookie stricter."""
+    signs = request.scope["scheme"], request.headers.get("origin"), request.headers.get("x-forwarded-proto")
+    return any(sign and sign.startswith("https") for sign in signs)
 
 
 def _check_origin(request: Request) -> None:
