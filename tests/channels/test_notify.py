@@ -106,3 +106,17 @@ def test_a_wrong_notify_is_refused(urls, options, words):
     with pytest.raises(SetupError, match=words) as raised:
         Notify(*urls, **options)
     assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["ntfy://ntfy.shop.example?to=alerts", "ntfys://ntfy:8443?to=alerts", "ntfy://ntfy?to=alerts"]
+)
+def test_a_url_for_ones_own_ntfy_that_would_go_to_the_public_one_is_refused(url):
+    with pytest.raises(SetupError, match=r"public ntfy\.sh.*mode=private"):
+        Notify(url)
+    assert len(Notify(f"{url}&mode=private", f"{url}&mode=cloud").branches()) == 2
+
+
+def test_a_plain_ntfy_url_needs_no_mode():
+    urls = ["ntfy://Alerts", "ntfy://ntfy.shop.example/alerts", "https://ntfy.sh/alerts"]
+    assert len(Notify(*urls).branches()) == 3

@@ -356,3 +356,41 @@ async def test_a_flood_in_one_chat_is_answered_in_order_under_few_typing_signs(s
         await eventually(lambda: "19" in telegram.texts(MARIA))
     assert len(typing) == 3
     assert [text for text in telegram.texts(MARIA) if text.isdecimal()] == list(map(str, range(20)))
+
+
+@pytest.mark.parametrize(
+    ("audience", "answer"),
+    [
+        (Audience({DANA, MARIA}, reviewers={DANA: "Dana"}), NOT_YOURS),
+        (Audience({DANA}, reviewers={DANA: "Dana", JONAS: "Jonas"}), NOT_YOURS),
+        (Audience(public=True, reviewers={DANA: "Dana"}), NOT_YOURS),
+        (Audience({DANA}, reviewers={DANA: "Dana"}), "Noted."),
+    ],
+)
+async def test_a_reviewer_approves_their_own_request_only_in_a_bot_of_their_own(
+    scripted, telegram, audience, answer
+):
+    agent, _ = scripted([REFUND, "It waits.", "Done."], refund)
+    async with running(agent, telegram, audience):
+        telegram.write(DANA, "Refund my order")
+        assert await pressed(telegram, DANA, await card(telegram, DANA), "Approve") == answer
+    assert bool(agent.journal.approvals()) == (answer == NOT_YOURS)
+
+
+async def test_whoever_edits_a_message_is_told_that_the_edit_is_not_read(scripted, telegram):
+    def edit(user, **fields):
+        sender = {"id": user, "is_bot": False, "first_name": "Someone"}
+        chat = {"id": user, "type": "private"}
+        telegram.push(
+            {"edited_message": {"message_id": 1, "date": 1, "chat": chat, "from": sender, **fields}}
+        )
+
+    agent, claude = scripted(echo)
+    async with running(agent, telegram):
+        edit(MARIA, text="Refund 5, not 50")
+        edit(MARIA, caption="The other vase")
+        edit(JONAS, location={"latitude": 1.0, "longitude": 2.0})
+        edit(STRANGER, text="Hello")
+        await eventually(lambda: not telegram.updates)
+    assert len(telegram.messages) == 2 and all("send a new message" in it for it in telegram.texts(MARIA))
+    assert claude.requests == [] and "edited_message" in telegram.asked("getUpdates")[0]["allowed_updates"]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs, urlsplit
 
 from toolrail.channels.addresses import name_for, web_address
 from toolrail.config.destinations import DeliveryError, Destination
@@ -52,7 +53,22 @@ def _load(url: object, number: int) -> "apprise.Apprise":
             f"Apprise cannot use URL {number} of Notify. Give each as a text of its own, "
             "and try it with: apprise --dry-run URL"
         )
+    if any(_may_be_meant_for_own_ntfy(url, plugin) for plugin in service):
+        raise SetupError(
+            f"Apprise would send URL {number} of Notify to the public ntfy.sh, though it seems to name a "
+            "server. Add mode=private to it for a server of your own, or else mode=cloud."
+        )
     return service
+
+
+def _may_be_meant_for_own_ntfy(url: str, plugin: Any) -> bool:
+    """Where Apprise doubts that a URL begins with a host, it takes that for one more topic on ntfy.sh."""
+    if plugin.service_name != "ntfy" or plugin.mode != "cloud":
+        return False
+    parts = urlsplit(url)
+    if "mode" in parse_qs(parts.query) or parts.hostname == "ntfy.sh":
+        return False
+    return plugin.topics != [parts.netloc]
 
 
 class _Service(Destination):

@@ -71,7 +71,7 @@ class Api:
 
     async def updates(self, offset: int | None) -> Sequence[telegram.Update]:
         """Waits for updates. Asking from `offset` on acknowledges all before it."""
-        kinds = ["message", "callback_query"]
+        kinds = ["message", "edited_message", "callback_query"]
         return await self._as_bot(
             partial(self.bot.get_updates, offset, timeout=POLL_SECONDS, allowed_updates=kinds)
         )

@@ -42,6 +42,10 @@ class Audience:
     def serves(self, user: int) -> bool:
         return self.public or user in self.users
 
+    def is_only(self, user: int) -> bool:
+        """Whether this is one person's own bot, which nobody else uses or reviews."""
+        return not self.public and {*self.users, *self.reviewers} == {user}
+
 
 class Bot:
     """Serves one agent to private chats. Make it on the loop that will run it."""
@@ -90,6 +94,8 @@ class Bot:
                 await self._take_press(sender, update.callback_query)
             elif update.message and update.message.chat.type == "private":
                 await self._take_message(sender, update.update_id, update.message)
+            elif update.edited_message:
+                await self._take_edit(sender, update.edited_message)
         except JournalError:
             raise
         except UnusableError as error:
@@ -119,6 +125,12 @@ class Bot:
             )
             before = await self._runtime.post(incoming)
             self._start_run(incoming.conversation, None if before.header.with_staff else chat)
+
+    async def _take_edit(self, chat: int, edited: telegram.Message) -> None:
+        """The agent may have acted on the first wording, so the sender must know that edits are not read."""
+        has_words = edited.text or edited.caption  # a live location is edited all the time
+        if has_words and edited.chat.type == "private" and self._audience.serves(chat):
+            await self._tell(chat, "telegram_edited")
 
     async def _conversation(self, chat: int, message: telegram.Message, *, fresh: bool) -> str:
         find = partial(
@@ -151,12 +163,19 @@ class Bot:
 
     async def _decide(self, sender: int, word: str, id: str) -> Approval:
         for decision in get_args(ReviewerDecision):
-            if word == decision and sender in self._audience.reviewers:
+            if word == decision and await self._may_review(sender, id):
                 return await self._runtime.decide(id, decision, by=self._audience.reviewers[sender])
         for answer in get_args(UserDecision):
             if word == answer and self._audience.serves(sender):
                 return await self._runtime.answer(id, answer, user=f"{USER_PREFIX}{sender}")
         raise AccessError("The sender of this press may not decide that.")
+
+    async def _may_review(self, sender: int, id: str) -> bool:
+        """Someone who could both ask for a refund and approve it would need no approval."""
+        if sender not in self._audience.reviewers:
+            return False
+        approval = await asyncio.to_thread(self._agent.journal.approval, id)
+        return approval.user != f"{USER_PREFIX}{sender}" or self._audience.is_only(sender)
 
     def _start_run(self, conversation: str, chat: int | None) -> None:
         # A run answers all that is stored, so a flood needs no more of them, each with its own typing sign.

@@ -13,6 +13,7 @@ TEXTS = {
     "telegram_unreadable": "I can read text, photos and PDF files, but not this.",
     "telegram_too_large": "That file is too large. The limit is {megabytes:g} MB.",
     "telegram_not_received": "That message could not be taken in. Please send it again, or in another form.",
+    "telegram_edited": "I do not read edits. To correct something, please send a new message.",
     "telegram_confirm": "Confirm",
     "telegram_decline": "Decline",
     "telegram_noted": "Noted.",
