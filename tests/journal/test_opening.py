@@ -1,3 +1,4 @@
+import os
 import stat
 from pathlib import Path
 
@@ -6,8 +7,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from toolrail import Agent, Journal, JournalError
-from toolrail.journal import schema, tables
+from toolrail import Agent, Journal, JournalError, SetupError
+from toolrail.journal import schema, sqlite, tables
 from toolrail.journal.database import Database
 from toolrail.journal.journal import database_of
 
@@ -91,3 +92,19 @@ async def test_code_that_meets_a_newer_format_stops(scripted, db, change):
     with pytest.raises(JournalError, match="newer toolrail"):
         await agent.replace().run("Hi", conversation="c")
     assert len(claude.requests) == 1
+
+
+@pytest.mark.parametrize("kind", ["nfs4", "cifs", "fuse.sshfs"])
+def test_a_network_file_system_is_refused_by_name(tmp_path, monkeypatch, kind):
+    def mount(device, kind):
+        return f"36 1 {os.major(device)}:{os.minor(device)} / /a\\040-\\040b rw - {kind} host:/ rw\n"
+
+    here = tmp_path.stat().st_dev
+    monkeypatch.setattr(sqlite, "MOUNTS", tmp_path / "mounts")
+    sqlite.MOUNTS.write_text(mount(here, kind))
+    with pytest.raises(SetupError, match=r"network file system \((nfs4|cifs|sshfs)\)"):
+        Journal(tmp_path / "journal.db", create=True).calls()
+    assert not (tmp_path / "journal.db").exists()
+
+    sqlite.MOUNTS.write_text(mount(here + 1, kind) + mount(here, "ext4"))
+    assert Journal(tmp_path / "journal.db", create=True).calls() == []

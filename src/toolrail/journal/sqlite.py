@@ -22,16 +22,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from toolrail.errors import SetupError
 from toolrail.journal.file_locks import file_locks
 
 _WRITE_KEY = 1 << 62  # the first byte that `locks.key_of` never gives
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.01
+
+MOUNTS = Path("/proc/self/mountinfo")
+_OVER_A_NETWORK = {"nfs", "nfs4", "cifs", "smb3", "ceph", "glusterfs", "lustre", "sshfs", "gcsfuse", "s3fs"}
 
 
 def open_engine(url: sa.URL, *, patience: float) -> sa.Engine:
     """Makes the file if it is missing. `patience` is how many seconds a statement waits for a lock."""
     if url.database:
         Path(url.database).parent.mkdir(parents=True, exist_ok=True)
+        _require_local_disk(Path(url.database))
         # Closing any descriptor of a file drops the process's locks on it, so never open one that exists.
         with contextlib.suppress(FileExistsError):
             os.close(os.open(url.database, os.O_CREAT | os.O_EXCL, 0o600))
@@ -46,6 +51,21 @@ def open_engine(url: sa.URL, *, patience: float) -> sa.Engine:
     )
     sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=FULL"))
     return engine
+
+
+def _require_local_disk(path: Path) -> None:
+    """The write-ahead log's index is shared memory, so two hosts would overwrite each other's commits."""
+    if not MOUNTS.exists():  # only Linux has it
+        return
+    device = path.parent.stat().st_dev
+    for mount in MOUNTS.read_text(errors="replace").splitlines():
+        about, _, source = mount.partition(" - ")
+        kind = source.partition(" ")[0].removeprefix("fuse.")
+        if about.split()[2] == f"{os.major(device)}:{os.minor(device)}" and kind in _OVER_A_NETWORK:
+            raise SetupError(
+                f"The journal at {path} is on a network file system ({kind}), where SQLite can lose commits. "
+                "Move it to a local disk, with its -wal file if it has one, or use PostgreSQL."
+            )
 
 
 @contextlib.contextmanager
