@@ -257,7 +257,7 @@ def back_to(revision, db):
         earlier.reflect(connection, only=lambda name, _: name in rows)
         for table in earlier.sorted_tables:
             for row in rows[table.name]:
-                connection.execute(table.insert(), {name: row[name] for name in table.columns.keys()})  # noqa: SIM118
+                connection.execute(table.insert(), {name: row[name] for name in row if name in table.c})
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("ALTER SEQUENCE toolrail_conversations_number_seq RESTART 100")
 

@@ -32,15 +32,19 @@ PAGES_WITH_EXAMPLES = (
 APP = f"{shop.__file__}:agent"
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    git = ["git", "-C", Path(__file__).parents[2], "archive", "--format=zip", RELEASE, "src", "docs"]
+def extract(commit, folder):
+    git = ["git", "-C", Path(__file__).parents[2], "archive", "--format=zip", commit, "src", "docs"]
     try:
         archive = subprocess.run(git, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"this copy has no git history with {RELEASE}")
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder := tmp_path_factory.mktemp("release"))
+        pytest.skip(f"this copy has no git history with {commit}")
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return extract(RELEASE, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,7 @@ def _may_be_meant_for_own_ntfy(url: str, plugin: Any) -> bool:
     parts = urlsplit(url)
     if "mode" in parse_qs(parts.query) or parts.hostname == "ntfy.sh":
         return False
-    return plugin.topics != [parts.netloc]
+    return bool(plugin.topics != [parts.netloc])
 
 
 class _Service(Destination):

@@ -44,9 +44,9 @@ search = sa.Table(
 )
 
 # The `seq` up to which a conversation is in `search`.
-conversations.append_column(sa.Column("indexed", sa.Integer, nullable=False, server_default="0"))
+conversations.append_column(sa.Column("indexed_seq", sa.Integer, nullable=False, server_default="0"))
 
-IS_UNINDEXED = sa.text("indexed < seq AND erased_at IS NULL")
+IS_UNINDEXED = sa.text("indexed_seq < seq AND erased_at IS NULL")
 _IS_UNFINISHED = sa.text("status IS NULL")
 
 sa.Index(

@@ -1,8 +1,8 @@
 """Keeps the search index up to date, outside any run.
 
-A conversation is queued for the index while its `indexed` is behind its `seq`, so a commit costs no further
-statement. Whoever searches first works the queue off. A conversation's terms are one row, and a very long
-one goes on in further rows: a row's id is the conversation's number, followed by 16 bits for the part.
+A conversation is queued for the index while its `indexed_seq` is behind its `seq`, so a commit costs no
+further statement. Whoever searches first works the queue off. A conversation's terms are one row, and a very
+long one goes on in further rows: a row's id is the conversation's number, followed by 16 bits for the part.
 """
 
 import json
@@ -38,7 +38,7 @@ IS_SAYING = events.c.kind.in_([kind.__name__ for kind in SAYING]) & events.c.pay
 
 _NUMBER = conversations.c.number
 _QUEUE = sa.select(
-    _NUMBER, conversations.c.id, conversations.c.user_id, conversations.c.indexed, conversations.c.seq
+    _NUMBER, conversations.c.id, conversations.c.user_id, conversations.c.indexed_seq, conversations.c.seq
 ).where(IS_UNINDEXED)
 _MARK = conversations.update().where(sa.bindparam("done") == _NUMBER)
 
@@ -55,7 +55,7 @@ def catch_up(database: Database, seconds: float = math.inf) -> bool:
             if time.monotonic() > deadline:
                 return not database.read(_all, first)
             behind = database.read(_all, _QUEUE.where(_NUMBER.in_(goals)))
-            batch = [row for row in behind if row.indexed < goals[row.number]]
+            batch = [row for row in behind if row.indexed_seq < goals[row.number]]
     return True
 
 
@@ -133,26 +133,26 @@ def _values(value: Any) -> Iterator[str]:
 
 def _index(database: Database, batch: Sequence[Any]) -> None:
     """Adds each conversation's next events. The slow part comes first, while nothing is locked."""
-    ends = {row.number: min(row.seq, row.indexed + BATCH) for row in batch}
+    ends = {row.number: min(row.seq, row.indexed_seq + BATCH) for row in batch}
     with database.reading() as connection:
         texts = _next_texts(connection, batch)
         rows = {it.number: _rows(connection, it, _terms(connection, it, texts[it.number])) for it in batch}
     with database.writing() as connection:
         # One that was erased meanwhile, or indexed by another process, is left alone.
         locked = connection.execute(_QUEUE.where(_NUMBER.in_(ends)).with_for_update(skip_locked=True))
-        as_read = {(row.number, row.indexed) for row in batch}
-        numbers = sorted(row.number for row in locked.all() if (row.number, row.indexed) in as_read)
+        as_read = {(row.number, row.indexed_seq) for row in batch}
+        numbers = sorted(row.number for row in locked.all() if (row.number, row.indexed_seq) in as_read)
         if new := [part for number in numbers for part in rows[number]]:
             connection.execute(search.delete().where(search.c.id.in_([part["id"] for part in new])))
             connection.execute(search.insert(), new)
         if numbers:
-            connection.execute(_MARK, [{"done": number, "indexed": ends[number]} for number in numbers])
+            connection.execute(_MARK, [{"done": number, "indexed_seq": ends[number]} for number in numbers])
 
 
 def _next_texts(connection: sa.Connection, batch: Sequence[Any]) -> dict[int, list[str]]:
     ranges = [
         (events.c.conversation_number == row.number)
-        & events.c.seq.between(row.indexed + 1, row.indexed + BATCH)
+        & events.c.seq.between(row.indexed_seq + 1, row.indexed_seq + BATCH)
         for row in batch
     ]
     texts = defaultdict[int, list[str]](list)
@@ -164,7 +164,7 @@ def _next_texts(connection: sa.Connection, batch: Sequence[Any]) -> dict[int, li
 def _terms(connection: sa.Connection, conversation: Any, texts: list[str]) -> set[str]:
     text = "\n".join(texts)
     found = terms.of_text(text)
-    if conversation.user_id is not None and conversation.indexed == 0:
+    if conversation.user_id is not None and conversation.indexed_seq == 0:
         found.add(terms.of_user(conversation.user_id))
     if mentioned := set(placeholders.EXACT.findall(text)):
         for secret in secrets_of(connection, conversation.id):
@@ -177,7 +177,7 @@ def _rows(connection: sa.Connection, conversation: Any, new: set[str]) -> list[d
     """The rows that hold the new terms: the conversation's last one if they fit in, or else further ones."""
     id = conversation.number << PART_BITS
     latest = sa.select(search).where(_is_part_of(conversation.number)).order_by(search.c.id.desc()).limit(1)
-    if conversation.indexed and (last := connection.execute(latest).first()):
+    if conversation.indexed_seq and (last := connection.execute(latest).first()):
         held = set(last.words.split())
         if new <= held:
             return []

@@ -1,4 +1,4 @@
-"""Erased conversations give up their ids. Each step is a function of its own."""
+"""Shuts older processes out, and has erased conversations give up their ids. Each step is one function."""
 
 import os
 
@@ -10,8 +10,16 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
+    _shut_out_the_last_release()
     _index_erased_epochs()
     _rename_erased_conversations()
+
+
+def _shut_out_the_last_release() -> None:
+    """A process of it that is still running would go on under the old rules, since it checks the format only
+    at its start. It names this column whenever it takes a conversation, but not when it stores a result.
+    """
+    op.execute("ALTER TABLE toolrail_conversations RENAME COLUMN indexed TO indexed_seq")
 
 
 def _index_erased_epochs() -> None:
