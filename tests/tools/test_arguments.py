@@ -118,14 +118,14 @@ def test_a_string_that_only_looks_like_a_decimal_is_kept():
     assert find.validate({"key": "007"}).data == {"key": "007"}
 
 
-def test_defaults_that_claude_could_not_send_stay_out_of_the_data():
+def test_a_generated_default_is_in_the_data_and_a_mistyped_none_is_not():
     @tool(effect="write")
     def create(key: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)], note: str = None): ...  # noqa: RUF013
 
     arguments = create.validate({})
-    assert arguments.data == {}
+    assert arguments.data == {"key": str(arguments.values["key"])}
     assert isinstance(arguments.values["key"], uuid.UUID)
-    assert create.validate({"note": "a"}).data == {"note": "a"}
+    assert create.validate({"note": "a"}).data["note"] == "a"
 
 
 @pytest.mark.parametrize("unset", [object(), threading.Lock()], ids=["a sentinel", "one that has no copy"])

@@ -1,15 +1,17 @@
 """Gates, rules, the log and the tool see the same values, defaults included."""
 
+import itertools
 import json
+import uuid
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, RootModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel
 
-from tests.agents import outcomes
+from tests.agents import last_texts, outcomes
 from toolrail import Tool, tool
 from toolrail.errors import SetupError
 from toolrail.rules import Total
@@ -178,3 +180,82 @@ async def test_an_approved_patch_still_tells_what_was_given(scripted):
     [approval] = (await agent.run("Forget my city", user="erika")).approvals
     assert approval.arguments == {"patch": {"city": None, "newsletter": False}}
     assert (await agent.approve(approval.id, by="ops")).calls[0].output == {"city": None}
+
+
+class Transfer(BaseModel):
+    reference: uuid.UUID = Field(default_factory=uuid.uuid4)
+    euros: int = 500
+    note: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent"),
+    [
+        (Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)], {}),
+        (Annotated[int, Field(default_factory=itertools.count(500).__next__)], {}),
+        (Transfer, {"it": {}}),
+        (list[Transfer], {"it": [{}, {"note": None}]}),
+    ],
+)
+async def test_a_generated_default_runs_as_it_was_approved_and_hides_no_repeat(scripted, kind, sent):
+    seen = []
+
+    @tool(effect="write", approval=True)
+    def pay(it: kind) -> dict:
+        return {"it": it}
+
+    def guard(ctx, call) -> None:
+        seen.append(call.arguments["it"])
+
+    agent, _ = scripted([Call("pay", sent), Call("pay", sent), "It waits.", "Paid."], pay, guards=[guard])
+    [approval] = (await agent.run("Pay", user="erika")).approvals
+    [call] = [it for it in (await agent.approve(approval.id, by="ops")).calls if it.outcome == "ok"]
+    assert call.arguments == approval.arguments
+    assert pay.validate(call.output).values["it"] == seen[0] == seen[-1]
+    assert repr(getattr(seen[0], "model_fields_set", 0)) == repr(getattr(seen[-1], "model_fields_set", 0))
+
+
+@pytest.mark.parametrize("personal", ["erika@example.org", "4242 4242 4242 4242", "+49 30 901820"])
+async def test_a_generated_default_is_kept_beside_a_masked_value(scripted, personal):
+    got = []
+
+    @tool(effect="write", approval=True)
+    def pay(to: str, it: Transfer):
+        got.append((to, str(it.reference)))
+
+    def asks(request):
+        return Call("pay", {"to": last_texts(request)[-1], "it": {}})
+
+    agent, _ = scripted([asks, "It waits.", "Paid."], pay)
+    [approval] = (await agent.run(personal, user="erika")).approvals
+    await agent.approve(approval.id, by="ops")
+    assert got == [(personal, approval.arguments["it"]["reference"])]
+
+
+async def test_a_rule_counts_what_a_factory_gives(scripted):
+    @tool(effect="write", rules=[Total("euros", at_most=100, otherwise="approval")])
+    def pay(euros: Annotated[int, Field(default_factory=lambda: 500)]): ...
+
+    agent, _ = scripted([Call("pay", {}), "It waits."], pay)
+    assert "500 of 100" in (await agent.run("Pay", user="erika")).approvals[0].cause
+
+
+async def test_a_generated_default_hides_no_twin_that_is_in_doubt(scripted):
+    @tool(effect="write")
+    def pay(it: Transfer):
+        raise ConnectionError
+
+    agent, _ = scripted([Call("pay", {"it": {}}), "Unclear."] * 2, pay)
+    assert [outcomes(await agent.run("Pay", user="erika")) for _ in range(2)] == [["unknown"], ["blocked"]]
+
+
+async def test_an_edit_is_refused_if_a_validator_would_convert_it_again(scripted):
+    @tool(effect="write", approval=True)
+    def pay(amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]) -> int:
+        return amount
+
+    agent, _ = scripted([Call("pay", {"amount": 40}), "It waits.", "Paid."], pay)
+    [approval] = (await agent.run("Pay", user="erika")).approvals
+    with pytest.raises(SetupError, match="change their own output"):
+        await agent.approve(approval.id, by="ops", arguments={"amount": 3000})
+    assert (await agent.approve(approval.id, by="ops")).calls[0].output == 4000

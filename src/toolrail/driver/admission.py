@@ -161,7 +161,7 @@ async def _has_no_twin_in_doubt(it: Candidate) -> Stop | None:
         return None
     database = it.driver.writer.database
     for doubt in await database.run(database.read, doubts.elsewhere, it.driver.writer.header, it.tool.name):
-        is_twin = arguments.are_same(doubt.arguments, it.checked.arguments.data)
+        is_twin = arguments.is_twin(it.tool, doubt.arguments, it.checked.arguments)
         if is_twin and await _is_unattended(it, doubt):
             if it.is_new:
                 return it.refuse("blocked", prompts.blocked(it.tool.name))
@@ -265,7 +265,10 @@ async def _is_approved(it: Candidate) -> Stop | None:
     if _has_agreement(it, "approval", broken):
         return None
     if broken or it.call.is_approved or await _applies(it.tool.approval, it):
-        return waiting.at_gate(it.driver, it.permit, "approval", broken)
+        asked = waiting.at_gate(it.driver, it.permit, "approval", broken)
+        if it.call.is_approved and not broken:
+            return replace(asked, cause="The tool or its arguments have changed since it was approved.")
+        return asked
     if it.tool.name in it.driver.state.gated:
         cause = "An earlier call of this tool was denied, changed or left to expire."
         return replace(waiting.at_gate(it.driver, it.permit, "approval", []), cause=cause)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,11 +41,13 @@ class Permit(NamedTuple):
     """The key of the earlier call that this one runs again."""
 
 
-def check(scene: Scene, tool: Tool, raw: Any) -> Checked:
+def check(scene: Scene, tool: Tool, raw: Any, like: Arguments | None = None) -> Checked:
     with collect_marked() as marked:
-        arguments = restored(scene.vault, raw, tool.validate)
-    redacted = scrubbing.scrub_arguments(scene.vault, arguments.data, marked)
-    return Checked(arguments, redacted, _digest(scene, tool, arguments.data, redacted))
+        arguments = restored(scene.vault, raw, partial(tool.validate, like=like))
+    redacted = identity = scrubbing.scrub_arguments(scene.vault, arguments.data, marked)
+    if arguments.identity != arguments.data:
+        identity = scrubbing.scrub_arguments(scene.vault, arguments.identity, marked)
+    return Checked(arguments, redacted, _digest(scene, tool, arguments.identity, identity))
 
 
 def _digest(scene: Scene, tool: Tool, real: Any, redacted: Any) -> str:
@@ -77,13 +80,29 @@ def of_call(scene: Scene, tool: Tool, call: Call) -> Checked:
             _refuse_made_up_urls(scene, call)
         return checked
     fresh = attempt(call.decision.input if call.decision and call.edited else call.input)
-    if fresh.digest == call.digests[-1]:
+    is_same_call = fresh.digest == call.digests[-1]
+    has_defaults = fresh.arguments.data != fresh.arguments.identity
+    if is_same_call and (
+        not has_defaults or are_same(scene.vault.reveal(call.arguments), fresh.arguments.data)
+    ):
         return fresh
+    with suppress(ToolError):
+        stored = attempt(call.arguments, fresh.arguments)
+        if stored.digest == call.digests[-1]:
+            return stored
+    if is_same_call:  # The digest leaves defaults out, so no later check would notice that they are new.
+        raise ToolError("Its defaults cannot be read back from the stored call.")
+    return fresh
+
+
+def is_twin(tool: Tool, stored: Any, new: Arguments) -> bool:
+    """Whether another conversation's call is this one, though its defaults may be missing or generated."""
+    if are_same(stored, new.data):
+        return True
     try:
-        stored = attempt(call.arguments)
-    except ToolError:
-        return fresh
-    return stored if stored.digest == call.digests[-1] else fresh
+        return tool.validate(stored, new).identity == new.identity
+    except Exception:  # the tool has changed since, or a validator fails
+        return False
 
 
 def _refuse_made_up_urls(scene: Scene, call: Call) -> None:

@@ -66,4 +66,8 @@ def _validate(scene: Scene, tool: Tool, given: Any) -> tuple[Any, arguments.Chec
     redacted = scene.vault.redact(given)
     if not tool.real_values and has_placeholder(redacted):
         raise ToolError("This tool may not receive personal data.")
-    return redacted, arguments.check(scene, tool, redacted)
+    checked = arguments.check(scene, tool, redacted)
+    # The reviewer has edited a validator's output, so one that converts cents to euros would do so twice.
+    if arguments.check(scene, tool, checked.redacted, checked.arguments).digest != checked.digest:
+        raise ToolError("This tool's validators change their own output. Approve it unchanged, or deny it.")
+    return redacted, checked

@@ -4,7 +4,7 @@ import copy
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +12,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from toolrail.errors import SetupError
-from toolrail.tools.defaults import FieldDefault, SchemaDefaults, with_defaults_set
+from toolrail.tools.defaults import FieldDefault, SchemaDefaults, unset_as_in, with_defaults_set
 from toolrail.tools.problems import InvalidArguments, Problem, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, map_children, normalised, subschemas
 from toolrail.tools.typed import (
@@ -40,7 +40,10 @@ class Arguments:
     """A call's arguments, once they are valid."""
 
     data: dict[str, Any]
-    """Strict JSON in one canonical spelling, with the defaults: what is stored, compared and approved."""
+    """Strict JSON in one canonical spelling, with the defaults: what is stored, judged and approved."""
+    identity: dict[str, Any] = field(compare=False)
+    """What makes two calls the same one: `data` without generated defaults, and without a model's unset
+    fields. With a new UUID in it, a repeat would pass for another call."""
     _values: dict[str, Any]
     _defaults: tuple[Any, ...] = ()
     """The objects that the function declares as defaults. A copy of a sentinel would not be one."""
@@ -109,8 +112,8 @@ class _Reader:
             return sent
         if self._originals.get(sent) in place.fields:
             return self._originals[sent]
-        for key, field in place.fields.items():
-            if any(sent in schema.get(ALIASES, ()) for schema in field.schemas):
+        for key, child in place.fields.items():
+            if any(sent in schema.get(ALIASES, ()) for schema in child.schemas):
                 return key
         return sent
 
@@ -153,7 +156,7 @@ class SchemaInput:
         if any(part.get("default") is not None for part in subschemas(modern)):
             self._defaults = SchemaDefaults(modern, self._validator)
 
-    def validate(self, raw: object, *, any_case: bool) -> Arguments:
+    def validate(self, raw: object, *, any_case: bool, like: Arguments | None = None) -> Arguments:
         value, text = self._reader.read(raw, any_case)
         if not self._validator.is_valid(value):
             raise self._reader.refusal(schema_problems(self._validator.iter_errors(value), self._reader.root))
@@ -164,7 +167,8 @@ class SchemaInput:
                 problem = Problem((), f"must be at most {MAX_BYTES:,} bytes of JSON, with their defaults")
                 raise self._reader.refusal([problem]) from None
             value, _ = self._reader.read(value, any_case)  # as a stored call will be read
-        return Arguments(_canonical(value, self._reader.root), value)
+        data = _canonical(value, self._reader.root)
+        return Arguments(data, data, value)
 
 
 class TypedInput:
@@ -201,14 +205,14 @@ class TypedInput:
     def require_round_trip(self) -> None:
         """An approved or resumed call runs from its stored JSON, so no field may get lost on the way."""
         for schema in subschemas(self._marked):
-            for key, field in schema.get("properties", {}).items():
-                if any(ONE_WAY in part or part.get("writeOnly") for part in subschemas(field)):
+            for key, child in schema.get("properties", {}).items():
+                if any(ONE_WAY in part or part.get("writeOnly") for part in subschemas(child)):
                     raise SetupError(
                         f"{key} could not be read back from a stored call. Use alias= in place of a one-way "
                         "alias, do not exclude the field, and pass secrets through ctx.deps."
                     )
 
-    def validate(self, raw: object, *, any_case: bool) -> Arguments:
+    def validate(self, raw: object, *, any_case: bool, like: Arguments | None = None) -> Arguments:
         value, text = self._reader.read(raw, any_case)
         root = self._reader.root
         if not self._shape.is_valid(value):
@@ -218,17 +222,21 @@ class TypedInput:
             values = self._adapter.validate_json(text)
         except pydantic.ValidationError as error:
             raise self._reader.refusal(_best_worded(pydantic_problems(error, value), problems)) from None
-        hidden = {
-            name
-            for name, (key, default) in self._optional.items()
-            if key not in value and not default.is_plain and not default.is_shown(values[name])
-        }
-        data = self._dump(with_defaults_set(values, self._declared) if self._has_models else values, hidden)
+        if like:
+            unset_as_in(like._values, values)
+        given = like.identity if like else value
+        left_out = {name: it for name, (key, it) in self._optional.items() if key not in given}
+        private = {name for name, default in left_out.items() if not default.is_plain}
+        hidden = {name for name in private if not left_out[name].is_shown(values[name])}
+        shown = with_defaults_set(values, self._declared) if self._has_models else values
+        data = identity = self._dump(values, private)
+        if shown is not values or hidden != private:
+            data = self._dump(shown, hidden)
         if problems:  # They stand unless a validator has put the value right.
             unmended = {problem.path for problem in self._problems(data)}
             if problems := [problem for problem in problems if problem.path in unmended]:
                 raise self._reader.refusal(problems)
-        return Arguments(data, values, self._declared)
+        return Arguments(data, identity, values, self._declared)
 
     def _dump(self, values: Any, hidden: set[str]) -> Any:
         """Canonical JSON, without the `hidden` parameters and the unset fields of models."""

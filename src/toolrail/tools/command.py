@@ -125,9 +125,9 @@ class Command:
         self._defaults = _defaults_of(self._input)
         self._check_parameters()
 
-    def validate(self, raw: object, *, any_case: bool) -> Arguments:
+    def validate(self, raw: object, *, any_case: bool, like: Arguments | None = None) -> Arguments:
         """Also refuses a value that cannot be an argument, so that nobody is asked to approve it."""
-        arguments = self._input.validate(raw, any_case=any_case)
+        arguments = self._input.validate(raw, any_case=any_case, like=like)
         values = arguments.values
         for name in sorted(self._defaults.keys() - values.keys()):  # The other values rule its default out.
             raise InvalidArguments(f"`{name}` is required.")

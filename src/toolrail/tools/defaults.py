@@ -164,7 +164,7 @@ class FieldDefault:
         if value is None:
             return False
         if self.is_generated:
-            return False
+            return self._could_be_sent(value)
         return self.is_plain
 
     def _could_be_sent(self, value: object) -> bool:
@@ -196,6 +196,13 @@ def with_defaults_set(values: Any, declared: tuple[Any, ...]) -> Any:
     for model in models_in(shown):
         model.model_fields_set.update(list(_defaulted(model)))
     return shown
+
+
+def unset_as_in(example: Any, values: Any) -> None:
+    """Lets each field of a model in `values` count as unset again, if it is unset in `example`."""
+    for first, second in zip(models_in(example), models_in(values), strict=False):
+        if type(first) is type(second):
+            second.model_fields_set.intersection_update(first.model_fields_set)
 
 
 def _defaulted(model: pydantic.BaseModel) -> Iterator[str]:

@@ -199,12 +199,13 @@ class Tool(Generic[P, R]):
         """What the API is told about this tool."""
         return self._definition(None, unions=True)
 
-    def validate(self, raw: object) -> Arguments:
+    def validate(self, raw: object, like: Arguments | None = None) -> Arguments:
         """Checks a call's arguments and fills in their defaults.
 
         Raises `InvalidArguments` with a sentence for Claude. A validator's crash is passed on.
+        Stored arguments hold their defaults; with `like`, those that it left out count as left out again.
         """
-        return self._inputs.validate(raw, any_case=self.strict)
+        return self._inputs.validate(raw, any_case=self.strict, like=like)
 
     def bind(self, ctx: Context, arguments: Arguments) -> Callable[[], Any]:
         """The call, ready to run. It returns an awaitable if the tool is async."""

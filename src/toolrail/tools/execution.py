@@ -15,7 +15,7 @@ from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import is_async
 from toolrail.tools import threads
 from toolrail.tools.definition import Tool
-from toolrail.tools.failures import TRANSPORT_ERRORS
+from toolrail.tools.failures import TRANSPORT_ERRORS, is_listed
 
 FIRST_BACKOFF = 0.2
 MAX_BACKOFF = 8.0
@@ -195,7 +195,7 @@ class Execution:
             return self._end("returned", value, None, in_doubt=False)
         if isinstance(error, TransientError):
             return self._end("unavailable", None, error, in_doubt=self._in_doubt)
-        if isinstance(error, self._tool.errors) and not isinstance(error, ToolError):
+        if is_listed(error, self._tool.errors) and not isinstance(error, ToolError):
             error = ToolError(str(error))
         if isinstance(error, ToolError):
             # A refusal speaks for this attempt alone. An earlier one may still have acted.

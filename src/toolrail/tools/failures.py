@@ -26,6 +26,21 @@ def may_hide_doubt(kind: type[BaseException]) -> bool:
     return any(relative.__name__ in _DOUBTFUL for relative in (*kind.__mro__, *_descendants(kind)))
 
 
+def is_listed(error: BaseException, kinds: tuple[type[Exception], ...]) -> bool:
+    """Whether a tool's `errors` say that nothing happened.
+
+    An answer that cannot be decoded comes after the request has acted. Such an error is a `ValueError`
+    too, so it counts only if its own class is listed.
+    """
+    if _is_decoding(type(error)):
+        kinds = tuple(filter(_is_decoding, kinds))
+    return isinstance(error, kinds)
+
+
+def _is_decoding(kind: type) -> bool:
+    return any(relative.__name__ in ("JSONDecodeError", "UnicodeDecodeError") for relative in kind.__mro__)
+
+
 def _descendants(kind: type) -> Iterator[type]:
     """The subclasses in its own library, so that the answer does not depend on what else is imported."""
     library = kind.__module__.partition(".")[0]
