@@ -134,14 +134,30 @@ async def test_encrypting_leaves_nothing_behind_and_rotating_frees_the_old_key(d
     assert keyed_hash(db) == before != keyed_hash(":memory:")
 
 
-async def test_setting_a_key_seals_new_values_and_warns_of_the_old(desk, db, keys, caplog):
+async def test_setting_a_key_seals_new_values_and_the_old(desk, db, keys, caplog):
     await (await tell(desk, "a")).aclose()
     keys(OLD)
     agent, _ = desk()
     await agent.run("I am kim@example.org")
-    assert readable(db, [*VALUES, "kim@example.org"]) == PLAIN_WITHOUT_A_KEY
-    assert "toolrail keys encrypt" in caplog.text
+    assert readable(db, [*VALUES, "kim@example.org"]) == [] and caplog.text == ""
     await assert_restores(desk, "a")
+    assert reseal(db) == 0
+
+
+async def test_an_agent_that_cannot_encrypt_the_old_values_works_and_the_next_goes_on(
+    desk, db, keys, caplog, monkeypatch
+):
+    def fail(*_):
+        raise JournalError("The disk is full.")
+
+    await (await tell(desk, "a")).aclose()
+    keys(OLD)
+    with monkeypatch.context() as patch:
+        patch.setattr(resealing, "_reseal_rows", fail)
+        await assert_restores(desk, "a")
+    assert readable(db) == PLAIN_WITHOUT_A_KEY and "disk is full" in caplog.text
+    await assert_restores(desk, "a")
+    assert readable(db) == []
 
 
 @pytest.mark.parametrize("first", ["", OLD])

@@ -21,7 +21,6 @@ import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError
 from toolrail.journal import tables as t
-from toolrail.logs import log
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -92,10 +91,13 @@ class Keyring:
         keyring.encrypts = record.sealing != NO_KEY
         keyring._accepts_plain = NO_KEY in record.in_use
         keyring._secret = keyring.unseal(record.secret, "keyring").encode()
-        if may_encrypt and record.sealing != NO_KEY and NO_KEY in record.in_use:
-            log.warning("%s holds values from before it had a key. Run `toolrail keys encrypt`.", journal)
         engine.update_execution_options(keyring=keyring)
         return keyring
+
+    @property
+    def has_plain_values(self) -> bool:
+        """Whether the journal, when it was opened, still held values from before its key."""
+        return self.encrypts and self._accepts_plain
 
     def keyed_hash(self, text: str) -> str:
         """32 hex digits, the same for the journal's whole life. It works without a key too."""

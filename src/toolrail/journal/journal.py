@@ -15,6 +15,7 @@ from toolrail.journal.audit import CallFilter
 from toolrail.journal.database import Database
 from toolrail.journal.erasure import Erasure
 from toolrail.journal.outbox import Undelivered
+from toolrail.journal.resealing import EncryptingDatabase
 from toolrail.records import Approval, CallRecord, ConversationRecord, Message
 
 if TYPE_CHECKING:  # loading the detectors is slow, and most commands need none
@@ -27,7 +28,8 @@ class Journal:
     """Its methods block while they query. With `create=False`, a missing journal is an error."""
 
     def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        self._database = Database(db, create=create)
+        kind = EncryptingDatabase if create else Database
+        self._database = kind(db, create=create)
 
     def calls(self, *, limit: int | None = None, **wanted: Unpack[CallFilter]) -> list[CallRecord]:
         """Rows of the audit log, oldest first. `limit` keeps the newest."""

@@ -13,6 +13,7 @@ from toolrail.journal import sqlite
 from toolrail.journal import tables as t
 from toolrail.journal.database import Database
 from toolrail.journal.encryption import NO_KEY, PREFIX, VARIABLE, keyring_of
+from toolrail.logs import log
 
 BATCH = 500
 
@@ -43,6 +44,34 @@ def reseal(database: Database) -> int:
     _rewrite_files(database)
     database.write(keyring.retire_others)
     return changed
+
+
+class EncryptingDatabase(Database):
+    """An agent's connections. Their first use encrypts what was stored before the journal had a key."""
+
+    _has_looked = False
+
+    def engine(self) -> sa.Engine:
+        engine = super().engine()
+        if not self._has_looked:
+            self._has_looked = True
+            if self.keyring.has_plain_values:
+                self._encrypt_old_values()
+        return engine
+
+    def _encrypt_old_values(self) -> None:
+        try:
+            with self.writing() as connection:
+                if self.keyring.lock(connection).sealing != self.keyring.first:
+                    return  # a rotation has begun, which encrypts them too
+            for sealed in SEALED:
+                _reseal_column(self, sealed)
+            # As after an erasure, PostgreSQL is left to reuse the old rows: rewriting would stop all others.
+            if not self.postgres:
+                _rewrite_files(self)
+            self.write(self.keyring.retire_others)
+        except (JournalError, ConflictError) as error:
+            log.warning("Older values are not all encrypted yet; the next start goes on. %s", error)
 
 
 def _reseal_column(database: Database, sealed: Sealed) -> int:
