@@ -259,6 +259,27 @@ async def test_a_masked_number_reaches_a_tool_that_takes_integers(scripted, appr
     assert got == [([10442871, 7], "10442871")]
 
 
+async def test_a_strict_schema_admits_a_masked_id(scripted):
+    class Ticket(BaseModel):
+        ticketId: int
+
+    @tool(effect="write", strict=True)
+    def cancel(order_ids: list[int], paid: int) -> bool:
+        """Cancels."""
+        return order_ids == [10442871]
+
+    script = [
+        lambda request: Call("cancel", {"order_ids": placeholders(request), "paid": 1}),
+        lambda request: json.dumps({"ticketId": placeholders(request)[0]}),
+    ]
+    agent, claude = scripted(script, cancel)
+    result = await agent.run("Tel. 10442871", output=Ticket)
+    assert (result.calls[0].output, result.output.ticketId) == (True, 10442871)
+    fields = claude.requests[0]["tools"][0]["input_schema"]["properties"]
+    fields |= claude.requests[0]["output_config"]["format"]["schema"]["properties"]
+    assert [name for name, schema in fields.items() if "pattern" in str(schema)] == ["order_ids", "ticketId"]
+
+
 class Signup(BaseModel):
     age: int
 

@@ -1,11 +1,13 @@
 from dataclasses import dataclass
+from datetime import date
 from fractions import Fraction
 from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PlainSerializer, field_serializer, model_serializer
+from typing_extensions import TypedDict
 
-from toolrail import Agent, tool
+from toolrail import Agent, SetupError, tool
 from toolrail.privacy import Personal
 from toolrail.testing import Call, FakeClaude
 
@@ -38,6 +40,39 @@ class Envelope(BaseModel):
     body: Any = None
 
 
+Shouted = Annotated[Name, PlainSerializer(str.upper)]
+
+
+class Patient(BaseModel):
+    name: Name
+    born: Annotated[date, Personal()] = date(1990, 1, 2)
+
+    @field_serializer("name", "born")
+    def reversed_text(self, value):
+        return " ".join(reversed(str(value).replace("-", " ").split()))
+
+
+class Greeting(BaseModel):
+    name: Name
+
+    @model_serializer
+    def as_text(self):
+        return f"Dear {self.name}"
+
+
+class Crew(BaseModel):
+    names: list[Shouted]
+
+
+@dataclass
+class Pilot:
+    name: Shouted
+
+
+class Row(TypedDict):
+    name: Shouted
+
+
 GUEST = Guest("Erika Mustermann")
 
 
@@ -52,9 +87,13 @@ GUEST = Guest("Erika Mustermann")
         (Any, Envelope(body=(GUEST,))),
         (Booking, Booking({"lead": GUEST})),
         (Any, Member("Erika Mustermann")),
+        (Patient, Patient(name="Erika Mustermann")),
+        (Any, Greeting(name="Erika Mustermann")),
+        (Crew, Crew(names=["Erika Mustermann"])),
+        (list[Pilot], [Pilot("Erika Mustermann")]),
     ],
 )
-async def test_a_marked_field_of_a_dataclass_never_reaches_claude(returns, value):
+async def test_a_marked_field_never_reaches_claude(returns, value):
     @tool(effect="read")
     def who() -> returns:
         return value
@@ -64,4 +103,12 @@ async def test_a_marked_field_of_a_dataclass_never_reaches_claude(returns, value
         result = await agent.run("Who is in room 12?")
     assert result.calls[0].outcome == "ok"
     sent = str(fake.requests[-1]["messages"][-1])
-    assert "NAME" in sent and "Erika" not in sent
+    assert "NAME" in sent and "erika" not in sent.lower() and "01 1990" not in sent
+
+
+@pytest.mark.parametrize("returns", [Shouted, list[Row]])
+def test_a_return_type_whose_mark_would_be_lost_is_refused(returns):
+    def who() -> returns: ...
+
+    with pytest.raises(SetupError, match="Put the mark last"):
+        tool(effect="read")(who)

@@ -10,7 +10,8 @@ from typing import Any, get_origin
 import pydantic
 
 from toolrail.display import clean_text
-from toolrail.tools.marked import announce_marks, has_marks
+from toolrail.errors import SetupError
+from toolrail.tools.marked import announce_marks, has_marks, replaced_mark
 from toolrail.tools.media import split
 from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
@@ -62,6 +63,8 @@ class TypedResult:
     """
 
     def __init__(self, returns: Any) -> None:
+        if replaced_mark(returns):
+            raise SetupError("a serializer in the return type replaces a Personal mark. Put the mark last.")
         with describing("the return type"):
             self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(returns)
             marked = marked_schema(self._adapter, "serialization")

@@ -19,6 +19,10 @@ _MAX_PARTS = 2_000
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"}
 # Lookaround, flags, named groups, backreferences, boundaries, Unicode classes and long repeats.
 _HARD_PATTERN = re.compile(r"\(\?(?!:)|\\[1-9bBkpPAZz]|\{[0-9]*,?[0-9]{3,},?\}")
+# A whole number under such a name may have been masked, as a phone number or a card.
+_MAY_BE_MASKED = re.compile(
+    r"(?:(?:(?<![a-z])id|Id|ID)|(?i:number|nummer|phone|mobile|card|account|_n[or]))s?(?:\[\])*\Z"
+)
 _NOTES = ("description", "default")
 _RULES_BY_TYPE = {
     "string": ("minLength", "maxLength", "pattern", "format"),
@@ -68,7 +72,7 @@ class Complexity:
 
 
 def strict_schema(schema: Schema, placeholder: str | None = None, *, unions: bool = True) -> Schema:
-    """Takes a wire schema. `placeholder` is a pattern that may stand in for an email or a patterned string.
+    """Takes a wire schema. `placeholder` is a pattern that may stand in for an email, a pattern or an id.
 
     That costs a union each time. With `unions=False` those rules move into the description instead.
     """
@@ -135,7 +139,8 @@ class _Reducer:
                 result = noted(result, f"Must {EXPECTATIONS[keyword].format(rule)}.")
         if "not" in schema:
             result = noted(result, f"Must not fit {json.dumps(schema['not'], ensure_ascii=False)}.")
-        if self._blocks_placeholder(result):
+        is_id = kind == "integer" and _MAY_BE_MASKED.search(where) and not result.keys() & {"enum", "const"}
+        if self._blocks_placeholder(result) or (is_id and self._placeholder and self._unions):
             notes = {key: result[key] for key in _NOTES if key in result}
             return _union([without(result, *_NOTES), {"type": "string", "pattern": self._placeholder}], notes)
         return result
