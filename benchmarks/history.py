@@ -13,9 +13,8 @@ import sqlalchemy as sa
 
 from benchmarks import script, shop
 from toolrail import Agent, ToolError, tool
-from toolrail.journal import statements
-from toolrail.journal import tables as t
-from toolrail.journal.journal import database_of
+from toolrail.journal.db import statements
+from toolrail.journal.db import tables as t
 from toolrail.testing import Call, FakeClaude
 
 DAY = 86_400
@@ -67,7 +66,7 @@ async def _samples():
             result = await agent.run(question + f" It is at {RARE_WORD}." * (kind == "rare"), user="sample")
             if kind == "approved":
                 await agent.approve(result.approvals[0].id, by="reviewer")
-            with database_of(agent.journal).reading() as connection:
+            with agent.journal._database.reading() as connection:
                 samples[kind] = {
                     table: [dict(row) for row in connection.execute(sa.select(table)).mappings()]
                     for table in (*COPIED, t.totals)
@@ -101,7 +100,7 @@ async def fill(journal, calls):
     each = len(samples["plain"][t.calls])
     count, users = calls // each, calls // CALLS_PER_USER
     accounts = [{"id": f"{chance.getrandbits(64):016x}", "name": f"user:user-{n}"} for n in range(users)]
-    scopes = [database_of(journal).keyring.keyed_hash(f"claim user-{n}") for n in range(users)]
+    scopes = [journal._database.keyring.keyed_hash(f"claim user-{n}") for n in range(users)]
     totals, rows = defaultdict(int), defaultdict(list, {t.accounts: accounts})
     for number in range(count):
         age, user = (count - number) * each * DAY / CALLS_PER_DAY, chance.randrange(users)
@@ -133,7 +132,7 @@ async def fill(journal, calls):
 
 def _insert(journal, rows):
     """Through the driver, as millions of rows through SQLAlchemy take minutes."""
-    with database_of(journal).writing() as connection:
+    with journal._database.writing() as connection:
         statements.flush(connection)
         cursor = connection.connection.cursor()
         for table, batch in rows.items():

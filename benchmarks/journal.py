@@ -13,9 +13,8 @@ import sqlalchemy as sa
 
 from benchmarks import history, processes, report
 from toolrail import Agent, Limits
-from toolrail.journal import claims
-from toolrail.journal.desk import Desk
-from toolrail.journal.journal import database_of
+from toolrail.journal.log import claims
+from toolrail.journal.store import Store
 from toolrail.testing import FakeClaude
 
 
@@ -32,10 +31,10 @@ def _queries(agent):
     users = (f"user-{number}" for number in itertools.count())
 
     def overview():
-        return [Desk(journal, "support").measures(ago[13], now)]
+        return [Store(journal).measures("support", ago[13], now)]
 
     def claimed():
-        with database_of(journal).writing() as connection:
+        with journal._database.writing() as connection:
             claims.lock(connection, ["user-7"])
             return claims.of_others(connection, "user-7", None, "", ())
 
@@ -79,7 +78,7 @@ async def _filled(stack, place, rows):
     agent = await stack.enter_async_context(Agent("support", client=client, db=db, limits=limits))
     await history.fill(agent.journal, rows)
     if place is processes.postgres:  # as autovacuum would have by now; nothing does it for SQLite
-        with database_of(agent.journal).engine().connect() as connection:
+        with agent.journal._database.engine().connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM ANALYZE")
     return agent
 
@@ -107,7 +106,7 @@ async def _measure(place, options):
 
 
 def _print_plans(agent, queries):
-    database, sent = database_of(agent.journal), []
+    database, sent = agent.journal._database, []
     sa.event.listen(database.engine(), "before_cursor_execute", lambda *seen: sent.append(seen[2:4]))
     explain = "EXPLAIN" if database.postgres else "EXPLAIN QUERY PLAN"
     for name, query in queries.items():

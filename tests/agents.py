@@ -7,15 +7,16 @@ import json
 import pytest
 
 from toolrail import Agent
-from toolrail.driver import replies
+from toolrail.core.backoff import Backoff
+from toolrail.driver.replies import asking
 from toolrail.testing import FakeClaude
 from toolrail.tools import execution
 
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(replies, "FIRST_BACKOFF", 0.001)
-    monkeypatch.setattr(execution, "FIRST_BACKOFF", 0.001)
+    for module in (asking, execution):
+        monkeypatch.setattr(module, "BACKOFF", Backoff.doubling(0.001, 8))
 
 
 @pytest.fixture

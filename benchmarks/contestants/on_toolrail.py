@@ -38,7 +38,7 @@ def build(client, db, longest, **more):
 
 @asynccontextmanager
 async def everything(url, folder, longest):
-    from toolrail.journal.encryption import new_key
+    from toolrail.journal.db.encryption import new_key
     from toolrail.rules import Check, Once, Untainted
 
     async def drop(delivery):

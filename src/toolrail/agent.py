@@ -25,7 +25,7 @@ from toolrail.privacy.given import PersonalValues
 from toolrail.records import Result
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.rules import Rule
-from toolrail.runtime import background_loop, intake
+from toolrail.runtime import background, intake
 from toolrail.runtime.intake import Content, ToolChoice
 from toolrail.runtime.runtime import Runtime
 from toolrail.tools import Context, Tool
@@ -40,7 +40,7 @@ def _blocking(
     method: Callable[Concatenate["Agent", P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate["Agent", P], R]:
     def twin(self: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return background_loop.wait_for(method(self, *args, **kwargs))
+        return background.wait_for(method(self, *args, **kwargs))
 
     twin.__doc__ = f"Like `{method.__name__}`, but blocks. It also works inside a running event loop."
     return twin

@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from toolrail.core import durations
 from toolrail.errors import SetupError
 
 MAX_NAME = 200
@@ -51,6 +52,14 @@ def takes(function: Callable[..., Any], count: int) -> bool:
     except ValueError:  # Built-ins have no signature to check.
         return True
     return True
+
+
+def duration(option: str, given: durations.Duration | None) -> float | None:
+    """The seconds of an option that is a length of time."""
+    seconds = durations.seconds(given)
+    if given is not None and not (seconds and seconds > 0):
+        raise SetupError(f'{option} must look like "30 days" or "2 hours", or be a timedelta, not {given!r}.')
+    return seconds
 
 
 def is_async(function: object) -> bool:

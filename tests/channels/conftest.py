@@ -1,6 +1,7 @@
 import pytest
 
 from tests.channels.receivers import Inbox
+from toolrail.core.backoff import Backoff
 from toolrail.runtime import deliveries
 
 
@@ -12,10 +13,9 @@ def inbox():
 @pytest.fixture
 def no_retries(monkeypatch):
     """Nothing is tried again within a test, unless the test asks for it."""
-    monkeypatch.setattr(deliveries, "FIRST_BACKOFF", 1000)
+    monkeypatch.setattr(deliveries, "BACKOFF", Backoff((1000,)))
 
 
 @pytest.fixture
 def quick_deliveries(monkeypatch):
-    monkeypatch.setattr(deliveries, "FIRST_BACKOFF", 0.001)
-    monkeypatch.setattr(deliveries, "MAX_BACKOFF", 0.01)
+    monkeypatch.setattr(deliveries, "BACKOFF", Backoff.doubling(0.001, 0.01))

@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from tests.agents import eventually, last_texts
 from tests.channels.receivers import Inbox
 from tests.channels.shop import EMAIL, REFUND, lookup, refund, send_label
+from tests.database import database_of
 from toolrail import Agent, NotFoundError, SetupError
 from toolrail.channels import DeliveryError
+from toolrail.core.backoff import Backoff
 from toolrail.internals import host
-from toolrail.journal import tables
-from toolrail.journal.journal import database_of
+from toolrail.journal.db import tables
 from toolrail.runtime import deliveries, intake
 from toolrail.runtime.sweeper import Sweeper
 from toolrail.testing import Call
@@ -201,7 +202,7 @@ async def test_retries_end_in_the_list_of_failures_and_can_be_sent_again(scripte
 
 
 async def test_each_retry_waits_longer_and_at_least_as_long_as_was_asked(scripted, monkeypatch):
-    monkeypatch.setattr(deliveries, "FIRST_BACKOFF", 200)
+    monkeypatch.setattr(deliveries, "BACKOFF", Backoff.doubling(200, 3600, jitter=0.2))
     inbox = Inbox(ConnectionError("down"))
     agent, _ = scripted(echo, deliver=[inbox])
     await agent.run("one")

@@ -15,6 +15,7 @@ from tests.channels.receivers import SECRET, Receiver
 from tests.processes.children import at, die
 from tests.processes.conftest import open_shop, spawn  # noqa: F401
 from toolrail.channels import Webhook
+from toolrail.core.backoff import Backoff
 from toolrail.runtime import deliveries
 from toolrail.testing import Call
 
@@ -132,7 +133,7 @@ async def send_backlog(shop, fails):
 
     async with shop.agent(deliver=[note]) as agent:
         if fails:
-            deliveries.FIRST_BACKOFF = 1000
+            deliveries.BACKOFF = Backoff((1000,))
             for number in range(24):
                 await agent.run(str(number), conversation=f"c{number % 3}")
         else:

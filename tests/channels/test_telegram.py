@@ -16,7 +16,7 @@ from toolrail import Agent, JournalError, SetupError, hand_over, tool
 from toolrail.channels.telegram import polling
 from toolrail.channels.telegram.api import Api
 from toolrail.channels.telegram.bot import Audience, Bot
-from toolrail.driver import calls
+from toolrail.core.backoff import Backoff
 from toolrail.journal.store import Store
 from toolrail.runtime import sweeper
 from toolrail.testing import Call, FakeClaude, Fault
@@ -30,7 +30,7 @@ NOT_YOURS = "This button is not for you."
 
 @pytest.fixture
 def telegram(monkeypatch, quick_deliveries):
-    monkeypatch.setattr(polling, "FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr(polling, "BACKOFF", Backoff.doubling(0.01, 60))
     monkeypatch.setattr(polling, "PATIENCE", 0.05)
     monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.2)
     with BotApi().serve() as api:
@@ -175,7 +175,7 @@ async def test_a_slow_download_keeps_only_its_sender_waiting(scripted, telegram)
 
 
 async def test_typing_and_a_slow_tools_status_show_until_the_answer(scripted, telegram, monkeypatch):
-    monkeypatch.setattr(calls, "SLOW_AFTER", 0.01)
+    monkeypatch.setattr("toolrail.driver.calls.running.SLOW_AFTER", 0.01)
 
     @tool(effect="read", slow_message="Asking the warehouse…")
     async def stock() -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from toolrail.cli import main
 from toolrail.demo import build_agent
-from toolrail.runtime import background_loop
+from toolrail.runtime import background
 from toolrail.testing import FakeClaude
 
 
@@ -57,4 +57,4 @@ def support(tmp_path, monkeypatch):
 
     yield make
     for agent in made:
-        background_loop.wait_for(agent.aclose())
+        background.wait_for(agent.aclose())

@@ -13,7 +13,7 @@ import pytest
 from toolrail import SetupError, ToolError, tool
 from toolrail.cli import audit
 from toolrail.cli.times import parse_time
-from toolrail.journal import schema
+from toolrail.journal.db import schema
 from toolrail.testing import Call, Fault
 
 LOOKUP = Call("lookup_order", {"order_id": "ORD-088412"})

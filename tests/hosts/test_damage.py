@@ -11,8 +11,8 @@ from tests.agents import eventually
 from toolrail import tool
 from toolrail.errors import JournalError
 from toolrail.internals import host
-from toolrail.journal.database import Database
-from toolrail.journal.tables import conversations, events, mailbox, secrets
+from toolrail.journal.db.database import Database
+from toolrail.journal.db.tables import conversations, events, mailbox, secrets
 from toolrail.runtime.sweeper import Sweeper
 from toolrail.testing import Call
 

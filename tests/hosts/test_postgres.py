@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from tests.processes.shop import wait_until
 from toolrail.errors import SetupError, ToolrailError
-from toolrail.journal.database import Database
+from toolrail.journal.db.database import Database
 
 
 @pytest.fixture

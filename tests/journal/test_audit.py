@@ -4,9 +4,10 @@ import pytest
 import sqlalchemy as sa
 
 from tests.agents import results
+from tests.database import database_of
 from toolrail import Journal, tool
 from toolrail.journal import journal as queries
-from toolrail.journal.desk import Desk
+from toolrail.journal.store import Store
 from toolrail.testing import Call
 
 
@@ -68,7 +69,7 @@ def test_sqlite_finds_what_is_due_without_reading_every_conversation():
 
 def plan_of(query):
     journal, sent = Journal(":memory:", create=True), []
-    database = queries.database_of(journal)
+    database = database_of(journal)
     sa.event.listen(database.engine(), "before_cursor_execute", lambda *seen: sent.append(seen[2:4]))
     query(journal)
     [(statement, parameters)] = sent
@@ -96,7 +97,7 @@ async def test_conversations_are_searched_as_text(filled):
 async def test_the_overviews_measures_agree_with_the_log(filled):
     runs, journal = filled
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    found = Desk(journal, "support").measures(today - timedelta(days=1), today + timedelta(days=2))
+    found = Store(journal).measures("support", today - timedelta(days=1), today + timedelta(days=2))
 
     def calls(*key):
         return sum(row.calls for row in found.calls if row[:2] == key)

@@ -5,10 +5,11 @@ import zlib
 import pytest
 
 from tests.agents import assert_each_extends_the_last, eventually, last_texts, outcomes
+from tests.database import database_of
 from toolrail import Context, Deferred, tool
 from toolrail.core import trimming
-from toolrail.journal import checkpoints, conversations, tables
-from toolrail.journal.journal import database_of
+from toolrail.journal.db import tables
+from toolrail.journal.log import checkpoints, conversations
 from toolrail.journal.store import Store
 from toolrail.testing import Call
 

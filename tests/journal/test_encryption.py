@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from tests.agents import eventually, outcomes
 from tests.journal.stored.story import agent_for
 from toolrail import Context, JournalError, SetupError, tool
-from toolrail.journal import resealing, schema
-from toolrail.journal.database import Database
+from toolrail.journal.db import resealing, schema
+from toolrail.journal.db.database import Database
 from toolrail.privacy import Redactor
 from toolrail.rules import Once
 from toolrail.testing import Call

@@ -9,12 +9,13 @@ import pytest
 import sqlalchemy as sa
 
 from tests.agents import eventually, last_texts, results
+from tests.database import database_of
 from toolrail import Agent, JournalError, Limits, ModelError, NotFoundError, SetupError, ToolrailError, tool
 from toolrail.channels import DeliveryError
-from toolrail.journal import database, erasure, schema
-from toolrail.journal.database import Database
-from toolrail.journal.journal import database_of
-from toolrail.journal.tables import metadata
+from toolrail.journal.db import database, schema
+from toolrail.journal.db.database import Database
+from toolrail.journal.db.tables import metadata
+from toolrail.journal.log import erasure
 from toolrail.runtime.drivers import Drivers
 from toolrail.runtime.late_results import LateResults
 from toolrail.testing import Call, FakeClaude, Fault
@@ -160,7 +161,7 @@ async def test_a_message_waits_for_the_old_drivers_lock_and_gets_nothing_of_its_
 async def test_an_old_driver_cannot_commit_to_a_new_conversation_that_is_just_as_far(
     scripted, db, monkeypatch
 ):
-    monkeypatch.setattr("toolrail.journal.locks.key_of", lambda name: id(asyncio.current_task()))
+    monkeypatch.setattr("toolrail.journal.db.locks.key_of", lambda name: id(asyncio.current_task()))
     first, second = Held(effect="write"), Held(effect="write")
     runs = []
     for user, held in (("erika", first), ("max", second)):
@@ -191,7 +192,7 @@ async def test_a_late_result_stays_out_of_the_conversation_that_has_its_id_now(s
 
 
 async def test_an_old_driver_starts_no_child_under_the_new_conversation(scripted, db, monkeypatch):
-    monkeypatch.setattr("toolrail.journal.locks.key_of", lambda name: id(asyncio.current_task()))
+    monkeypatch.setattr("toolrail.journal.db.locks.key_of", lambda name: id(asyncio.current_task()))
     agent, _ = scripted([Call("billing", {"message": "zebra"})], child_of(["Fine."]), db=db)
     other, _ = scripted(["Hello, Max."], db=db)
     ask_child = Drivers._ask_child

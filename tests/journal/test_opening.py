@@ -7,10 +7,10 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.database import database_of
 from toolrail import Agent, Journal, JournalError, SetupError
-from toolrail.journal import schema, sqlite, tables
-from toolrail.journal.database import Database
-from toolrail.journal.journal import database_of
+from toolrail.journal.db import schema, sqlite, tables
+from toolrail.journal.db.database import Database
 
 
 async def test_a_sqlite_journal_is_private_and_durable(scripted, sqlite_db):

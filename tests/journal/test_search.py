@@ -5,12 +5,13 @@ import pytest
 import sqlalchemy as sa
 
 from tests.agents import results
+from tests.database import database_of
 from toolrail import Journal, tool
-from toolrail.journal import console_tables, schema, search, search_index, terms
-from toolrail.journal.database import Database
-from toolrail.journal.desk import Desk
-from toolrail.journal.journal import database_of
-from toolrail.journal.tables import conversations, usage
+from toolrail.journal.db import schema, tables
+from toolrail.journal.db.database import Database
+from toolrail.journal.db.tables import conversations, usage
+from toolrail.journal.queries import search, search_index, terms
+from toolrail.journal.store import Store
 from toolrail.testing import Call
 
 
@@ -104,8 +105,8 @@ async def test_the_index_follows_a_conversation_into_further_parts(agent, monkey
 async def test_a_search_in_a_hurry_says_that_the_index_is_behind(agent, monkeypatch):
     monkeypatch.setattr(search_index, "BATCH", 5)
     await agent.run("Hello")
-    desk = Desk(agent.journal, "support")
-    assert (desk.catch_up(0), desk.catch_up(600), desk.catch_up(0)) == (False, True, True)
+    store = Store(agent.journal)
+    assert (store.catch_up(0), store.catch_up(600), store.catch_up(0)) == (False, True, True)
 
 
 async def test_a_conversation_that_is_erased_while_it_is_read_is_not_indexed(agent, monkeypatch):
@@ -120,7 +121,7 @@ async def test_a_conversation_that_is_erased_while_it_is_read_is_not_indexed(age
     monkeypatch.setattr(search_index, "_terms", read_and_erase)
     assert found(agent, "zebra") == []
     with database_of(agent.journal).reading() as connection:
-        assert connection.execute(console_tables.search.select()).all() == []
+        assert connection.execute(tables.search.select()).all() == []
 
 
 async def test_with_a_key_the_index_finds_a_value_that_no_file_holds(scripted, sqlite_db, monkeypatch):
@@ -140,7 +141,7 @@ async def test_erasure_leaves_no_word_in_the_index_or_its_files(agent, db):
     agent.journal.erase(user="cust-9")
 
     with database_of(agent.journal).reading() as connection:
-        [words] = connection.scalars(sa.select(console_tables.search.c.words))
+        [words] = connection.scalars(sa.select(tables.search.c.words))
     files = [] if "://" in db else Path(db).parent.iterdir()
     stored = words.encode() + b"".join(file.read_bytes() for file in files)
     assert [

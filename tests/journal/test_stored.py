@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from tests.agents import outcomes
 from tests.journal.stored.story import agent_for, whole_case_agent
 from toolrail.core.events import KINDS
-from toolrail.journal import schema
-from toolrail.journal.database import Database
+from toolrail.journal.db import schema
+from toolrail.journal.db.database import Database
 from toolrail.journal.store import Store
 
 STORED = sorted(Path(__file__).with_name("stored").glob("*.jsonl"))

@@ -18,11 +18,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.database import database_of
 from tests.processes.shop import PATIENCE
 from toolrail import Agent, Journal, JournalError
-from toolrail.journal import database
-from toolrail.journal.journal import database_of
-from toolrail.journal.upgrade import upgrade
+from toolrail.journal.db import database
+from toolrail.journal.db.database import upgrade
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's record of a lock")
 
@@ -31,10 +31,9 @@ COMMITTING, CHECKPOINTING = 120, 121
 OTHER_PROCESS = """
 import os, sys
 from toolrail import Journal
-from toolrail.journal.journal import database_of
 
 journal = Journal(sys.argv[1])
-database = database_of(journal)
+database = journal._database
 database.engine()
 if os.fork() == 0:  # a child that outlives it must not keep its locks
     os.read(0, 1)
@@ -130,8 +129,10 @@ def first_uses_a_key(path):
 
 def migrates(path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("toolrail.journal.schema.HEAD", "9999")
-        patch.setattr("toolrail.journal.schema.migrate", lambda it: it.exec_driver_sql("DELETE FROM filler"))
+        patch.setattr("toolrail.journal.db.schema.HEAD", "9999")
+        patch.setattr(
+            "toolrail.journal.db.schema.migrate", lambda it: it.exec_driver_sql("DELETE FROM filler")
+        )
         upgrade(path)
 
 

@@ -26,7 +26,7 @@ from toolrail.claude import (
     profile,
     storable,
 )
-from toolrail.driver.prompt import with_margin
+from toolrail.driver.replies.prompt import with_margin
 from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude
 

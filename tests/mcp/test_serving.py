@@ -13,7 +13,7 @@ from tests.server import counter
 from toolrail import Tool, ToolError, tool
 from toolrail.errors import SetupError
 from toolrail.internals import host
-from toolrail.journal import checkpoints, mcp_conversations
+from toolrail.journal.log import checkpoints, mcp_conversations
 from toolrail.mcp import gateway
 from toolrail.mcp.server import ToolServer
 from toolrail.routing import LocalRouter

@@ -244,7 +244,7 @@ async def test_cancelling_again_and_again_lets_a_started_payment_finish(scripted
 
 
 async def test_a_payment_that_outlasts_the_cancel_is_recorded_late(scripted, monkeypatch):
-    monkeypatch.setattr("toolrail.driver.calls.CANCEL_PATIENCE", 0.01)
+    monkeypatch.setattr("toolrail.driver.calls.running.CANCEL_PATIENCE", 0.01)
     payment = Payment("write")
     agent, _ = scripted(refunds, payment.tool)
 

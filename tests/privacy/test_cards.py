@@ -17,8 +17,8 @@ from tests.agents import eventually, outcomes
 from tests.journal.test_encryption import readable
 from tests.privacy.till import CARD, DIGITS, shop
 from toolrail import ConflictError, SetupError, tool
-from toolrail.journal import checkpoints
-from toolrail.journal.database import Database
+from toolrail.journal.db.database import Database
+from toolrail.journal.log import checkpoints
 from toolrail.privacy import Personal, Redactor, cards, placeholders
 from toolrail.testing import Call
 

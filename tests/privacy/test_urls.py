@@ -7,7 +7,7 @@ import pytest
 
 from tests.agents import last_texts, outcomes, results
 from toolrail import Agent, Document, Tool, tool
-from toolrail.journal import checkpoints
+from toolrail.journal.log import checkpoints
 from toolrail.privacy import Redactor, urls
 from toolrail.testing import Call, FakeClaude
 

@@ -10,7 +10,7 @@ import signal
 import traceback
 
 from tests.processes.shop import PATIENCE, checkpoints, reach
-from toolrail.journal.database import Database
+from toolrail.journal.db.database import Database
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(["tests.processes.preload"])

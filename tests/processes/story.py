@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from tests.database import database_of
 from tests.processes.shop import checkpoints
 from toolrail import events
-from toolrail.journal import conversations, tables
-from toolrail.journal.journal import database_of
+from toolrail.journal.db import tables
+from toolrail.journal.log import conversations
 from toolrail.testing import Call
 
 WRITES = ("email", "refund")

@@ -9,12 +9,12 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
+from tests.database import database_of
 from tests.processes import story
 from tests.processes.children import at
 from tests.processes.shop import wait_until
 from toolrail import JournalError
-from toolrail.journal import conversations
-from toolrail.journal.journal import database_of
+from toolrail.journal.log import conversations
 from toolrail.testing import Call
 
 

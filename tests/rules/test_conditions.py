@@ -7,7 +7,7 @@ import pytest
 from tests.agents import last_texts, outcomes
 from tests.rules.desk import IBAN, OTHER_IBAN, looking_up, pay, paying
 from toolrail import Agent, Context, SetupError, ToolError, tool
-from toolrail.journal import checkpoints
+from toolrail.journal.log import checkpoints
 from toolrail.rules import After, Check, From, Untainted
 from toolrail.rules.rule import Facts
 from toolrail.testing import Call, FakeClaude

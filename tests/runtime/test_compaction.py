@@ -11,7 +11,7 @@ import pytest
 from tests.agents import assert_each_extends_the_last, eventually, flattened, outcomes, results
 from toolrail import Limits, ModelError, tool
 from toolrail.core import events as e
-from toolrail.driver import summaries
+from toolrail.driver.replies import summaries
 from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 

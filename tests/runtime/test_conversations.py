@@ -7,7 +7,7 @@ import pytest
 
 from tests.agents import assert_each_extends_the_last, eventually, last_texts, outcomes, results
 from toolrail import AccessError, Agent, ModelError, NotFoundError, SetupError, tool
-from toolrail.journal import conversations
+from toolrail.journal.log import conversations
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 

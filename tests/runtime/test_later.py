@@ -12,7 +12,6 @@ from pydantic import BaseModel
 
 from tests.agents import eventually, last_texts, outcomes, results
 from toolrail import ConflictError, Context, Deferred, ModelError, NotFoundError, SetupError, ToolError, tool
-from toolrail.driver import later
 from toolrail.testing import Call, Fault
 
 
@@ -186,7 +185,7 @@ async def test_verify_waits_tries_again_and_settles_the_review(scripted, db, ski
     [call] = (await agent.run("Pay", conversation="c")).calls
     skip(59)
     assert (await agent.resume_due(), asked) == ([], [])
-    for pause in (2, *later.PAUSES[:3]):
+    for pause in (2, 10, 60, 300):
         assert len(agent.journal.approvals()) == 1
         skip(pause)
         [result] = await agent.resume_due()

@@ -7,7 +7,7 @@ import pytest
 
 from tests.agents import eventually, last_texts, outcomes, results
 from toolrail import Agent, Limits, ModelError, Price, SetupError, TransientError, tool
-from toolrail.driver import requests
+from toolrail.driver.replies import budget
 from toolrail.testing import Call, Fault, Reply
 
 
@@ -158,7 +158,7 @@ async def test_a_runs_budget_survives_a_pause(scripted):
 
 
 async def test_eight_runs_share_a_users_day_and_every_reservation_is_settled(scripted, db, monkeypatch):
-    monkeypatch.setattr(requests, "BUDGET_PATIENCE", 0.3)
+    monkeypatch.setattr(budget, "BUDGET_PATIENCE", 0.3)
     release = asyncio.Event()
 
     async def dear(request):

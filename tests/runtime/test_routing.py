@@ -3,10 +3,10 @@ import json
 import pytest
 
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
+from tests.database import database_of
 from toolrail import Agent, Limits, SetupError, tool
 from toolrail.core.events import Routed
-from toolrail.journal import conversations
-from toolrail.journal.journal import database_of
+from toolrail.journal.log import conversations
 from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 

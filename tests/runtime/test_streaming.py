@@ -6,7 +6,7 @@ import pytest
 
 from toolrail import Context, ModelError, tool
 from toolrail.claude import client
-from toolrail.driver import calls
+from toolrail.driver.calls import running
 from toolrail.testing import Call, Fault, Reply
 
 
@@ -36,7 +36,7 @@ def send(ran):
 
 
 async def test_a_run_as_events(scripted, monkeypatch):
-    monkeypatch.setattr(calls, "SLOW_AFTER", 0.05)
+    monkeypatch.setattr(running, "SLOW_AFTER", 0.05)
     seen_slow = threading.Event()
 
     @tool(effect="read", slow_message="Searching the archive")

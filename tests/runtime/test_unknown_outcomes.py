@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.agents import eventually, last_texts, outcomes, results
+from tests.database import database_of
 from toolrail import ConflictError, JournalError, ToolError, tool
 from toolrail.internals import host
-from toolrail.journal.journal import database_of
 from toolrail.testing import Call
 
 

@@ -6,10 +6,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from tests.database import database_of
 from tests.server import desk as desks
 from tests.server.serving import eventually
 from toolrail import ToolrailError
-from toolrail.journal.journal import database_of
 from toolrail.server.console import cards, history, wording
 from toolrail.testing import Fault
 

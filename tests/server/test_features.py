@@ -12,7 +12,8 @@ import pytest
 from tests.server import counter
 from tests.server.serving import error_of, eventually
 from toolrail import Limits, tool
-from toolrail.driver import waiting
+from toolrail.core.backoff import Backoff
+from toolrail.driver.calls import gates
 from toolrail.internals import host, store_of
 from toolrail.runtime import sweeper
 from toolrail.temporal.scheduler import Scheduler
@@ -301,7 +302,7 @@ async def test_a_reason_stands_through_a_take_over_and_ends_with_the_handover(st
 
 
 async def test_approving_again_retries_a_waiting_call_at_once(start, desk, monkeypatch):
-    monkeypatch.setattr(waiting, "PAUSES", (3600,) * 5)
+    monkeypatch.setattr(gates, "OBSTACLES", Backoff((3600,) * 5))
     upstream = SimpleNamespace(is_down=False, asked=0)
 
     def guard(*_):

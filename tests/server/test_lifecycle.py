@@ -13,12 +13,12 @@ import pytest
 from fastapi import FastAPI
 from starlette.applications import Starlette
 
+from tests.database import database_of
 from tests.server import desk as desks
 from tests.server.serving import Site, error_of, eventually
 from toolrail import SetupError
 from toolrail.cli.serve import serve_agents
 from toolrail.internals import host
-from toolrail.journal.journal import database_of
 from toolrail.runtime import sweeper
 from toolrail.server.app import service_of
 from toolrail.testing import Fault

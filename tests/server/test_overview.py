@@ -12,8 +12,8 @@ from tests.server import desk as desks
 from tests.server.serving import eventually
 from tests.server.test_console import words_of
 from toolrail import Limits, ModelError, tool
-from toolrail.journal.measures import CallCount, Measures, Spend
-from toolrail.journal.totals import Total
+from toolrail.journal.log.totals import Total
+from toolrail.journal.queries.measures import CallCount, Measures, Spend
 from toolrail.rules import Total as AtMost
 from toolrail.server.console import wording
 from toolrail.server.console.figures import Period, figures

@@ -6,7 +6,7 @@ from unittest import mock
 
 from tests.simulation.ledger import now
 from tests.simulation.machine import current_process, is_dead
-from toolrail.journal.database import Database
+from toolrail.journal.db.database import Database
 
 
 class Faults:

@@ -13,7 +13,7 @@ import selectors
 from functools import partial
 from unittest import mock
 
-from toolrail.journal.database import Database
+from toolrail.journal.db.database import Database
 
 EPOCH = 1_800_000_000.0
 THREAD_SECONDS = 0.001
@@ -143,10 +143,10 @@ def run_virtually(main):
         "os.urandom": chance.randbytes,
         "random.uniform": chance.uniform,
         "toolrail.testing.fake.cache.monotonic": loop.time,
-        "toolrail.journal.checkpoints.EVERY": 20,  # so that short stories have checkpoints too
+        "toolrail.journal.log.checkpoints.EVERY": 20,  # so that short stories have checkpoints too
         "toolrail.tools.threads.start": loop.call_soon,
-        "toolrail.runtime.background_loop.submit": partial(asyncio.run_coroutine_threadsafe, loop=loop),
-        "toolrail.journal.database.Database._sqlite_engine": _shared_engine,
+        "toolrail.runtime.background.submit": partial(asyncio.run_coroutine_threadsafe, loop=loop),
+        "toolrail.journal.db.database.Database._sqlite_engine": _shared_engine,
     }
     with contextlib.ExitStack() as patches:
         for name, value in replaced.items():

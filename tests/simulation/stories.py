@@ -8,8 +8,8 @@ from tests.simulation.machine import run_virtually
 from tests.simulation.operations import customers, operators, reviewers, staff, troubles, webhooks  # noqa: F401
 from tests.simulation.steps import OPERATIONS, Chance, without
 from tests.simulation.world import World
-from toolrail.journal import tables
-from toolrail.journal.database import Database
+from toolrail.journal.db import tables
+from toolrail.journal.db.database import Database
 
 ROUNDS_TO_SETTLE = 12
 

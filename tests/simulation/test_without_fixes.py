@@ -9,8 +9,9 @@ import pytest
 from tests.simulation import stories
 from toolrail import ToolError
 from toolrail.core import events, fold, markers, repeats
-from toolrail.driver import calls, guards, precedence, waiting
-from toolrail.journal import doubts
+from toolrail.driver import precedence
+from toolrail.driver.calls import gates, guards, running
+from toolrail.journal.log import doubts
 from toolrail.runtime import edits, intake
 from toolrail.tools import Arguments, execution
 
@@ -98,7 +99,7 @@ def doubt_blocks_only_its_conversation(patch):
 
 @breaks("approved calls ran or show why not", given=r"(payout|refund A 300).*guard_outage\([^)]*\), approve")
 def an_obstacle_uses_up_the_approval(patch):
-    patch(waiting, "after_obstacle", lambda driver, call, cause: events.CallFinished(call.id, "error", cause))
+    patch(gates, "after_obstacle", lambda driver, call, cause: events.CallFinished(call.id, "error", cause))
 
 
 @breaks("edits are checked", given=r"refund A 300.*edit\([^)]*euros=[49]00")
@@ -108,7 +109,7 @@ def guards_do_not_see_an_edit(patch):
 
 @breaks("a started effect finishes", given=r"takes [38] s.*send\([^)]*then=1\), hang_up")
 def a_cancel_stops_a_side_effect(patch):
-    patch(calls, "CANCEL_PATIENCE", 0)
+    patch(running, "CANCEL_PATIENCE", 0)
     patch(execution.Execution, "_grace", lambda self: 0)
 
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
+from tests.database import database_of
 from tests.simulation import bank, model, policy, tools
 from tests.simulation.faults import Faults
 from tests.simulation.ledger import Ledger
 from tests.simulation.machine import Process
 from tests.simulation.receiver import receive
 from toolrail import Agent, Journal, JournalError, Limits, ModelError, Price
-from toolrail.journal.journal import database_of
-from toolrail.journal.tables import conversations
+from toolrail.journal.db.tables import conversations
 from toolrail.testing import FakeClaude
 
 PATIENCE = 3600

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from tests.agents import eventually, last_texts, outcomes
 from toolrail import Agent, ModelError, tool
 from toolrail.cli import app
-from toolrail.driver import calls
+from toolrail.driver.calls import running
 from toolrail.rules import Check, From
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
@@ -44,7 +44,7 @@ async def test_with_staff_a_childs_approved_call_runs_and_its_model_is_not_asked
 async def test_a_child_at_work_starts_no_call_once_it_is_stopped(
     scripted, db, refund, paid, monkeypatch, stop
 ):
-    monkeypatch.setattr(calls, "CANCEL_PATIENCE", 0.01)
+    monkeypatch.setattr(running, "CANCEL_PATIENCE", 0.01)
     looking, found = asyncio.Event(), asyncio.Event()
 
     @tool(effect="read")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.agents import outcomes
 from toolrail import AccessError, Context, Deferred, SetupError, tool
-from toolrail.journal import checkpoints
+from toolrail.journal.log import checkpoints
 from toolrail.rules import Untainted
 from toolrail.testing import Call, Reply
 

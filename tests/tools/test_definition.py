@@ -276,7 +276,6 @@ def test_approval_and_summary_get_python_values():
     item = tool(effect="write", approval=lambda ctx, arguments: arguments["amount"] > 50)(refund)
     small, large = (item.validate({"order_id": "A\n\x1b[2J", "amount": n}) for n in ("50", "50.5"))
     assert [item.approval(Context(), arguments.values) for arguments in (small, large)] == [False, True]
-    assert [item.needs_approval(Context(), arguments) for arguments in (small, large)] == [False, True]
     assert item.summarise(large) == r'refund(order_id="A\n\u001b[2J", amount="50.5")'
     worded = item.replace(
         summary=lambda arguments: f"Pay {arguments['amount']:.2f} for {arguments['order_id']}"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.upgrade.test_from_the_first_release import extract
-from toolrail.journal.upgrade import upgrade
+from toolrail.journal.db.database import upgrade
 
 RELEASE = "35a77fd"
 

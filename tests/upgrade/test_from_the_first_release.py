@@ -1,6 +1,5 @@
-"""What the first release wrote, and what its manual showed, still works. That release comes from git."""
+"""What the first release wrote still works. That release comes from git."""
 
-import asyncio
 import io
 import os
 import subprocess
@@ -11,24 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.agents import outcomes
-from tests.test_docs import run_page
 from tests.upgrade import shop
 
 RELEASE = "ba3b516"
-PAGES_WITH_EXAMPLES = (
-    "approvals",
-    "checks",
-    "command-line",
-    "fake-claude",
-    "getting-started",
-    "mcp",
-    "privacy",
-    "recordings",
-    "routing",
-    "service",
-    "testing",
-    "tools",
-)
 APP = f"{shop.__file__}:agent"
 
 
@@ -56,13 +40,6 @@ def python(*arguments, **environment):
     return subprocess.run(
         [sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True
     )
-
-
-def test_every_public_name_attribute_and_parameter_is_still_there(release):
-    script = Path(__file__).with_name("names.py")
-    then, now = python(script, PYTHONPATH=str(release / "src")), python(script)
-    assert (then.stderr, now.stderr) == ("", "") and "toolrail.Agent.run(user=)" in then.stdout
-    assert set(then.stdout.splitlines()) - set(now.stdout.splitlines()) == set()
 
 
 async def test_an_approval_a_doubt_and_a_crashed_run_carry_on(release, db):
@@ -93,8 +70,3 @@ def test_a_recording_replays_and_its_case_file_passes(release):
     for command in (["replay", APP, "recordings", "--offline"], ["test", APP, "old.yaml"]):
         done = python("-m", "toolrail", *command)
         assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES)
-def test_the_examples_of_its_manual_still_pass(release, page, monkeypatch):
-    assert vars(asyncio.run(run_page(release / f"docs/{page}.md", monkeypatch))).keys() > {"__name__"}

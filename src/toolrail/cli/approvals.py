@@ -19,7 +19,7 @@ from toolrail.errors import SetupError
 
 if TYPE_CHECKING:
     from toolrail import Approval, Journal
-    from toolrail.journal.decisions import ReviewerDecision
+    from toolrail.journal.log.decisions import ReviewerDecision
     from toolrail.views.messages import Message
 
 commands = typer.Typer()
@@ -193,20 +193,18 @@ def _decide(
         return _record(options, id, decision, by, reason)
 
     from toolrail.internals import host
-    from toolrail.runtime import background_loop
+    from toolrail.runtime import background
 
     with (
         working_agent(options.app, options.db, verbose=options.verbose, create=False) as agent,
         contextlib.redirect_stdout(sys.stderr),
     ):
         runtime = host(agent)
-        decided = background_loop.wait_for(
-            runtime.decide(id, decision, by=by, reason=reason, arguments=arguments)
-        )
+        decided = background.wait_for(runtime.decide(id, decision, by=by, reason=reason, arguments=arguments))
         remark(_confirmation(decided))
         with progress.already_stored("The decision stands.", options.app):
             work = runtime.advance(decided.conversation, progress.report, call=decided.call_id)
-            result = background_loop.wait_for(work)
+            result = background.wait_for(work)
     assert result is not None
     raise progress.conclude(result, json=options.json, quiet=False)
 

@@ -21,7 +21,7 @@ from toolrail.errors import SetupError
 
 if TYPE_CHECKING:
     from toolrail import CallRecord, Journal
-    from toolrail.journal.audit import CallFilter
+    from toolrail.journal.queries.audit import CallFilter
     from toolrail.records import Verdict
 
 commands = typer.Typer()
@@ -89,7 +89,7 @@ def _stored(journal: "Journal", wanted: "CallFilter", newest: int | None) -> Ite
 
 def _followed(journal: "Journal", wanted: "CallFilter", newest: int | None) -> Iterator["CallRecord"]:
     """The stored rows, then each row again whenever it has changed."""
-    from toolrail.journal.database import BUSY_SECONDS
+    from toolrail.journal.db.database import BUSY_SECONDS
     from toolrail.journal.store import Store
 
     def changed(since: float) -> dict[str, "CallRecord"]:

@@ -33,7 +33,7 @@ def chat(
     verbose: Verbose = False,
 ) -> None:
     """Talk to an agent, with streamed answers. Ctrl-C stops an answer, and Ctrl-D leaves."""
-    from toolrail.journal.codec import new_id
+    from toolrail.journal.log.codec import new_id
 
     conversation = new_id("conv") if conversation is None else conversation
     interactive = sys.stdin.isatty()

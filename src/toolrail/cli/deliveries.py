@@ -11,7 +11,7 @@ from toolrail.display import count
 from toolrail.errors import SetupError
 
 if TYPE_CHECKING:
-    from toolrail.journal.outbox import Undelivered
+    from toolrail.journal.log.outbox import Undelivered
 
 commands = typer.Typer()
 

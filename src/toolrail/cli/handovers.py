@@ -115,7 +115,7 @@ def _store(
 ) -> None:
     """Stores what staff did, and does what follows from it, such as a delivery."""
     from toolrail.internals import host
-    from toolrail.runtime import background_loop
+    from toolrail.runtime import background
 
     async def work(runtime: "Runtime") -> None:
         await store(runtime)
@@ -126,4 +126,4 @@ def _store(
         working_agent(app, db, verbose=verbose, create=False) as agent,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        background_loop.wait_for(work(host(agent)))
+        background.wait_for(work(host(agent)))

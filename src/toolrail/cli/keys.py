@@ -16,7 +16,7 @@ commands.add_typer(key_commands, name="keys")
 @key_commands.command()
 def new() -> None:
     """Print a new key for TOOLRAIL_KEY."""
-    from toolrail.journal.encryption import new_key
+    from toolrail.journal.db.encryption import new_key
 
     say(new_key())
     remark(
@@ -44,9 +44,8 @@ def rotate(db: Db = None) -> None:
 
 
 def _reseal(db: str | None) -> None:
-    from toolrail.journal.database import Database
-    from toolrail.journal.resealing import reseal
-    from toolrail.journal.upgrade import upgrade
+    from toolrail.journal.db.database import Database, upgrade
+    from toolrail.journal.db.resealing import reseal
 
     name, before, after = upgrade(db)
     if before != after:

@@ -68,12 +68,12 @@ def already_stored(said: str, app: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def closing(agent: "Agent") -> Iterator["Agent"]:
-    from toolrail.runtime import background_loop
+    from toolrail.runtime import background
 
     try:
         yield agent
     finally:
-        background_loop.wait_for(agent.aclose())  # on the loop that the `_sync` methods use
+        background.wait_for(agent.aclose())  # on the loop that the `_sync` methods use
 
 
 class _Log(logging.Handler):

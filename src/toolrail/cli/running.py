@@ -51,7 +51,7 @@ def run(
     Exits with 0 if completed, 2 on an error, 3 pending_approval, 4 needs_review, 5 limit_reached,
     6 truncated, 7 refused, 8 pending_confirmation, 9 with_staff, and 130 on Ctrl-C.
     """
-    from toolrail.journal.codec import new_id
+    from toolrail.journal.log.codec import new_id
 
     answers = [id for id in (confirm, decline) if id is not None]
     if len(answers) > 1 or (answers and (message, message_id, data) != ("-", None, None)):
@@ -134,7 +134,7 @@ def complete(
 ) -> None:
     """Bring the result of a deferred call, and print Claude's report."""
     from toolrail.internals import host
-    from toolrail.runtime.background_loop import wait_for
+    from toolrail.runtime.background import wait_for
 
     if (result is None) == (error is None):
         raise SetupError("Pass --result JSON, or --error with the reason why nothing happened.")
@@ -193,17 +193,17 @@ def resume(
 
 def _deliver(agent: "Agent") -> int:
     from toolrail.internals import host
-    from toolrail.runtime import background_loop
+    from toolrail.runtime import background
 
     with contextlib.redirect_stdout(sys.stderr):
-        return background_loop.wait_for(host(agent).deliveries.send_due(hurry=False))
+        return background.wait_for(host(agent).deliveries.send_due(hurry=False))
 
 
 def _advance(agent: "Agent", conversation: str, *, quiet: bool, named: bool) -> "Result[Any] | None":
     from toolrail.internals import host
-    from toolrail.runtime import background_loop
+    from toolrail.runtime import background
 
     # A run in progress is due too. Waiting for it would hold up the rest, and pile up jobs under cron.
     work = host(agent).advance(conversation, None if quiet else progress.report, wait=False, resume=named)
     with contextlib.redirect_stdout(sys.stderr):
-        return background_loop.wait_for(work)
+        return background.wait_for(work)

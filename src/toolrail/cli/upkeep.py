@@ -48,7 +48,7 @@ def erase(
 @commands.command()
 def migrate(db: Db = None) -> None:
     """Bring a journal to this version's format."""
-    from toolrail.journal.upgrade import upgrade
+    from toolrail.journal.db.database import upgrade
 
     name, before, after = upgrade(db)
     if before == after:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
-from toolrail.journal.outbox import Address
+from toolrail.journal.log.outbox import Address
 from toolrail.options import Expected, function, list_of
 from toolrail.views.deliveries import FOR_CUSTOMER, FOR_STAFF, Delivery, Kind
 

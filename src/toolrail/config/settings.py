@@ -1,9 +1,11 @@
 """An agent's settings, checked once."""
 
+import math
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any, Protocol, runtime_checkable
 
 from toolrail.claude import Price, Prices, check_settings
@@ -84,8 +86,8 @@ class Settings:
     def __post_init__(self) -> None:
         check_name("name", self.name)
         check_fields(self, _EXPECTED)
-        if problem := self.limits.problem():
-            raise SetupError(problem)
+        for name, expected in _LIMITS.items():
+            expected.check(f"Limits.{name}", getattr(self.limits, name))
         if not 0 < self.approval_seconds < 3e9:
             raise SetupError("`approval_ttl` must be more than nothing, and less than a lifetime.")
         if not all(map(callable, self.guards)):
@@ -128,6 +130,14 @@ class Settings:
             prices.check_cap(model, self.request)
 
 
+_DOLLARS = Expected(
+    lambda cap: type(cap) in (int, float, Decimal) and math.isfinite(cap) and cap >= 0,
+    "an amount of dollars or None",
+).or_none()
+_LIMITS = {
+    **dict.fromkeys(("iterations", "calls_per_tool", "identical_turns", "tokens"), COUNT),
+    **dict.fromkeys(("usd", "user_usd_per_day"), _DOLLARS),
+}
 _EXPECTED = {
     "system": instance(str | list | tuple | None, "a text or a list of text blocks"),
     "model": instance(str, "a model's id"),

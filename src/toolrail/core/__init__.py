@@ -1,1 +1,1 @@
-"""What a conversation is and what it does next. No I/O and no clock."""
+"""What a conversation is and what it does next. No I/O, and only `backoff` has a clock."""

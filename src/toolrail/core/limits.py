@@ -23,20 +23,6 @@ class Limits:
     usd: float | Decimal | None = None
     user_usd_per_day: float | Decimal | None = None
 
-    def problem(self) -> str | None:
-        """Says which limit cannot be used, if one cannot."""
-        for name in ("iterations", "calls_per_tool", "identical_turns", "tokens"):
-            count = getattr(self, name)
-            if type(count) is not int or count < 1:
-                return f"Limits.{name} must be a whole number from 1 up, not {count!r}."
-        for name in ("usd", "user_usd_per_day"):
-            cap = getattr(self, name)
-            if cap is not None and not (
-                type(cap) in (int, float, Decimal) and math.isfinite(cap) and cap >= 0
-            ):
-                return f"Limits.{name} must be an amount of dollars or None, not {cap!r}."
-        return None
-
 
 def to_nano(usd: float | Decimal) -> int:
     return math.ceil(Decimal(str(usd)) * NANO)

@@ -1,22 +1,20 @@
 """A conversation in this process's hands, with all that a step needs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
-from toolrail.claude import Claude, Prices
-from toolrail.config.catalogue import Catalogue
-from toolrail.config.settings import Settings
+from toolrail.config.setup import Setup
 from toolrail.core import events as e
-from toolrail.core.state import Call, Run, State
+from toolrail.core.state import Call, Run
+from toolrail.driver.conversation import Conversation
 from toolrail.driver.listeners import Listeners
-from toolrail.driver.scene import Scene
 from toolrail.driver.shutdown import Shutdown
-from toolrail.journal.locks import Locks
-from toolrail.journal.writer import Claim, Writer
+from toolrail.journal.db.locks import Locks
+from toolrail.journal.log.writer import Claim, Writer
+from toolrail.journal.store import Store
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import Vault
-from toolrail.rules.book import RuleBook
 from toolrail.tools import OutputFormat
 from toolrail.views.events import announcements
 
@@ -41,43 +39,33 @@ class Errand:
     """The driver whose call this one answers."""
 
 
-@dataclass(kw_only=True)
-class Driver:
+class Host(Protocol):
+    """What a driver needs of the process that it runs in."""
+
+    setup: Setup
+    store: Store
+    locks: Locks
+    shutdown: Shutdown
+
+    def deliver(self, conversation: str, result: LateResult) -> None:
+        """Takes a result that its driver cannot record, from any thread."""
+
+    async def ask_child(self, parent: "Driver", call: Call) -> str:
+        """Has the agent behind a call answer it, and gives what that agent has said so far."""
+
+
+class Driver(Conversation):
     """Advances one conversation. Only one driver at a time can commit to it."""
 
-    settings: Settings
-    catalogue: Catalogue
-    rules: RuleBook
-    claude: Claude
-    prices: Prices
-    writer: Writer
-    scene: Scene
-    listeners: Listeners
-    shutdown: Shutdown
-    locks: Locks
-    deliver: Callable[[LateResult], None]
-    """Takes a result that this driver cannot record, from any thread."""
-    errand: Errand
-    ask_child: Callable[["Driver", Call], Awaitable[str]]
-    """Has the agent behind a call answer it, and gives what that agent has said so far."""
-    cancelled: bool = False
-    """Its sender has called the run off, while an agent that it uses as a tool may still be at work."""
-
-    @property
-    def vault(self) -> Vault:
-        return self.writer.vault
+    def __init__(self, host: Host, writer: Writer, errand: Errand, listeners: Listeners) -> None:
+        super().__init__(host.setup, host.store, writer)
+        self.host, self.writer, self.errand, self.listeners = host, writer, errand, listeners
+        self.cancelled = False
+        """Its sender has called the run off, while an agent that it uses as a tool may still be at work."""
 
     @property
     def output(self) -> OutputFormat[Any] | None:
         return self.errand.output
-
-    @property
-    def conversation(self) -> str:
-        return self.writer.header.id
-
-    @property
-    def state(self) -> State:
-        return self.writer.state
 
     @property
     def run(self) -> Run:
@@ -91,7 +79,7 @@ class Driver:
     @property
     def cancel_ends_run(self) -> bool:
         """Only its sender can call a message off. Any other cancel leaves the run to be resumed."""
-        return self.is_callers_run and not self.shutdown.begun
+        return self.is_callers_run and not self.host.shutdown.begun
 
     @property
     def is_called_off(self) -> bool:
@@ -105,7 +93,7 @@ class Driver:
     @property
     def streams_text(self) -> bool:
         is_wanted = self.errand.message is None or self.is_callers_run
-        return bool(self.listeners) and is_wanted and self.writer.header.parent is None
+        return bool(self.listeners) and is_wanted and self.header.parent is None
 
     def add(self, *new: e.Event) -> None:
         for event in new:
@@ -134,7 +122,7 @@ class Driver:
             return
         entries = self.writer.uncommitted
         try:
-            await self.writer.database.run(self.writer.commit, claim)
+            await self.store.run(self.writer.commit, claim)
         finally:
             if self.listeners and entries is not self.writer.uncommitted:
                 self._announce(entries)
@@ -145,9 +133,9 @@ class Driver:
             raise TakenOver
 
     async def read_mail(self) -> None:
-        await self.writer.database.run(self.writer.read_mail)
+        await self.store.run(self.writer.read_mail)
 
     def _announce(self, entries: list[e.Entry]) -> None:
         for entry in entries:
-            for event in announcements(self.writer.header, self.state, self.vault, entry.event):
+            for event in announcements(self.header, self.state, self.vault, entry.event):
                 self.listeners.emit(event)

@@ -19,21 +19,13 @@ from toolrail.core import prompts, repeats
 from toolrail.core.limits import Limits, to_usd
 from toolrail.core.state import Run, State
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, needs_deps, next_step
-from toolrail.driver import (
-    calls,
-    compaction,
-    interruptions,
-    precedence,
-    replies,
-    results,
-    routing,
-    telemetry,
-    waiting,
-)
+from toolrail.driver import precedence, telemetry
+from toolrail.driver.calls import gates, recovery, results, running
+from toolrail.driver.conversation import HookError
 from toolrail.driver.driver import Driver, TakenOver
-from toolrail.driver.scene import HookError
+from toolrail.driver.replies import asking, compaction, routing
 from toolrail.errors import JournalError, ModelError
-from toolrail.journal.codec import new_id
+from toolrail.journal.log.codec import new_id
 from toolrail.privacy.vault import Vault
 
 
@@ -94,27 +86,27 @@ def _upcoming(driver: Driver, inherited: Run | None) -> Step | None:
 async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], Step | None]) -> None:
     state = driver.state
     with telemetry.run_span(
-        driver.settings.name, driver.conversation, driver.claude.platform.provider
+        driver.settings.name, driver.header.id, driver.setup.claude.platform.provider
     ) as span:
-        driver.shutdown.check()
+        driver.host.shutdown.check()
         if isinstance(step, Begin):
             await _take(driver, step)
             step = upcoming()
         try:
-            async with driver.scene.leaving_deps(), _within_parents_caps(driver):
+            async with driver.leaving_deps(), _within_parents_caps(driver):
                 has_begun = False
                 while step:
-                    driver.shutdown.check()
+                    driver.host.shutdown.check()
                     # A factory that fails should do so before Claude is paid, and not only at the first call.
                     if isinstance(step, Work) or (needs_deps(step) and not has_begun):
-                        await driver.scene.prepare_deps()
+                        await driver.prepare_deps()
                         has_begun = True
                     with contextlib.suppress(TakenOver):
                         await _take(driver, step)
                     step = upcoming() if state.run else None
         except HookError as error:
             cleared = [call for call in driver.run.work if call.stage.waits_for == "turn"]
-            driver.add(*(waiting.after_obstacle(driver, call, str(error)) for call in cleared))
+            driver.add(*(gates.after_obstacle(driver, call, str(error)) for call in cleared))
             driver.add(e.Paused(str(error)))
             raise
         run = state.run or state.last_run  # one that was paused may still be open
@@ -140,13 +132,13 @@ async def _take(driver: Driver, step: Step) -> None:
         case Begin():
             driver.add(e.RunStarted(new_id("run"), step.message, [*step.calls, *step.unanswered]))
         case Work():
-            await calls.work(driver, step.calls)
+            await running.work(driver, step.calls)
         case Answer():
             driver.add(results.answered(step.calls))
         case Open():
             await _open(driver, step)
         case Ask():
-            await replies.ask(driver)
+            await asking.ask(driver)
         case Record():
             driver.add(*step.events)
         case _:
@@ -156,7 +148,7 @@ async def _take(driver: Driver, step: Step) -> None:
 async def _open(driver: Driver, step: Open) -> None:
     """Claude hears what became of earlier calls, then the message, then how it is to be answered."""
     run, state = driver.run, driver.state
-    briefing = None if step.overtaken else await driver.scene.briefing()
+    briefing = None if step.overtaken else await driver.briefing()
     instructions = await routing.route(driver)
     model, _ = routing.tier(driver)
     if run.choice and run.choice["type"] != "none" and not can_force(model, driver.settings.request):
@@ -190,7 +182,7 @@ def _leave_in_order(driver: Driver, *, cancelled: bool) -> None:
     _settle_open_request(driver)
     if cancelled and driver.cancel_ends_run:
         run = driver.run
-        driver.add(*(interruptions.interrupted(c) for c in run.work if c.stage.is_in_hand))
+        driver.add(*(recovery.interrupted(c) for c in run.work if c.stage.is_in_hand))
         if run.turn:
             driver.add(results.answered(run.turn))
         driver.add(replace(end(driver.state, "cancelled"), abandoned="cancelled" if run.opened else None))
@@ -209,4 +201,4 @@ def _save_what_happened(driver: Driver) -> None:
             and event.attempts
             and driver.state.calls[event.call].may_have_acted
         ):
-            driver.deliver(partial(with_secrets, event))
+            driver.host.deliver(driver.header.id, partial(with_secrets, event))

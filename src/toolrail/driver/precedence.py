@@ -20,14 +20,16 @@ async def without_others_work(driver: Driver, step: Begin) -> Begin | None:
 
 
 async def _is_reserved_message(driver: Driver, id: str) -> bool:
-    return await driver.locks.is_taken(reservation(driver.conversation, id))
+    return await driver.host.locks.is_taken(reservation(driver.header.id, id))
 
 
 async def _is_reserved_call(driver: Driver, id: str) -> bool:
     call = driver.state.calls[id]
     if id == driver.errand.call or call.stage.waits_for != "turn" or call.approval is None:
         return False
-    return any([await driver.locks.is_taken(reservation(None, it)) for it in (id, call.approval.approval)])
+    return any(
+        [await driver.host.locks.is_taken(reservation(None, it)) for it in (id, call.approval.approval)]
+    )
 
 
 def is_overtaken(driver: Driver, inherited: Run | None, now: float) -> bool:

@@ -1,9 +1,9 @@
 """Stopping a process without leaving a side effect in doubt."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator
 
+from toolrail.core.backoff import LOOK_AGAIN
 from toolrail.errors import ToolrailError
 
 
@@ -36,5 +36,4 @@ class Shutdown:
     async def drain(self) -> None:
         """No new step starts from now on. Once this returns, cancelling any run loses nothing."""
         self.begun = True
-        while self._acting:
-            await asyncio.sleep(0.02)
+        await LOOK_AGAIN.until(lambda: not self._acting)

@@ -10,12 +10,13 @@ import sqlalchemy as sa
 
 from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
-from toolrail.journal import approvals, audit, conversations, erasure, outbox, search_index
-from toolrail.journal.audit import CallFilter
-from toolrail.journal.database import Database
-from toolrail.journal.erasure import Erasure
-from toolrail.journal.outbox import Undelivered
-from toolrail.journal.resealing import EncryptingDatabase
+from toolrail.journal.db.database import Database
+from toolrail.journal.db.resealing import EncryptingDatabase
+from toolrail.journal.log import approvals, conversations, erasure, outbox
+from toolrail.journal.log.erasure import Erasure
+from toolrail.journal.log.outbox import Undelivered
+from toolrail.journal.queries import audit, search_index
+from toolrail.journal.queries.audit import CallFilter
 from toolrail.records import Approval, CallRecord, ConversationRecord, Message
 
 if TYPE_CHECKING:  # loading the detectors is slow, and most commands need none
@@ -30,6 +31,7 @@ class Journal:
     def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
         kind = EncryptingDatabase if create else Database
         self._database = kind(db, create=create)
+        self._new_vault: Callable[[Header], Vault] = _default_vault
 
     def calls(self, *, limit: int | None = None, **wanted: Unpack[CallFilter]) -> list[CallRecord]:
         """Rows of the audit log, oldest first. `limit` keeps the newest."""
@@ -126,7 +128,7 @@ class Journal:
 
     def messages(self, conversation: str, *, reveal: bool = False) -> list[Message]:
         """What was said, in order, as the customer sees it. `reveal` shows the values that they typed."""
-        from toolrail.journal import snapshots
+        from toolrail.journal.log import snapshots
         from toolrail.views.messages import messages
 
         return list(
@@ -181,36 +183,16 @@ class Journal:
     def close(self) -> None:
         self._database.close()
 
-    def _new_vault(self, header: Header) -> "Vault":
-        """An empty vault, by the default rules for personal data."""
-        from toolrail.privacy import Redactor
-        from toolrail.privacy.vault import Vault
 
-        return Vault(Redactor(), header.salt)
-
-
-class AgentsJournal(Journal):
-    """The journal as an agent has it: made on first use, and read by that agent's rules for personal data."""
-
-    def __init__(self, db: str | os.PathLike[str] | None, new_vault: Callable[[Header], "Vault"]) -> None:
-        super().__init__(db, create=True)
-        self._agents_vault = new_vault
-
-    def _new_vault(self, header: Header) -> "Vault":
-        return self._agents_vault(header)
-
-
-def database_of(journal: Journal) -> Database:
-    """For `Store` and the runtime. It is not part of the public interface."""
-    return journal._database
-
-
-def _revealed(connection: sa.Connection, approval: Approval) -> Approval:
+def _default_vault(header: Header) -> "Vault":
     from toolrail.privacy import Redactor
     from toolrail.privacy.vault import Vault
 
-    vault = Vault(Redactor(), salt="")
-    vault.load(conversations.load_secrets(connection, approval.conversation))
+    return Vault(Redactor(), header.salt)
+
+
+def _revealed(connection: sa.Connection, approval: Approval) -> Approval:
+    vault = conversations.load_vault(connection, approval.conversation, _default_vault)
     return replace(
         approval, arguments=vault.reveal(approval.arguments), summary=vault.reveal(approval.summary)
     )

@@ -1,49 +1,94 @@
-"""What toolrail's own commands, pages and hosts ask of a journal, beyond the public `Journal`."""
+"""`Store`: the one way into a journal for the rest of toolrail. No SQL is written above it."""
 
-from collections.abc import Collection, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from datetime import date
-from functools import partial
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core.state import Header
-from toolrail.core.vocabulary import Block
 from toolrail.errors import AccessError
-from toolrail.journal import (
+from toolrail.journal.db.locks import Locks, NoLocks, key_of
+from toolrail.journal.journal import Journal
+from toolrail.journal.log import (
     approvals,
-    audit,
+    chats,
+    completions,
     conversations,
     decisions,
-    families,
     handover,
-    handover_queue,
     mcp_conversations,
-    prefixes,
-    progress,
+    outbox,
     snapshots,
     totals,
 )
-from toolrail.journal.conversations import Sender
-from toolrail.journal.decisions import ReviewerDecision, UserDecision
-from toolrail.journal.journal import Journal, database_of
-from toolrail.journal.locks import key_of
-from toolrail.journal.totals import Total
+from toolrail.journal.log.checkpoints import Loaded, StateCache
+from toolrail.journal.log.conversations import Sender
+from toolrail.journal.log.decisions import Edit, ReviewerDecision, UserDecision
+from toolrail.journal.log.snapshots import NewVault
+from toolrail.journal.log.writer import Writer
+from toolrail.journal.queries import activity, audit, measures, search, search_index, sessions
 from toolrail.privacy.vault import Vault
-from toolrail.records import Approval, CallRecord, Result
+from toolrail.records import Approval, Result
 from toolrail.views.snapshot import Snapshot
 from toolrail.views.timeline import Timeline, erased_timeline, timeline
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _reading(query: Callable[Concatenate[sa.Connection, P], T]) -> Callable[Concatenate["Store", P], T]:
+    """Makes a method of a query, which gets a connection in place of `self`."""
+
+    def method(store: "Store", /, *arguments: P.args, **options: P.kwargs) -> T:
+        with store._database.reading() as connection:
+            return query(connection, *arguments, **options)
+
+    return method
+
+
+def _writing(work: Callable[Concatenate[sa.Connection, P], T]) -> Callable[Concatenate["Store", P], T]:
+    """Like `_reading`, in a transaction of its own."""
+
+    def method(store: "Store", /, *arguments: P.args, **options: P.kwargs) -> T:
+        with store._database.writing() as connection:
+            return work(connection, *arguments, **options)
+
+    return method
+
 
 class Store:
-    """Named reads and writes on one journal. All of them block."""
+    """Named reads and writes, beyond those of the public `Journal`. All of them block; see `run`."""
 
     def __init__(self, journal: Journal) -> None:
-        self.journal = journal
-        self._database = database_of(journal)
-        self._new_vault = journal._new_vault
+        self.journal, self._database, self._new_vault = journal, journal._database, journal._new_vault
         self.address, self.name = self._database.address, self._database.name
         self.is_postgres = self._database.postgres
+        self.run = self._database.run
+
+    @classmethod
+    def for_agent(cls, db: str | os.PathLike[str] | None, new_vault: NewVault) -> "Store":
+        """Its journal is made on first use, and read by that agent's rules for personal data."""
+        journal = Journal(db, create=True)
+        journal._new_vault = new_vault
+        return cls(journal)
+
+    def locks(self, *, scheduled: bool = False) -> Locks:
+        """With workers, their scheduler takes the place of the locks."""
+        return NoLocks(self._database) if scheduled else Locks(self._database)
+
+    def take(
+        self,
+        conversation: str,
+        agent: str,
+        sender: Sender | None,
+        known: Callable[[Header], Loaded],
+        outgoing: Callable[[Header], outbox.Outgoing | None],
+        about: str | None,
+    ) -> Writer:
+        return Writer.take(self._database, conversation, agent, sender, known, outgoing, about)
 
     def open(self) -> None:
         """Connects now, so that a wrong address is refused before any work."""
@@ -55,22 +100,11 @@ class Store:
     def news(self, snapshot: Snapshot) -> Iterator[e.Event]:
         return snapshots.news(self._database, snapshot)
 
-    def header(self, conversation: str, agent: str) -> Header:
-        return self._database.read(conversations.find, conversation, agent)
-
     def family(self, top: str) -> list[Header]:
         """A user's conversation, and those of the agents that it uses as tools."""
         with self._database.reading() as connection:
             ids = connection.scalars(conversations.family(top)).all()
             return [conversations.find(connection, id) for id in ids]
-
-    def enter(self, conversation: str, agent: str, sender: Sender) -> Header:
-        """Starts the conversation if need be. Raises if it is someone else's."""
-        return self._database.write(lambda it: conversations.enter(it, conversation, agent, sender))
-
-    def header_again(self, earlier: Header) -> Header:
-        """Raises if that conversation has been erased, also if another one has its id since."""
-        return self._database.read(conversations.find_again, earlier)
 
     def save_secrets(self, header: Header, vault: Vault) -> None:
         with self._database.writing() as connection:
@@ -79,9 +113,15 @@ class Store:
 
     def vault(self, conversation: str, agent: str | None = None) -> Vault:
         with self._database.reading() as connection:
-            vault = self._new_vault(conversations.find(connection, conversation, agent))
-            vault.load(conversations.load_secrets(connection, conversation))
-        return vault
+            return conversations.load_vault(connection, conversation, self._new_vault, agent)
+
+    def loaded(self, conversation: str, cache: StateCache) -> tuple[Header, Loaded]:
+        """Like `vault`, but it reads only the values that the cache does not have."""
+        with self._database.reading() as connection:
+            header = conversations.find(connection, conversation)
+            loaded = cache.take(header) or Loaded(self._new_vault(header))
+            loaded.load_secrets(connection, header)
+        return header, loaded
 
     def post(self, conversation: str, event: e.Event, vault: Vault) -> None:
         """Puts an event into the mailbox, and stores the personal values that it has placeholders for."""
@@ -90,9 +130,9 @@ class Store:
             conversations.post(connection, conversation, event)
             conversations.save_secrets(connection, conversation, vault.unsaved)
 
-    def post_from_staff(self, conversation: str, event: e.HandoverEvent, vault: Vault) -> None:
+    def post_late(self, conversation: str, results: Sequence[Callable[[Vault], e.CallFinished]]) -> None:
         with self._database.writing() as connection:
-            handover.post(connection, conversation, event, vault)
+            completions.post_late(connection, conversation, results, self._new_vault)
 
     def decide(
         self,
@@ -107,7 +147,19 @@ class Store:
         approval = self.journal.approval(id)
         decisions.check(approval, decision, by, reason)
         vault = self.vault(approval.conversation, agent)
-        return decisions.record(self._database, approval, decision, vault, by=by, reason=reason)
+        return self.record_decision(approval, decision, vault, by=by, reason=reason)
+
+    def record_decision(
+        self,
+        approval: Approval,
+        decision: ReviewerDecision | UserDecision,
+        vault: Vault,
+        *,
+        by: str | None,
+        reason: str | None = None,
+        edit: Edit | None = None,
+    ) -> Approval:
+        return decisions.record(self._database, approval, decision, vault, by=by, reason=reason, edit=edit)
 
     def confirmation(self, id: str) -> Approval:
         return self._database.read(approvals.find, id, approvals.FOR_USERS)
@@ -118,7 +170,7 @@ class Store:
         vault = self.vault(confirmation.conversation, agent)
         if confirmation.user != user:
             raise AccessError(f"Confirmation {id!r} belongs to another user.")
-        return decisions.record(self._database, confirmation, decision, vault, by=None)
+        return self.record_decision(confirmation, decision, vault, by=None)
 
     def with_children(self, result: Result[Any]) -> Result[Any]:
         """Adds what waits in the agents that a conversation uses as tools, their unknown outcomes too."""
@@ -137,50 +189,65 @@ class Store:
             return erased_timeline(record, calls, asked)
         return timeline(record, snapshot, calls, asked)
 
-    def prefixes(self, digests: Collection[str]) -> list[Block]:
-        return self._database.read(prefixes.load, digests)
-
-    def totals(self, since: date, agent: str) -> list[Total]:
-        return self._database.read(totals.read, since, [agent])
-
-    def changed_calls(self, wanted: audit.CallFilter, since: float) -> list[CallRecord]:
-        return self._database.read(audit.changed_calls, wanted, since)
-
-    def positions(self, numbers: Collection[int]) -> dict[int, int]:
-        return self._database.read(progress.positions, numbers)
-
-    def top_number(self, conversation: str) -> int | None:
-        return self._database.read(families.top_number, conversation)
-
-    def id_of(self, number: int) -> str | None:
-        return self._database.read(families.id_of, number)
-
     def mark(self) -> str:
         """Tells this journal from others, wherever it is opened from, and gives nothing of it away."""
         return self._database.keyring.keyed_hash("journal")
 
-    def is_due(self, conversation: str) -> bool:
-        return self._database.read(progress.is_due, conversation)
-
     def is_locked(self, conversation: str) -> bool:
-        return self._database.read(progress.is_locked, key_of(conversation))
+        return self._database.read(conversations.is_locked, key_of(conversation))
 
-    def tops(self, ids: Sequence[str]) -> list[str]:
-        return self._database.read(families.tops, ids)
+    def catch_up(self, seconds: float) -> bool:
+        """Works on the search index for about so long. Returns whether it is now complete."""
+        return search_index.catch_up(self._database, seconds)
 
-    def due_children(self, top: str) -> list[str]:
-        return self._database.read(families.due_children, top)
+    # Conversations
+    header = _reading(conversations.find)
+    header_again = _reading(conversations.find_again)
+    enter = _writing(conversations.enter)
+    prefixes = _reading(conversations.prefixes)
+    positions = _reading(conversations.positions)
+    top_number = _reading(conversations.top_number)
+    id_of = _reading(conversations.id_of)
+    is_due = _reading(conversations.is_due)
+    tops = _reading(conversations.tops)
+    due_children = _reading(conversations.due_children)
+    chat_conversation = _writing(chats.conversation_at)
+    mcp_conversation = _writing(mcp_conversations.current)
+    mcp_call = _reading(mcp_conversations.holding)
+    mcp_due = _reading(mcp_conversations.due)
 
-    def with_staff(
-        self, agents: Sequence[str] | None, user: str | None, conversation: str | None, limit: int | None
-    ) -> list[handover_queue.Held]:
-        return self._database.read(handover_queue.waiting, agents, user, conversation, limit)
+    # What comes between runs
+    conversation_of = _reading(completions.conversation_of)
+    complete = _writing(completions.record)
+    post_from_staff = _writing(handover.post)
+    with_staff = _reading(handover.waiting)
 
-    def mcp_conversation(self, agent: str, user: str | None) -> str:
-        return self._database.write(partial(mcp_conversations.current, agent=agent, user=user))
+    # The outbox
+    due_lanes = _reading(outbox.due_lanes)
+    next_delivery = _reading(outbox.next_in)
+    note_parts = _writing(outbox.note_parts)
+    note_arrival = _writing(outbox.note_arrival)
+    note_failure = _writing(outbox.note_failure)
 
-    def mcp_call(self, agent: str, user: str | None, id: str) -> tuple[str, str] | None:
-        return self._database.read(mcp_conversations.holding, agent, user, id)
+    # Lists and figures
+    totals = _reading(totals.read)
+    changed_calls = _reading(audit.changed_calls)
+    page_of_calls = _reading(audit.page_of_calls)
+    marks = _reading(activity.marks)
+    waiting = _reading(activity.waiting)
+    conversations_of = _reading(activity.conversations_of)
+    handovers = _reading(activity.with_staff)
+    open_work = _reading(activity.open_work)
+    narrowed = _reading(activity.narrowed)
+    decided_calls = _reading(activity.decided_calls)
+    listed = _reading(activity.listed)
+    chats = _reading(activity.chats)
+    standings = _reading(activity.standings)
+    excerpt = _reading(search.excerpt)
+    spenders = _reading(measures.spenders)
+    measures = _reading(measures.read)
 
-    def mcp_due(self, agent: str, user: str | None) -> list[str]:
-        return self._database.read(mcp_conversations.due, agent, user)
+    # The console's sessions
+    begin_session = _writing(sessions.begin)
+    current_sessions = _reading(sessions.current)
+    end_sessions = _writing(sessions.end)

@@ -1,6 +1,6 @@
 """A lasting connection to one MCP server, usable from any task, thread or event loop.
 
-All sessions live on one background loop. A server's process so outlives an `asyncio.run`, and no caller's
+All sessions live on the background loop. A server's process so outlives an `asyncio.run`, and no caller's
 cancellation can tear down what other callers are using.
 """
 
@@ -9,13 +9,14 @@ from __future__ import annotations
 import asyncio
 import atexit
 import concurrent.futures
-import threading
+import os
 import time
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.mcp.address import Address
+from toolrail.runtime import background
 
 if TYPE_CHECKING:
     from mcp import types
@@ -24,9 +25,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_loop: asyncio.AbstractEventLoop | None = None
-_starting = threading.Lock()
 _open: set[Connection] = set()
+_inherited: list[ServerLink | None] = []  # collecting one would end the parent's server
 
 
 class Connection:
@@ -86,16 +86,22 @@ class Connection:
 
 
 async def _in_background(work: Coroutine[Any, Any, T]) -> T:
-    global _loop
-    with _starting:
-        if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="toolrail-mcp", daemon=True).start()
-            atexit.register(_close_all, _loop)
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop))
+    return await asyncio.wrap_future(background.submit(work))
 
 
-def _close_all(loop: asyncio.AbstractEventLoop) -> None:
+def _close_all() -> None:
     """A server that ignores the end of its input would otherwise outlive the program."""
-    closing = [asyncio.run_coroutine_threadsafe(connection._close(), loop) for connection in list(_open)]
+    closing = [background.submit(connection._close()) for connection in list(_open)]
     concurrent.futures.wait(closing, timeout=10)
+
+
+def _leave_to_the_parent() -> None:
+    """A forked child has no thread behind these sessions, so it opens its own."""
+    while _open:
+        connection = _open.pop()
+        _inherited.append(connection._session)
+        connection._session = None
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -6,13 +6,15 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
+from toolrail.core import durations
+from toolrail.core.durations import Duration
+from toolrail.core.values import are_same, canonical, exact, values_at
 from toolrail.errors import SetupError, ToolError, TransientError
-from toolrail.options import TEXT, function
-from toolrail.rules import amounts, paths
+from toolrail.options import TEXT, duration, function
+from toolrail.rules import paths
 from toolrail.rules.rule import Facts, Objection, Rule, RuleOptions
-from toolrail.rules.spans import Length, Window
 from toolrail.tools import Context, Tool, unknown_tool
-from toolrail.tools.context import EarlierCall, is_same, successes
+from toolrail.tools.context import EarlierCall, successes
 from toolrail.tools.execution import ask
 
 _SPACED_FROM = 12  # a value this long, such as an IBAN, may be written in groups
@@ -26,12 +28,12 @@ class After(Rule):
         tool: str,
         *,
         same: str | Sequence[str] = (),
-        within: Length | None = None,
+        within: Duration | None = None,
         **options: Unpack[RuleOptions],
     ) -> None:
         TEXT.check("After: the name of the tool", tool)
         super().__init__(f"After({tool})", [same] if isinstance(same, str) else same, options)
-        self.tool, self.within = tool, Window.parse("After: within", within)
+        self.tool, self.within = tool, duration("After: within", within)
 
     @property
     def demand(self) -> str:
@@ -43,7 +45,7 @@ class After(Rule):
 
     @property
     def _when(self) -> str:
-        return f" in the last {self.within}" if self.within else ""
+        return f" in the last {durations.in_words(self.within)}" if self.within else ""
 
     def fits(self, tool: Tool) -> bool:
         return tool.name != self.tool and super().fits(tool)
@@ -58,14 +60,14 @@ class After(Rule):
     async def objection(self, facts: Facts) -> Objection | None:
         if await ask(self._is_met, facts, seconds=facts.tool.timeout):
             return None
-        fresh = f", at most {self.within} before" if self.within else ""
+        fresh = f", at most {durations.in_words(self.within)} before" if self.within else ""
         return Objection(
             f"Call {self.tool}{self._how} first{fresh}.",
             f"{self.tool} has not succeeded{self._how}{self._when}",
         )
 
     def _is_met(self, facts: Facts) -> bool:
-        since = facts.now - timedelta(seconds=self.within.seconds) if self.within else None
+        since = facts.now - timedelta(seconds=self.within) if self.within else None
         given = {path: _given(facts, path) for path in self.arguments}
         for call in successes(facts.ctx, self.tool, {}):
             if all(_agree(call.arguments, path, values) for path, values in given.items()):
@@ -172,16 +174,12 @@ def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
 
 
 def _given(facts: Facts, path: str) -> list[Any]:
-    """An argument's values. JSON holds a Decimal as text, in which 19.9 would differ from 19.90."""
-    values = paths.values_at(facts.arguments.data, path)
-    if "number" not in paths.types_at(facts.tool.input_schema, path):
-        return values
-    return [value if (number := amounts.exact(value)) is None else number for value in values]
+    return values_at(paths.with_numbers(facts.tool.input_schema, facts.arguments.data), path)
 
 
 def _agree(earlier: Any, path: str, values: list[Any]) -> bool:
-    then = paths.values_at(earlier, path)
-    return len(then) == len(values) and all(map(is_same, then, values))
+    then = values_at(earlier, path)
+    return len(then) == len(values) and all(map(are_same, then, values))
 
 
 def _offers(source: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
@@ -198,8 +196,8 @@ def _is_in_text(text: str, value: Any) -> bool:
 
 
 def _is_in_result(call: EarlierCall, path: str, value: Any) -> bool:
-    found = paths.values_at(call.stored_output, path)
-    if not any(is_same(it, value) or _differ_in_spacing(it, value) for it in found):
+    found = values_at(call.stored_output, path)
+    if not any(are_same(it, value) or _differ_in_spacing(it, value) for it in found):
         return False
     call.note_use()
     return True
@@ -216,8 +214,8 @@ def _as_written(value: Any) -> re.Pattern[str] | None:
     if isinstance(value, bool | dict) or not str(value).strip():
         return None
     text = str(value).strip()
-    if not isinstance(value, str) and (number := amounts.exact(value)) is not None:
-        whole, _, fraction = amounts.canonical(number).partition(".")
+    if not isinstance(value, str) and (number := exact(value)) is not None:
+        whole, _, fraction = canonical(number).partition(".")
         body = rf"{whole}[.,]{fraction}0?" if fraction else rf"{whole}(?:[.,]00?)?"
     elif len(text) >= _SPACED_FROM:
         body = " ?".join(map(re.escape, text.replace(" ", "")))

@@ -1,26 +1,10 @@
-"""Paths such as "flights.date" into JSON, where a step into a list takes every item."""
+"""Holds a path such as "flights.date" against a schema. `core/values.py` walks one through a value."""
 
 from typing import Any
 
+from toolrail.core.values import exact
 from toolrail.tools.problems import shown, suggestion
 from toolrail.tools.schemas import Place, Schema, normalised
-
-
-def values_at(value: Any, path: str) -> list[Any]:
-    """The values that a path leads to. A list at its end gives its items, and a null gives nothing."""
-    return [found for found in slots_at(value, path) if found is not None]
-
-
-def slots_at(value: Any, path: str) -> list[Any]:
-    """Like `values_at`, with None wherever a value is null or missing."""
-    step, _, rest = path.partition(".")
-    if isinstance(value, list):
-        if step.isdecimal():
-            return slots_at(value[int(step)], rest) if int(step) < len(value) else [None]
-        return [found for item in value for found in slots_at(item, path)]
-    if not path:
-        return [value]
-    return slots_at(value.get(step), rest) if isinstance(value, dict) else [None]
 
 
 def mistake(schema: Schema, path: str) -> str | None:
@@ -54,3 +38,17 @@ def _item(place: Place) -> Place:
         if "array" in place.types:
             place = place.child(0)
     return place
+
+
+def with_numbers(schema: Schema, value: Any) -> Any:
+    """Arguments with a Decimal wherever the schema has a number that JSON holds as text."""
+
+    def convert(value: Any, place: Place) -> Any:
+        if isinstance(value, dict):
+            return {key: convert(item, place.child(key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [convert(item, place.child(index)) for index, item in enumerate(value)]
+        number = exact(value) if isinstance(value, str) and "number" in place.types else None
+        return value if number is None else number
+
+    return convert(value, Place.root(normalised(schema)))

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, Unpack
 
+from toolrail.core import durations, values
+from toolrail.core.durations import Duration
 from toolrail.errors import SetupError
-from toolrail.options import TEXT
-from toolrail.rules import amounts, paths
+from toolrail.options import TEXT, duration
+from toolrail.rules import paths
 from toolrail.rules.rule import Objection, Rule, RuleOptions
-from toolrail.rules.spans import Length, Window
 from toolrail.tools import Tool
 
 _OWNERS = ("user", "conversation", "agent")
@@ -35,7 +36,7 @@ class Share(NamedTuple):
 class Quota(Rule):
     """A rule about the sum of many calls' shares."""
 
-    window: Window | None
+    window: float | None
     per: str | None = None
 
     def share(self, arguments: Any, owners: Owners, pool: str) -> Share:
@@ -56,17 +57,19 @@ class Quota(Rule):
 
     @property
     def _period(self) -> str:
-        return f" in {self.window}" if self.window else ""
+        return f" in {durations.in_words(self.window)}" if self.window else ""
 
 
 class Once(Quota):
     """No other call has the same values for these arguments, in any conversation."""
 
-    def __init__(self, *arguments: str, window: Length | None = None, **options: Unpack[RuleOptions]) -> None:
+    def __init__(
+        self, *arguments: str, window: Duration | None = None, **options: Unpack[RuleOptions]
+    ) -> None:
         if not arguments:
             raise SetupError('Once needs the name of at least one argument, such as Once("order_id").')
         super().__init__(f"Once({', '.join(map(str, arguments))})", arguments, options)
-        self.window = Window.parse("Once: window", window)
+        self.window = duration("Once: window", window)
 
     @property
     def demand(self) -> str:
@@ -95,14 +98,14 @@ class Total(Quota):
         *,
         at_most: int | float | Decimal | str,
         per: str = "user",
-        window: Length | None = None,
+        window: Duration | None = None,
         **options: Unpack[RuleOptions],
     ) -> None:
         TEXT.check("Total: per", per)
         super().__init__(f"Total({argument})", [argument] if per in _OWNERS else [argument, per], options)
-        if (bound := amounts.countable(at_most)) is None:
+        if (bound := values.countable(at_most)) is None:
             raise SetupError(f"Total: at_most must be a number, 0 or more, not {at_most!r}.")
-        self.at_most, self.per, self.window = bound, per, Window.parse("Total: window", window)
+        self.at_most, self.per, self.window = bound, per, duration("Total: window", window)
 
     @property
     def demand(self) -> str:
@@ -110,7 +113,7 @@ class Total(Quota):
 
     @property
     def _limit(self) -> str:
-        return f"{amounts.shown(self.at_most)} {self.arguments[0]}{self._period}"
+        return f"{values.shown(self.at_most)} {self.arguments[0]}{self._period}"
 
     def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
         super().check_setup(tool, tools)
@@ -120,23 +123,23 @@ class Total(Quota):
 
     def share(self, arguments: Any, owners: Owners, pool: str) -> Share:
         owner = getattr(owners, self.per) if self.per in _OWNERS else _identity(arguments, self.per)
-        parts = [amounts.countable(value) for value in paths.slots_at(arguments, self.arguments[0])]
+        parts = [values.countable(value) for value in values.slots_at(arguments, self.arguments[0])]
         known = [part for part in parts if part is not None]
         is_countable = bool(parts) and len(known) == len(parts)
-        return Share(self._key(pool, owner), amounts.total(known) if is_countable else None)
+        return Share(self._key(pool, owner), values.total(known) if is_countable else None)
 
     def excess(self, share: Share, others: Sequence[Decimal]) -> Objection | None:
         argument = self.arguments[0]
         if share.amount is None:
             return Objection(f"Give {argument} as a number, 0 or more.", f"{argument} cannot be counted")
-        total = amounts.total([*others, share.amount])
+        total = values.total([*others, share.amount])
         if total <= self.at_most:
             return None
-        left = max(amounts.total([self.at_most, *(other.copy_negate() for other in others)]), Decimal(0))
+        left = max(values.total([self.at_most, *(other.copy_negate() for other in others)]), Decimal(0))
         limit = f"{self._limit} for this {self.per}"
         return Objection(
-            f"At most {amounts.shown(left)} is left of the {limit}; do not split the amount.",
-            f"{amounts.shown(total)} of {limit}",
+            f"At most {values.shown(left)} is left of the {limit}; do not split the amount.",
+            f"{values.shown(total)} of {limit}",
             total,
         )
 
@@ -146,9 +149,9 @@ def _identity(arguments: Any, path: str) -> list[str]:
 
     def spelling(value: Any) -> str:
         is_padded_id = isinstance(value, str) and value[:1] == "0" and value[1:2].isdigit()
-        if not is_padded_id and (number := amounts.exact(value)) is not None:
-            return amounts.canonical(number)
+        if not is_padded_id and (number := values.exact(value)) is not None:
+            return values.canonical(number)
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
-    return sorted(map(spelling, paths.values_at(arguments, path)))
+    return sorted(map(spelling, values.values_at(arguments, path)))

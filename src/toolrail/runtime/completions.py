@@ -4,20 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 from toolrail.config import delegates
-from toolrail.config.kit import Kit
+from toolrail.config.setup import Setup
 from toolrail.core import events as e
-from toolrail.driver import results
+from toolrail.driver.calls import results
 from toolrail.errors import ConflictError, NotFoundError, SetupError, ToolError
 from toolrail.tools.execution import ToolEnding
 from toolrail.views.snapshot import Snapshot
 
 
-async def check(kit: Kit, snapshot: Snapshot, call_id: str, result: Any, error: str | None) -> e.CallFinished:
+async def check(
+    setup: Setup, snapshot: Snapshot, call_id: str, result: Any, error: str | None
+) -> e.CallFinished:
     if error is not None and (result is not None or not isinstance(error, str) or not error.strip()):
         raise SetupError("Give either a `result`, or an `error` that says why nothing happened.")
     if (call := snapshot.state.calls.get(call_id)) is None:
         raise ConflictError(f"Call {call_id} waits for no result: it is a read that has ended.")
-    tool = kit.catalogue.tools.get(call.tool)
+    tool = setup.catalogue.tools.get(call.tool)
     if tool is None:
         raise NotFoundError(
             f"This agent no longer has the tool {call.tool}, so its result cannot be checked."

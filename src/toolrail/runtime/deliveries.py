@@ -9,43 +9,38 @@ import concurrent.futures
 import contextlib
 import inspect
 import os
-import random
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
-
-from sqlalchemy import Connection
+from typing import Any, NamedTuple
 
 from toolrail.config import destinations
 from toolrail.config.destinations import SEND_SECONDS, DeliveryError, Destination, Send
-from toolrail.config.kit import Kit
+from toolrail.config.setup import Setup
+from toolrail.core.backoff import Backoff
 from toolrail.core.state import Header
 from toolrail.display import clean_text, plain
-from toolrail.errors import AccessError
-from toolrail.journal import approvals, conversations, outbox
-from toolrail.journal.database import Database
-from toolrail.journal.forks import after_fork
-from toolrail.journal.locks import Locks
-from toolrail.journal.outbox import Address, Lane, Row, Tray
-from toolrail.journal.state_cache import Loaded, StateCache
+from toolrail.errors import AccessError, NotFoundError
+from toolrail.journal.db.forks import after_fork
+from toolrail.journal.log.checkpoints import Loaded, StateCache
+from toolrail.journal.log.outbox import Address, Lane, Outgoing, Row
+from toolrail.journal.store import Store
 from toolrail.logs import log, log_without_text
 from toolrail.records import utc
-from toolrail.runtime import background_loop
+from toolrail.runtime import background
 from toolrail.tools.execution import Attempt
 from toolrail.views.deliveries import Delivery, filled_in
 
 ATTEMPTS = 20
-FIRST_BACKOFF = 1.0
-MAX_BACKOFF = 3600.0
+BACKOFF = Backoff.doubling(1, 3600, jitter=0.2)
+LONGEST_ASKED_PAUSE = 86_400
 PARTING_SECONDS = 15.0
 """How long an agent that is closed, or a process that exits, waits for what is being sent."""
 LANES_AT_ONCE = 16
 """For each destination, when a backlog is sent."""
 MAX_ERROR = 500
 
-T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop
 Job = concurrent.futures.Future[int]
 
@@ -59,15 +54,15 @@ class _Opened(NamedTuple):
 
 
 class Deliveries:
-    """One agent's outbox: it gives writers their trays, and sends what they have stored."""
+    """One agent's outbox: it tells writers whom to address, and sends what they have stored."""
 
-    def __init__(self, kit: Kit, database: Database) -> None:
-        self._kit, self._database = kit, database
-        self._destinations = destinations.by_name(kit.settings.deliver)
+    def __init__(self, setup: Setup, store: Store) -> None:
+        self._setup, self._store = setup, store
+        self._destinations = destinations.by_name(setup.settings.deliver)
         self._addresses = {
             name: Address(name, it.kinds, it.remind) for name, it in self._destinations.items()
         }
-        self._locks, self._vaults = Locks(database), StateCache()
+        self._locks, self._vaults = store.locks(), StateCache()
         self._start_afresh()
         after_fork(self._start_afresh)
 
@@ -79,12 +74,14 @@ class Deliveries:
         self._senders: dict[Lane, asyncio.Task[int]] = {}
         self._retries: dict[Lane, asyncio.TimerHandle] = {}
 
-    def tray(self, home: Loop, header: Header) -> Tray | None:
+    def outgoing(self, home: Loop, header: Header) -> Outgoing | None:
         """What a writer collects letters in, or None if nobody listens. `home` is its driver's loop."""
         addresses = self._addresses
         if header.channel:
             addresses = addresses | {it.name: it for it in destinations.channel_addresses(header.channel)}
-        return Tray(header, list(addresses.values()), partial(self._start, home=home)) if addresses else None
+        return (
+            Outgoing(header, list(addresses.values()), partial(self._start, home=home)) if addresses else None
+        )
 
     def sweep(self) -> None:
         """Starts sending what is due, and does not wait for it."""
@@ -102,7 +99,7 @@ class Deliveries:
     async def aclose(self) -> None:
         """Lets the lanes that are being sent finish, for a while. The rest stays in the outbox."""
         if self._destinations:
-            await asyncio.wrap_future(background_loop.submit(self._close()))
+            await asyncio.wrap_future(background.submit(self._close()))
 
     async def _close(self) -> None:
         self._closing = True
@@ -115,12 +112,12 @@ class Deliveries:
                 sender.cancel()
             if self._senders:
                 await asyncio.wait(self._senders.values())
-            await self._database.run(self._locks.close)
+            await self._store.run(self._locks.close)
         finally:
             self._closing = False
 
     def _submit(self, work: Coroutine[Any, Any, int]) -> Job:
-        job = background_loop.submit(work)
+        job = background.submit(work)
         for jobs in (self._jobs, _jobs_at_exit()):
             jobs.add(job)
             job.add_done_callback(jobs.discard)
@@ -132,8 +129,8 @@ class Deliveries:
             self._submit(_logged(self._in_turn(lane, home, hurry=False)))
 
     async def _send_backlog(self, destination: str, home: Loop, *, hurry: bool) -> int:
-        due = partial(outbox.due_lanes, agent=self._kit.settings.name, destination=destination, hurry=hurry)
-        lanes = await self._read(due)
+        due = partial(self._store.due_lanes, self._setup.settings.name, destination, hurry=hurry)
+        lanes = await self._store.run(due)
 
         async def take_from(rest: Iterator[Lane]) -> int:
             arrived = 0
@@ -163,38 +160,35 @@ class Deliveries:
                         await asyncio.wait_for(ticket.acquire(), SEND_SECONDS)
                 if not ticket.held:
                     return arrived
-                opened = await self._database.run(self._open_next, lane, hurry)
+                opened = await self._store.run(self._open_next, lane, hurry)
                 while opened:
                     if failure := await self._attempt(lane, opened, home):
                         await self._note_failure(lane, opened, failure, home)
                         hurry = False
-                        opened = await self._database.run(self._open_next, lane, hurry)
+                        opened = await self._store.run(self._open_next, lane, hurry)
                     else:
                         arrived += 1
-                        opened = await self._database.run(self._move_on, lane, opened, hurry)
+                        opened = await self._store.run(self._move_on, lane, opened, hurry)
             # Whoever added a row while we held the lock has left it to us.
-            if not await self._read(outbox.next_in, lane, hurry):
+            if not await self._store.run(self._store.next_delivery, lane, hurry):
                 return arrived
 
     def _open_next(self, lane: Lane, hurry: bool) -> _Opened | None:
         """The lane's next row. Those that nobody needs to hear any more are dropped on the way."""
-        while True:
-            with self._database.reading() as connection:
-                if (row := outbox.next_in(connection, lane, hurry)) is None:
-                    return None
-                with contextlib.suppress(AccessError):  # its conversation was erased just now
-                    if not _is_needless_reminder(connection, row):
-                        return self._open(connection, row)
-            self._database.write(partial(outbox.note_arrival, row=row))
+        while row := self._store.next_delivery(lane, hurry):
+            with contextlib.suppress(AccessError, NotFoundError):  # its conversation was erased just now
+                if not self._is_needless_reminder(row):
+                    return _Opened(row, *self._store.loaded(row.source, self._vaults))
+            self._store.note_arrival(row)
+        return None
 
-    def _open(self, connection: Connection, row: Row) -> _Opened:
-        header = conversations.find(connection, row.source)
-        loaded = self._vaults.take(header) or Loaded(self._kit.new_vault(header))
-        loaded.load_secrets(connection, header)
-        return _Opened(row, header, loaded)
+    def _is_needless_reminder(self, row: Row) -> bool:
+        return (
+            "reminder" in row.body and self._store.journal.approval(row.body["request_id"]).state != "pending"
+        )
 
     def _move_on(self, lane: Lane, arrived: _Opened, hurry: bool) -> _Opened | None:
-        self._database.write(partial(outbox.note_arrival, row=arrived.row))
+        self._store.note_arrival(arrived.row)
         self._vaults.keep(arrived.header, arrived.loaded)
         return self._open_next(lane, hurry)
 
@@ -213,7 +207,7 @@ class Deliveries:
                     continue
                 row.sent.append(name)
                 if len(row.sent) < len(parts):
-                    await self._store(outbox.note_parts, row)
+                    await self._store.run(self._store.note_parts, row)
         except Exception as error:
             return error
         return hopeless
@@ -227,7 +221,7 @@ class Deliveries:
             conversation=header.top_id,
             user=header.user,
             time=utc(row.created_at),
-            **filled_in(row.body, row.kind, loaded.vault, self._kit.settings.lines),
+            **filled_in(row.body, row.kind, loaded.vault, self._setup.settings.lines),
         )
         return destination.parts(delivery)
 
@@ -237,7 +231,7 @@ class Deliveries:
         text = str(error) if ours else traceback.format_exception_only(error)[0].strip()
         cause = plain(vault.mask(clean_text(text[: 10 * MAX_ERROR])))[:MAX_ERROR]
         pause = _pause(row.attempts + 1, error)
-        await self._store(outbox.note_failure, row, cause, pause)
+        await self._store.run(self._store.note_failure, row, cause, pause)
         what = f"Delivery {row.id} to {lane.destination}"
         if pause is None:
             log.error("%s is given up; `toolrail deliveries` can send it again. %s", what, cause)
@@ -252,24 +246,13 @@ class Deliveries:
         if not self._closing:
             self._start(lane, home)
 
-    async def _read(self, query: Callable[..., T], *arguments: object) -> T:
-        return await self._database.run(self._database.read, query, *arguments)
-
-    async def _store(self, note: Callable[..., None], *arguments: object) -> None:
-        await self._database.run(self._database.write, lambda connection: note(connection, *arguments))
-
-
-def _is_needless_reminder(connection: Connection, row: Row) -> bool:
-    return "reminder" in row.body and approvals.find(connection, row.body["request_id"]).state != "pending"
-
 
 def _pause(attempts: int, error: Exception) -> float | None:
     """The seconds until the next attempt, or None if there is to be none."""
     asked = error if isinstance(error, DeliveryError) else DeliveryError("")
     if asked.final or attempts >= ATTEMPTS:
         return None
-    backoff: float = min(FIRST_BACKOFF * 2 ** (attempts - 1), MAX_BACKOFF) * random.uniform(0.8, 1)
-    return max(backoff, min(asked.retry_after, 24 * MAX_BACKOFF))
+    return max(BACKOFF.after(attempts), min(asked.retry_after, LONGEST_ASKED_PAUSE))
 
 
 async def _logged(work: Awaitable[int]) -> int:

@@ -6,22 +6,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Protocol
 
-from toolrail.config.kit import Kit
 from toolrail.config.settings import OnEvent
+from toolrail.config.setup import Setup
 from toolrail.core.state import Call, Header
 from toolrail.core.transcript import text_of
-from toolrail.driver.driver import Driver, Errand
+from toolrail.driver.driver import Driver, Errand, LateResult
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.loop import drive
 from toolrail.driver.precedence import reservation
-from toolrail.driver.scene import Scene
 from toolrail.driver.shutdown import Shutdown, StoppedError
 from toolrail.errors import JournalError, ModelError, SetupError, in_conversation
-from toolrail.journal.journal import database_of
-from toolrail.journal.locks import Locks, NoLocks
-from toolrail.journal.state_cache import Loaded, StateCache
+from toolrail.journal.log.checkpoints import Loaded, StateCache
+from toolrail.journal.log.writer import DisplacedError, Writer
 from toolrail.journal.store import Store
-from toolrail.journal.writer import DisplacedError, Writer
 from toolrail.runtime.deliveries import Deliveries
 from toolrail.runtime.late_results import LateResults
 from toolrail.runtime.visits import ChildVisit, Visit
@@ -38,14 +35,13 @@ class Scheduler(Protocol):
 class Drivers:
     """Makes the drivers of one agent's conversations in this process."""
 
-    def __init__(self, kit: Kit, store: Store, scheduler: Scheduler | None) -> None:
-        self._kit, self._store, self._scheduler = kit, store, scheduler
-        self._database = database_of(store.journal)
-        self._locks = NoLocks(self._database) if scheduler else Locks(self._database)
-        self._late = LateResults(self._database, kit.new_vault, self._late_result_posted)
+    def __init__(self, setup: Setup, store: Store, scheduler: Scheduler | None) -> None:
+        self.setup, self.store, self._scheduler = setup, store, scheduler
+        self.locks = store.locks(scheduled=scheduler is not None)
+        self._late = LateResults(store, self._late_result_posted)
         self._cache = StateCache()
         self.shutdown = Shutdown()
-        self.deliveries = Deliveries(kit, self._database)
+        self.deliveries = Deliveries(setup, store)
 
     @contextlib.asynccontextmanager
     async def after(
@@ -58,7 +54,7 @@ class Drivers:
         id = visit.conversation
         async with self._listening(visit, on_event) as listeners, self._reserving(visit) as reserve:
             while True:
-                async with self._locks.ticket(id) as ticket:
+                async with self.locks.ticket(id) as ticket:
                     if not await ticket.try_acquire():
                         if not wait:
                             break
@@ -78,21 +74,21 @@ class Drivers:
     @contextlib.asynccontextmanager
     async def reserving_call(self, id: str) -> AsyncIterator[None]:
         """Meanwhile other drivers leave this call, or the call of this approval, to the caller."""
-        async with self._locks.ticket(reservation(None, id)) as ticket:
+        async with self.locks.ticket(reservation(None, id)) as ticket:
             await ticket.try_acquire()
             yield
 
     async def aclose(self) -> None:
         await self._late.post_all()
         await self.deliveries.aclose()
-        await self._database.run(self._locks.close)
+        await self.store.run(self.locks.close)
         self.shutdown.begun = False  # its owner may go on using the agent
 
     @contextlib.asynccontextmanager
     async def _reserving(self, visit: Visit) -> AsyncIterator[Callable[[], Awaitable[None]]]:
         """Yields a function, after which other drivers leave the visit's message to its sender."""
         message = visit.errand.message
-        async with self._locks.ticket(reservation(visit.conversation, message or "")) as ticket:
+        async with self.locks.ticket(reservation(visit.conversation, message or "")) as ticket:
 
             async def reserve() -> None:
                 if message and not ticket.held:
@@ -103,42 +99,27 @@ class Drivers:
     @contextlib.asynccontextmanager
     async def _listening(self, visit: Visit, on_event: OnEvent | None) -> AsyncIterator[Listeners]:
         # What a child does in its parent's run is passed to that run's listeners, the agent's own among them.
-        own = None if visit.errand.parent else self._kit.settings.on_event
+        own = None if visit.errand.parent else self.setup.settings.on_event
         async with Listeners(own, on_event) as listeners:
             with in_conversation(visit.conversation):
                 yield listeners
 
     def _known(self, header: Header) -> Loaded:
-        return self._cache.take(header) or Loaded(self._kit.new_vault(header))
+        return self._cache.take(header) or Loaded(self.setup.new_vault(header))
 
     @contextlib.asynccontextmanager
     async def _taken(self, visit: Visit, listeners: Listeners) -> AsyncIterator[Driver]:
-        id, agent = visit.conversation, self._kit.settings.name
+        id, agent = visit.conversation, self.setup.settings.name
         about = visit.errand.message or visit.errand.call
-        tray = partial(self.deliveries.tray, asyncio.get_running_loop())
+        outgoing = partial(self.deliveries.outgoing, asyncio.get_running_loop())
 
         def take() -> Writer:
             self._late.post(id)
-            return Writer.take(self._database, id, agent, visit.sender, self._known, tray, about)
+            return self.store.take(id, agent, visit.sender, self._known, outgoing, about)
 
-        writer = await self._database.run(take)
-        kit = self._kit.of(writer.header)
+        writer = await self.store.run(take)
         try:
-            yield Driver(
-                settings=kit.settings,
-                catalogue=kit.catalogue,
-                rules=kit.rules,
-                claude=kit.claude,
-                prices=kit.prices,
-                writer=writer,
-                scene=Scene(kit, self._store, writer.header, writer.state, writer.vault),
-                listeners=listeners,
-                shutdown=self.shutdown,
-                locks=self._locks,
-                deliver=partial(self._late.deliver, id),
-                errand=visit.errand,
-                ask_child=self._ask_child,
-            )
+            yield Driver(self, writer, visit.errand, listeners)
         except JournalError:
             await self._late.post_all()
             raise
@@ -147,19 +128,22 @@ class Drivers:
 
     async def _advance_children(self, top: Driver) -> None:
         """Does what is due in the agents below, such as a decision from the shell, and reads their news."""
-        if top.writer.header.parent or not top.state.children:
+        if top.header.parent or not top.state.children:
             return
-        due = await self._database.run(self._store.due_children, top.conversation)
+        due = await self.store.run(self.store.due_children, top.header.id)
         while due:
             child = due.pop(0)
             with contextlib.suppress(ModelError, SetupError):  # it stays due, and the user gets an answer
                 async with self.after(Visit(child, Errand(parent=top)), _relay(top), wait=False) as driver:
-                    parent = driver and driver.writer.header.parent
-                    if parent and parent not in (top.conversation, *due):
+                    parent = driver and driver.header.parent
+                    if parent and parent not in (top.header.id, *due):
                         due.append(parent)
             await top.read_mail()
 
-    async def _ask_child(self, parent: Driver, call: Call) -> str:
+    def deliver(self, conversation: str, result: LateResult) -> None:
+        self._late.deliver(conversation, result)
+
+    async def ask_child(self, parent: Driver, call: Call) -> str:
         visit = ChildVisit(parent, call)
         try:
             async with self.after(visit, _relay(parent)) as child:
@@ -172,7 +156,7 @@ class Drivers:
     async def wake(self, conversation: str) -> bool:
         """Hands a conversation to a worker. False if there are none."""
         if self._scheduler:
-            await self._scheduler.wake(self._kit.settings.name, conversation)
+            await self._scheduler.wake(self.setup.settings.name, conversation)
         return self._scheduler is not None
 
     async def _late_result_posted(self, conversation: str) -> None:
@@ -181,10 +165,10 @@ class Drivers:
             return
         async with (
             self._listening(visit := Visit(conversation, Errand()), None) as listeners,
-            self._locks.ticket(conversation) as ticket,
+            self.locks.ticket(conversation) as ticket,
         ):
             await ticket.acquire()
-            snapshot = await self._database.run(self._store.snapshot, conversation, None, "")
+            snapshot = await self.store.run(self.store.snapshot, conversation, None, "")
             # With a run open, its next driver reads the mail, and a worker may be at it now.
             if snapshot.state.run is None:
                 async with self._taken(visit, listeners) as driver:

@@ -3,8 +3,8 @@
 from toolrail.core import events as e
 from toolrail.display import clean_text
 from toolrail.errors import ConflictError, SetupError
-from toolrail.journal.codec import new_id
-from toolrail.journal.decisions import MAX_REASON
+from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.decisions import MAX_REASON
 from toolrail.options import check_name
 from toolrail.views.snapshot import Snapshot
 

@@ -15,8 +15,8 @@ from toolrail.core.state import State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import THINKING, Block
 from toolrail.errors import ConflictError, SetupError
-from toolrail.journal.codec import new_id
-from toolrail.journal.conversations import Sender
+from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.conversations import Sender
 from toolrail.options import check_name
 from toolrail.privacy import urls
 from toolrail.privacy.answers import LINES_READ, Line

@@ -7,17 +7,15 @@ from typing import Any
 
 from toolrail import events
 from toolrail.config.catalogue import Catalogue
-from toolrail.config.kit import Kit
 from toolrail.config.settings import OnEvent, Settings
+from toolrail.config.setup import Setup
 from toolrail.core.events import HandoverEvent
 from toolrail.core.state import Call, Run
+from toolrail.driver.conversation import Conversation
 from toolrail.driver.driver import Driver, Errand
-from toolrail.driver.scene import Scene
 from toolrail.errors import ToolrailError
-from toolrail.journal import completions as stored_completions
-from toolrail.journal import decisions
-from toolrail.journal.decisions import ReviewerDecision, UserDecision
-from toolrail.journal.journal import AgentsJournal, database_of
+from toolrail.journal.log import decisions
+from toolrail.journal.log.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.store import Store
 from toolrail.logs import log
 from toolrail.options import check_name
@@ -37,22 +35,21 @@ class Runtime:
 
     def __init__(self, settings: Settings, scheduler: Scheduler | None = None) -> None:
         self.settings = settings
-        self._kit = Kit(settings)
-        self.store = Store(AgentsJournal(settings.db, self._kit.new_vault))
-        self._database = database_of(self.store.journal)
-        self._drivers = Drivers(self._kit, self.store, scheduler)
+        self._setup = Setup(settings)
+        self.store = Store.for_agent(settings.db, self._setup.new_vault)
+        self._drivers = Drivers(self._setup, self.store, scheduler)
         self.shutdown, self.deliveries = self._drivers.shutdown, self._drivers.deliveries
 
     async def open(self) -> None:
         """Connects to the journal now, so that a wrong address is refused before any work."""
-        await self._database.run(self.store.open)
+        await self.store.run(self.store.open)
 
     async def catalogue(self) -> Catalogue:
-        return await self._kit.refresh()
+        return await self._setup.refresh()
 
     async def rules(self) -> RuleBook:
-        await self._kit.refresh()
-        return self._kit.rules
+        await self._setup.refresh()
+        return self._setup.rules
 
     async def message(self, content: intake.Content, **options: Any) -> Incoming:
         return intake.message(self.settings.name, await self.catalogue(), content, **options)
@@ -73,13 +70,11 @@ class Runtime:
         """Only stores the message, for the next driver. Returns the conversation as it was before."""
         id, agent = message.conversation, self.settings.name
         if not message.outside:
-            await self._database.run(self.store.enter, id, agent, message.sender)
+            await self.store.run(self.store.enter, id, agent, message.sender)
         snapshot = await self.snapshot(id, about=message.id)
         is_new = partial(message.is_new, snapshot.state, snapshot.vault, snapshot.posted)
         if await off_loop_if_large(message.content, is_new):
-            await self._database.run(
-                self.store.post, id, await message.received(snapshot.vault), snapshot.vault
-            )
+            await self.store.run(self.store.post, id, await message.received(snapshot.vault), snapshot.vault)
         return snapshot
 
     async def decide(
@@ -94,22 +89,20 @@ class Runtime:
         """Only stores the decision. `advance` carries it out."""
         if arguments is None:
             store = partial(self.store.decide, id, decision, by=by, reason=reason, agent=self.settings.name)
-            return await self._database.run(store)
-        approval = await self._database.run(self.store.journal.approval, id)
+            return await self.store.run(store)
+        approval = await self.store.run(self.store.journal.approval, id)
         decisions.check(approval, decision, by, reason)
         snapshot = await self.snapshot(approval.conversation, about=approval.call_id)
         await self.catalogue()
-        scene = Scene(
-            self._kit.of(snapshot.header), self.store, snapshot.header, snapshot.state, snapshot.vault
-        )
-        async with scene.leaving_deps():
-            edit = await edits.check(scene, approval, arguments)
-        record = partial(decisions.record, self._database, approval, decision, scene.vault, by=by, edit=edit)
-        return await self._database.run(record)
+        conversation = Conversation(self._setup, self.store, snapshot)
+        async with conversation.leaving_deps():
+            edit = await edits.check(conversation, approval, arguments)
+        record = partial(self.store.record_decision, approval, decision, conversation.vault, by=by, edit=edit)
+        return await self.store.run(record)
 
     async def answer(self, id: str, decision: UserDecision, *, user: str | None) -> Approval:
         """Only stores a user's answer to a confirmation. `advance` carries it out."""
-        return await self._database.run(
+        return await self.store.run(
             partial(self.store.answer, id, decision, user=user, agent=self.settings.name)
         )
 
@@ -119,13 +112,11 @@ class Runtime:
         None means that the call's tool has not returned yet. Its own driver then finds the result.
         """
         await self.catalogue()
-        conversation = await self._database.run(self._database.read, stored_completions.conversation_of, call)
+        conversation = await self.store.run(self.store.conversation_of, call)
         snapshot = await self.snapshot(conversation, about=call)
-        finished = await completions.check(self._kit.of(snapshot.header), snapshot, call, result, error)
-        record = partial(
-            stored_completions.record, conversation=conversation, finished=finished, vault=snapshot.vault
-        )
-        return None if await self._database.run(self._database.write, record) else conversation
+        finished = await completions.check(self._setup.of(snapshot.header), snapshot, call, result, error)
+        is_running = await self.store.run(self.store.complete, conversation, finished, snapshot.vault)
+        return None if is_running else conversation
 
     async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
         """Only stores it, as `say` and `hand_back` do. `catch_up` does what follows from them."""
@@ -141,7 +132,7 @@ class Runtime:
         check_name("conversation", conversation)
         snapshot = await self.snapshot(conversation, about="")
         event = await asyncio.to_thread(make, snapshot)
-        await self._database.run(self.store.post_from_staff, conversation, event, snapshot.vault)
+        await self.store.run(self.store.post_from_staff, conversation, event, snapshot.vault)
 
     async def catch_up(self, conversation: str, on_event: OnEvent | None = None) -> None:
         """Does what is due, unless the conversation is in other hands. It asks for no result."""
@@ -178,7 +169,7 @@ class Runtime:
         async with self._drivers.after(visit, on_event, wait=wait) as driver:
             if driver is None:
                 return None
-            parent = driver.writer.header.parent
+            parent = driver.header.parent
             run = driver.state.calls[call].run if call else driver.state.last_answer
             if parent is None:
                 return await self._conclude(driver, run) if run else None
@@ -209,18 +200,18 @@ class Runtime:
 
     async def snapshot(self, conversation: str, *, about: str | None = None) -> Snapshot:
         """The conversation as it is stored. With `about`, an id, older parts may be left out."""
-        return await self._database.run(self.store.snapshot, conversation, self.settings.name, about)
+        return await self.store.run(self.store.snapshot, conversation, self.settings.name, about)
 
     async def aclose(self) -> None:
-        await self._kit.aclose()
+        await self._setup.aclose()
         await self._drivers.aclose()
-        await self._database.run(self._database.close)
+        await self.store.run(self.store.journal.close)
 
     async def _conclude(self, driver: Driver, run: Run) -> Result[Any]:
-        header, reword = driver.writer.header, driver.settings.lines
+        header, reword = driver.header, driver.settings.lines
         result = results.result(header, driver.state, run, driver.vault, driver.output, reword)
         if driver.state.children:
             result = results.as_children_stand(result, driver.state, run)
-            result = await self._database.run(self.store.with_children, result)
+            result = await self.store.run(self.store.with_children, result)
         driver.listeners.emit(events.Done(result))
         return result

@@ -5,17 +5,20 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
+from toolrail.core.backoff import Backoff
 from toolrail.driver.shutdown import StoppedError
 from toolrail.logs import log_without_text
 from toolrail.runtime.deliveries import Deliveries
 
 SWEEP_SECONDS = 2.0
 MAX_RESUMING = 32
-MAX_BACKOFF_SECONDS = 300
+LONGEST_PAUSE = 300
 
 
-class _Backoff(NamedTuple):
-    seconds: float
+class _Failing(NamedTuple):
+    """A conversation that could not be resumed so many times, and rests `until` a time."""
+
+    failures: int
     until: float
 
 
@@ -33,7 +36,7 @@ class Sweeper:
     ) -> None:
         self._find, self._resume, self._deliveries = find, resume, deliveries
         self._resuming: dict[str, asyncio.Task[None]] = {}
-        self._backoff: dict[str, _Backoff] = {}
+        self._failing: dict[str, _Failing] = {}
         self._room = asyncio.Semaphore(MAX_RESUMING)
         self._sweeping = asyncio.create_task(self._keep_sweeping())
 
@@ -54,10 +57,10 @@ class Sweeper:
 
     def _start(self, due: Iterable[str]) -> None:
         now = time.monotonic()
-        self._backoff = {id: it for id, it in self._backoff.items() if now < it.until + MAX_BACKOFF_SECONDS}
+        self._failing = {id: it for id, it in self._failing.items() if now < it.until + LONGEST_PAUSE}
         for conversation in due:
-            backoff = self._backoff.get(conversation)
-            if conversation not in self._resuming and (backoff is None or backoff.until <= now):
+            failing = self._failing.get(conversation)
+            if conversation not in self._resuming and (failing is None or failing.until <= now):
                 self._resuming[conversation] = asyncio.create_task(self._try(conversation))
 
     async def _try(self, conversation: str) -> None:
@@ -67,9 +70,9 @@ class Sweeper:
         except StoppedError:
             pass
         except Exception as error:
-            last = self._backoff.get(conversation, _Backoff(SWEEP_SECONDS, 0))
-            seconds = min(2 * last.seconds, MAX_BACKOFF_SECONDS)
-            self._backoff[conversation] = _Backoff(seconds, time.monotonic() + seconds)
+            failures = self._failing.get(conversation, _Failing(0, 0)).failures + 1
+            pause = Backoff.doubling(min(2 * SWEEP_SECONDS, LONGEST_PAUSE), LONGEST_PAUSE).after(failures)
+            self._failing[conversation] = _Failing(failures, time.monotonic() + pause)
             log_without_text(f"Conversation {conversation!r} could not be resumed", error)
         finally:
             del self._resuming[conversation]

@@ -9,8 +9,8 @@ from toolrail.core.limits import to_nano
 from toolrail.core.state import Call, State
 from toolrail.core.transcript import text_block
 from toolrail.driver.driver import Driver, Errand
-from toolrail.journal.children import child_id
-from toolrail.journal.conversations import Sender
+from toolrail.journal.log.children import child_id
+from toolrail.journal.log.conversations import Sender
 from toolrail.options import TEXT
 from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.runtime.intake import Incoming
@@ -60,7 +60,7 @@ class ChildVisit(Visit):
     """Gives an agent the task in its parent's call, with the parent's user, data and secrets."""
 
     def __init__(self, parent: Driver, call: Call) -> None:
-        header = parent.writer.header
+        header = parent.header
         super().__init__(child_id(header.id, call.tool), Errand(message=call.id, parent=parent))
         path = f"{header.delegate}/{call.tool}" if header.delegate else call.tool
         self.sender = Sender(header.user, data=header.data, parent=header, delegate=path)
@@ -68,7 +68,7 @@ class ChildVisit(Visit):
         left = {
             "tokens": limits.tokens - run.tokens,
             "cost": None if limits.usd is None else max(to_nano(limits.usd) - run.spent, 0),
-            "untrusted": sorted(parent.scene.untrusted()),
+            "untrusted": sorted(parent.untrusted()),
             "gated": sorted(parent.state.gated),
             "run": run.id,
             "message": run.users_message,

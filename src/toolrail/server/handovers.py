@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from toolrail.errors import AccessError, NotFoundError
-from toolrail.journal import handover_queue
+from toolrail.journal.log import handover
 from toolrail.journal.store import Store
 from toolrail.records import Message, utc
 from toolrail.views.messages import messages
@@ -45,7 +45,7 @@ def with_staff(
     return found
 
 
-def _read(store: Store, held: handover_queue.Held) -> Handover:
+def _read(store: Store, held: handover.Held) -> Handover:
     snapshot = store.snapshot(held.conversation)
     last = snapshot.handover
     return Handover(

@@ -14,7 +14,7 @@ from toolrail.agent import Agent
 from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.internals import host, store_of
-from toolrail.journal.decisions import ReviewerDecision, UserDecision
+from toolrail.journal.log.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.store import Store
 from toolrail.logs import log_without_text
 from toolrail.records import Approval, Result

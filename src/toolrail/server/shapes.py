@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from toolrail.core.vocabulary import RunEnding
-from toolrail.journal.decisions import MAX_REASON
+from toolrail.journal.log.decisions import MAX_REASON
 from toolrail.options import MAX_NAME
 from toolrail.records import Approval
 from toolrail.runtime.intake import MAX_MESSAGE

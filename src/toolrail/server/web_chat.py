@@ -18,8 +18,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from toolrail.errors import ConflictError, ToolrailError
 from toolrail.internals import settings_of, store_of
-from toolrail.journal.codec import new_id
-from toolrail.journal.decisions import UserDecision
+from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.decisions import UserDecision
 from toolrail.logs import log
 from toolrail.options import check_name
 from toolrail.records import Approval, Message

@@ -13,7 +13,7 @@ from toolrail.agent import Agent
 from toolrail.driver.shutdown import StoppedError
 from toolrail.errors import ModelError, SetupError, ToolrailError
 from toolrail.internals import host
-from toolrail.journal.writer import DisplacedError
+from toolrail.journal.log.writer import DisplacedError
 from toolrail.logs import log, log_without_text
 from toolrail.runtime.sweeper import Sweeper
 from toolrail.temporal.scheduler import Scheduler

@@ -11,12 +11,12 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from toolrail.agent import Agent
-from toolrail.config.kit import Kit
+from toolrail.config.setup import Setup
 from toolrail.core import fold
 from toolrail.core.lifecycle import STAGES
-from toolrail.core.state import Header, State
+from toolrail.core.state import Header
 from toolrail.core.vocabulary import Outcome
-from toolrail.driver.scene import Scene
+from toolrail.driver.conversation import Conversation
 from toolrail.internals import settings_of, store_of
 from toolrail.privacy import Redactor, scrubbing
 from toolrail.privacy.restoring import restored
@@ -93,11 +93,11 @@ async def on_journal(agent: Agent, since: datetime | None = None) -> DryRun:
             judge.report.unreadable += number
             continue
         snapshot = await asyncio.to_thread(store.snapshot, conversation)
-        if (snapshot.header.delegate or "") not in judge.kits:
+        if (snapshot.header.delegate or "") not in judge.setups:
             judge.report.unreadable += number
             continue
-        scene = judge.scene(snapshot.header, snapshot.vault)
-        await judge.read(scene, await asyncio.to_thread(_logged_calls, scene, snapshot), since)
+        replayed = judge.conversation(snapshot.header, snapshot.vault)
+        await judge.read(replayed, await asyncio.to_thread(_logged_calls, replayed, snapshot), since)
     judge.count()
     return judge.report
 
@@ -108,26 +108,28 @@ async def on_recordings(agent: Agent, recordings: Mapping[str, Recording]) -> Dr
     for name, recording in recordings.items():
         header = Header(name, 0, agent.name, "", recording.user, salt="", epoch=0, seq=0, secrets=0)
         header = header._replace(data=json.dumps(recording.data))
-        scene = judge.scene(header, Vault(Redactor(), header.salt))
-        await judge.read(scene, list(_recorded_calls(recording, judge.kits[""].catalogue.tools)), None)
+        conversation = judge.conversation(header, Vault(Redactor(), header.salt))
+        await judge.read(
+            conversation, list(_recorded_calls(recording, judge.setups[""].catalogue.tools)), None
+        )
         judge.count()
     return judge.report
 
 
-def _logged_calls(scene: Scene, snapshot: Snapshot) -> list[_PastCall]:
-    """Folds the events into the scene, so that it says what it said at the time."""
+def _logged_calls(conversation: Conversation, snapshot: Snapshot) -> list[_PastCall]:
+    """Folds the events into the conversation, so that it says what it said at the time."""
     found: dict[str, _PastCall] = {}
     said: list[str] = []
     runs = 0
     for entry in snapshot.entries:
-        fold.apply(scene.state, entry)
+        fold.apply(conversation.state, entry)
         id = getattr(entry.event, "call", None)
         if id in snapshot.state.calls and id not in found:
-            if runs != len(scene.state.runs_by_message):
-                runs, said = len(scene.state.runs_by_message), list(scene.said_by_user())
-            record = call_record(scene.header, snapshot.state.calls[id])
+            if runs != len(conversation.state.runs_by_message):
+                runs, said = len(conversation.state.runs_by_message), list(conversation.said_by_user())
+            record = call_record(conversation.header, snapshot.state.calls[id])
             call = EarlierCall(record.name, record.arguments, record.outcome, record.output, record.time)
-            found[id] = _PastCall(id, call, said, scene.untrusted())
+            found[id] = _PastCall(id, call, said, conversation.untrusted())
     return [found[id] for id in snapshot.state.calls if id in found]
 
 
@@ -146,16 +148,16 @@ def _recorded_calls(recording: Recording, tools: Mapping[str, Tool]) -> Iterator
 
 
 async def _judge_for(agent: Agent) -> "_Judge":
-    kit = Kit(settings_of(agent))
-    await kit.refresh()
-    return _Judge(agent, dict(kit.family()))
+    setup = Setup(settings_of(agent))
+    await setup.refresh()
+    return _Judge(agent, dict(setup.family()))
 
 
 class _Judge:
     """Asks the conditions one conversation at a time, and then the quotas in the order of time."""
 
-    def __init__(self, agent: Agent, kits: Mapping[str, Kit]) -> None:
-        self._agent, self.kits = agent, kits
+    def __init__(self, agent: Agent, setups: Mapping[str, Setup]) -> None:
+        self._agent, self.setups = agent, setups
         self._reports = {
             (path, tool, rule): RuleReport(
                 tool=f"{path}/{tool.name}".lstrip("/"),
@@ -163,9 +165,9 @@ class _Judge:
                 demand=rule.demand,
                 otherwise=rule.otherwise,
             )
-            for path, kit in kits.items()
-            for tool in kit.catalogue.routable
-            for rule in kit.rules.of(tool)
+            for path, setup in setups.items()
+            for tool in setup.catalogue.routable
+            for rule in setup.rules.of(tool)
         }
         self.report = DryRun(rules=list(self._reports.values()))
         self._claims: list[_Claim] = []
@@ -178,21 +180,23 @@ class _Judge:
                 found[call.conversation] += _met_the_rules(call.outcome)
         return dict(sorted(found.items()))
 
-    def scene(self, header: Header, vault: Vault) -> Scene:
-        return Scene(self.kits[header.delegate or ""], store_of(self._agent), header, State(), vault)
+    def conversation(self, header: Header, vault: Vault) -> Conversation:
+        return Conversation(self.setups[""], store_of(self._agent), Snapshot(header, vault))
 
-    async def read(self, scene: Scene, calls: list[_PastCall], since: datetime | None) -> None:
+    async def read(self, conversation: Conversation, calls: list[_PastCall], since: datetime | None) -> None:
         self.report.conversations += 1
-        book = self.kits[scene.header.delegate or ""].rules
+        book = self.setups[conversation.header.delegate or ""].rules
         earlier: list[EarlierCall] = []
         untrusted: set[str] = set()
-        async with scene.leaving_deps():
+        async with conversation.leaving_deps():
             for past in calls:
-                call, tool = past.call, scene.catalogue.tools.get(past.call.name)
+                call, tool = past.call, conversation.catalogue.tools.get(past.call.name)
                 is_recent = since is None or call.time is None or call.time >= since
                 if tool and book.of(tool) and is_recent and _met_the_rules(call.outcome):
-                    await self._try(scene, tool, past._replace(untrusted=past.untrusted | untrusted), earlier)
-                arguments, output = scene.vault.reveal([call.arguments, call.output])
+                    await self._try(
+                        conversation, tool, past._replace(untrusted=past.untrusted | untrusted), earlier
+                    )
+                arguments, output = conversation.vault.reveal([call.arguments, call.output])
                 earlier.append(replace(call, arguments=arguments, stored_output=output))
                 if tool and tool.untrusted and STAGES[call.outcome].tried:
                     untrusted.add(tool.name)
@@ -203,7 +207,7 @@ class _Judge:
         for claim in sorted(self._claims, key=lambda claim: claim.time):
             is_refused = False
             for rule, share, report in claim.shares:
-                start = claim.time - rule.window.seconds if rule.window else float("-inf")
+                start = claim.time - rule.window if rule.window else float("-inf")
                 objection = rule.excess(share, [amount for time, amount in held[share.key] if time > start])
                 is_refused |= _note(report, objection, claim.breach)
             stage = STAGES[claim.breach.outcome]
@@ -212,11 +216,13 @@ class _Judge:
                     held[key].append((claim.time, amount or Decimal(0)))
         self._claims = []
 
-    async def _try(self, scene: Scene, tool: Tool, past: _PastCall, earlier: list[EarlierCall]) -> None:
-        call, header = past.call, scene.header
-        book = self.kits[header.delegate or ""].rules
+    async def _try(
+        self, conversation: Conversation, tool: Tool, past: _PastCall, earlier: list[EarlierCall]
+    ) -> None:
+        call, header = past.call, conversation.header
+        book = self.setups[header.delegate or ""].rules
         try:
-            arguments = restored(scene.vault, call.arguments, tool.validate)
+            arguments = restored(conversation.vault, call.arguments, tool.validate)
         except Exception:  # also from the application's validators
             self.report.unreadable += 1
             return
@@ -232,17 +238,17 @@ class _Judge:
         breach = Breach(
             conversation=header.id, call=past.id, arguments=call.arguments, outcome=call.outcome, detail=""
         )
-        owners, shares = Owners(header.account, scene.header.top_id, header.agent), []
+        owners, shares = Owners(header.account, conversation.header.top_id, header.agent), []
         for rule in book.of(tool):
             report = self._reports[header.delegate or "", tool, rule]
             if isinstance(rule, Quota):
                 shares.append((rule, rule.share(arguments.data, owners, book.pool(rule, tool)), report))
                 continue
-            owner = scene.kit.owner_of(rule)
+            owner = conversation.setup.owner_of(rule)
             if isinstance(rule, Check):  # no other rule can need them
-                await scene.prepare_deps(owner)
-            facts = replace(facts, ctx=replace(scene.context(owner=owner), calls=tuple(earlier)))
-            if _note(report, await _objection(rule, facts, scene.vault), breach):
+                await conversation.prepare_deps(owner)
+            facts = replace(facts, ctx=replace(conversation.context(owner=owner), calls=tuple(earlier)))
+            if _note(report, await _objection(rule, facts, conversation.vault), breach):
                 return
         self._claims.append(_Claim(facts.now.timestamp(), shares, breach))
 

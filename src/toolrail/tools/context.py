@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any
 
 from toolrail.core.lifecycle import STAGES
+from toolrail.core.values import are_same
 from toolrail.core.vocabulary import Outcome
 from toolrail.tools.values import to_json
 
@@ -77,23 +78,12 @@ class Context:
 
 def successes(ctx: Context, tool: str, arguments: dict[str, Any]) -> Iterator[EarlierCall]:
     """The calls of a tool that succeeded with these arguments, newest first."""
+    wanted = {
+        name: value if isinstance(value, Decimal) else to_json(value) for name, value in arguments.items()
+    }
     calls = ctx.calls.newest_first(tool) if isinstance(ctx.calls, EarlierCalls) else reversed(ctx.calls)
     for call in calls:
         if call.name == tool and STAGES[call.outcome].succeeded:
             given = call.arguments or {}
-            if all(name in given and is_same(given[name], value) for name, value in arguments.items()):
+            if all(name in given and are_same(given[name], value) for name, value in wanted.items()):
                 yield call
-
-
-def is_same(stored: Any, value: Any) -> bool:
-    """Whether JSON holds a Python value. A number may stand there as text, as a Decimal does."""
-    if isinstance(stored, bool) or isinstance(value, bool):
-        return stored is value
-    if isinstance(value, int | float | Decimal) and isinstance(stored, int | float | str):
-        try:
-            return Decimal(str(stored)) == Decimal(str(value))
-        except InvalidOperation:
-            return False
-    if isinstance(value, str) and isinstance(stored, int):
-        return value == str(stored)
-    return bool(stored == to_json(value))

@@ -211,10 +211,6 @@ class Tool(Generic[P, R]):
         """The call, ready to run. It returns an awaitable if the tool is async."""
         return lambda: self._handler(ctx, arguments.values)
 
-    def needs_approval(self, ctx: Context, arguments: Arguments) -> bool:
-        """What the tool's own `approval` says. A rule or an earlier denial can also ask for one."""
-        return bool(self.approval(ctx, arguments.values)) if callable(self.approval) else self.approval
-
     def summarise(self, arguments: Arguments) -> str:
         """One printable line for the reviewer."""
         if self.summary:

@@ -4,21 +4,20 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
-import random
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from toolrail.core.backoff import Backoff
 from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import is_async
 from toolrail.tools import threads
 from toolrail.tools.definition import Tool
 from toolrail.tools.failures import TRANSPORT_ERRORS, is_listed
 
-FIRST_BACKOFF = 0.2
-MAX_BACKOFF = 8.0
+BACKOFF = Backoff.doubling(0.2, 8, jitter=0.5)
 
 Kind = Literal["returned", "refused", "unavailable", "crashed", "timeout", "cancelled"]
 
@@ -33,10 +32,6 @@ class ToolEnding(NamedTuple):
     """A side effect may have happened, and nothing says whether."""
     attempts: int
     latency_ms: float
-
-
-def backoff(failures: int, first: float) -> float:
-    return min(first * 2.0 ** min(failures - 1, 30), MAX_BACKOFF) * random.uniform(0.5, 1)
 
 
 def is_transient(error: BaseException) -> bool:
@@ -156,7 +151,7 @@ class Execution:
                 return self.stop("timeout")
             ending = self._judge(*self._attempt.result)
             self._attempt, self._in_doubt = None, ending.in_doubt
-            pause = backoff(self._attempts, FIRST_BACKOFF)
+            pause = BACKOFF.after(self._attempts)
             spent = self._attempts >= self._tool.attempts or time.monotonic() + pause >= deadline
             if ending.kind != "unavailable" or spent:
                 self._ending = ending

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, get_args
 
+from toolrail.core import durations
 from toolrail.errors import SetupError
 from toolrail.options import COUNT, FLAG, SECONDS, TEXT, Expected, function, instance, is_async, list_of
 from toolrail.tools.context import Context
@@ -16,8 +17,7 @@ Effect = Literal["read", "idempotent", "write"]
 Question = Callable[[Context, dict[str, Any]], Any]
 """A function of the application's about a call, sync or async."""
 
-_UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
-_RATE = re.compile(rf"([1-9][0-9]*) */ *([1-9][0-9]*)? *({'|'.join(_UNITS)})s?")
+_RATE = re.compile(r"([1-9][0-9]*) */(.+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +25,17 @@ class Rate:
     """At most `count` calls for one user in any `seconds`."""
 
     count: int
-    seconds: int
+    seconds: float
 
     @classmethod
     def parse(cls, text: str) -> "Rate":
-        match = _RATE.fullmatch(text.strip().lower())
-        if not match:
+        match = _RATE.fullmatch(text.strip())
+        if not (match and (seconds := durations.seconds(match[2]))):
             raise SetupError(f'rate must look like "3/hour" or "5/10 minutes", not {text!r}.')
-        return cls(int(match[1]), int(match[2] or 1) * _UNITS[match[3]])
+        return cls(int(match[1]), seconds)
 
     def __str__(self) -> str:
-        unit = next((unit for unit, size in _UNITS.items() if self.seconds % size == 0), "second")
-        span = self.seconds / _UNITS[unit]
-        return f"{self.count}/{unit}" if span == 1 else f"{self.count}/{span:g} {unit}s"
+        return f"{self.count}/{durations.in_words(self.seconds).removeprefix('1 ')}"
 
 
 class ToolOptions(TypedDict, total=False):

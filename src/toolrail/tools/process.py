@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from toolrail.core.backoff import LOOK_AGAIN
 from toolrail.errors import ToolError
 
 MAX_OUTPUT_BYTES = 1_000_000
 """Far more than a result can hold, so that a value split here never reaches Claude or the log."""
-POLL_SECONDS = 0.01
 LINGER_SECONDS = 1.0
 """How long output is awaited from children that a program has left running."""
 
@@ -87,5 +87,4 @@ async def run_program(
 
 
 async def _exit_of(process: subprocess.Popen[bytes]) -> None:
-    while process.poll() is None:
-        await asyncio.sleep(POLL_SECONDS)
+    await LOOK_AGAIN.until(lambda: process.poll() is not None)

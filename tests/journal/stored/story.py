@@ -11,9 +11,9 @@ import re
 from pathlib import Path
 from unittest import mock
 
+from tests.database import database_of
 from toolrail import Agent, Context, Deferred, Limits, ModelError, hand_over, tool
-from toolrail.journal import schema, tables
-from toolrail.journal.journal import database_of
+from toolrail.journal.db import schema, tables
 from toolrail.journal.store import Store
 from toolrail.routing import LocalRouter
 from toolrail.rules import Total

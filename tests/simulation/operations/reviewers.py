@@ -7,7 +7,7 @@ from tests.simulation.ledger import Decision, deed
 from tests.simulation.operations.choices import HOSTS, WHICH, pick
 from tests.simulation.steps import operation
 from toolrail import ConflictError, NotFoundError, SetupError
-from toolrail.journal.children import child_id
+from toolrail.journal.log.children import child_id
 
 
 @operation(5, which=WHICH, host=HOSTS)

@@ -19,10 +19,8 @@ from toolrail.channels.telegram.status import at_work
 from toolrail.config.destinations import channel_addresses
 from toolrail.driver.shutdown import StoppedError
 from toolrail.errors import AccessError, ConflictError, JournalError, NotFoundError, SetupError
-from toolrail.internals import host, settings_of
-from toolrail.journal import chats
-from toolrail.journal.decisions import ReviewerDecision, UserDecision
-from toolrail.journal.journal import database_of
+from toolrail.internals import host, settings_of, store_of
+from toolrail.journal.log.decisions import ReviewerDecision, UserDecision
 from toolrail.logs import log_without_text
 from toolrail.records import Approval
 from toolrail.runtime.sweeper import Sweeper
@@ -133,16 +131,16 @@ class Bot:
             await self._tell(chat, "telegram_edited")
 
     async def _conversation(self, chat: int, message: telegram.Message, *, fresh: bool) -> str:
+        store = store_of(self._agent)
         find = partial(
-            chats.conversation_at,
+            store.chat_conversation,
             agent=self._agent.name,
             channel=self._channel,
             user=f"{USER_PREFIX}{chat}",
             position=message.message_id,
             fresh=fresh,
         )
-        database = database_of(self._agent.journal)
-        return await database.run(database.write, find)
+        return await store.run(find)
 
     async def _take_press(self, sender: int, press: telegram.CallbackQuery) -> None:
         """A client can send any data as a press, so only its sender says what may be decided."""

@@ -7,11 +7,11 @@ from telegram import Update
 
 from toolrail.channels.telegram.api import Api
 from toolrail.config.destinations import DeliveryError
+from toolrail.core.backoff import Backoff
 from toolrail.errors import JournalError
 from toolrail.logs import log
 
-FIRST_BACKOFF = 1.0
-MAX_BACKOFF = 60.0
+BACKOFF = Backoff.doubling(1, 60)
 PATIENCE = 1.0
 """Seconds to wait for a slow update, such as a large file, before looking for other people's."""
 
@@ -27,17 +27,19 @@ class Poller:
         """By update, until Telegram no longer offers it."""
 
     async def run(self) -> None:
-        pause = FIRST_BACKOFF
+        failures = 0
         try:
             while True:
                 try:
                     await self._poll()
-                    pause = FIRST_BACKOFF
+                    failures = 0
                 except (DeliveryError, JournalError) as error:
-                    wait = max(pause, error.retry_after if isinstance(error, DeliveryError) else 0)
+                    failures += 1
+                    wait = max(
+                        BACKOFF.after(failures), error.retry_after if isinstance(error, DeliveryError) else 0
+                    )
                     log.warning("Updates cannot be taken in; trying again in %.0f s. %s", wait, error)
                     await asyncio.sleep(wait)
-                    pause = min(2 * pause, MAX_BACKOFF)
         finally:
             for task in self._storing.values():
                 task.cancel()

@@ -8,12 +8,10 @@ from typing import NamedTuple, get_args
 
 from toolrail.core.events.calls import *  # noqa: F403
 from toolrail.core.events.calls import CallEvent
-from toolrail.core.events.handover import *  # noqa: F403
-from toolrail.core.events.handover import HandoverEvent
 from toolrail.core.events.requests import *  # noqa: F403
 from toolrail.core.events.requests import RequestEvent
 from toolrail.core.events.runs import *  # noqa: F403
-from toolrail.core.events.runs import RunEvent
+from toolrail.core.events.runs import HandoverEvent, RunEvent
 
 VERSION = 1
 

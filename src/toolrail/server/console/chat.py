@@ -11,13 +11,12 @@ from fastapi import APIRouter, Depends, Request, Response
 from toolrail.agent import Agent
 from toolrail.errors import AccessError, NotFoundError
 from toolrail.internals import store_of
-from toolrail.journal.codec import new_id
-from toolrail.journal.decisions import UserDecision
+from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.decisions import UserDecision
 from toolrail.options import check_name
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 from toolrail.server.console.lines import lines
-from toolrail.server.console.pages import desk_of
 from toolrail.server.console.sessions import Session
 from toolrail.server.problems import Problem, callers_input
 from toolrail.server.service import Service
@@ -119,9 +118,13 @@ def _chat(
     request: Request, service: Service, session: Session, agent: Agent, user: str | None, conversation: str
 ) -> Response:
     prefix = f"{PREFIX}_" if session.role == "application" else None
-    chats = [row for it in service.agents.values() for row in desk_of(it).chats(user, prefix, EARLIER_CHATS)]
+    chats = [
+        row
+        for it in service.agents.values()
+        for row in store_of(it).chats(it.name, user, prefix, EARLIER_CHATS)
+    ]
     chats.sort(key=lambda row: row.record.created_at, reverse=True)
-    live = pages.Live(request, agent.name, user, conversation, desk_of(agent).marks([conversation]), chats)
+    live = pages.Live(request, agent.name, user, conversation, store_of(agent).marks([conversation]), chats)
     if live.unchanged:
         return live.unchanged
     try:

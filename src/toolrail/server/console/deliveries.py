@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from toolrail.journal.outbox import Undelivered
+from toolrail.journal.log.outbox import Undelivered
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 from toolrail.server.problems import Problem

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolrail.core import lifecycle
 from toolrail.core.limits import to_usd
-from toolrail.journal.measures import Measures, Spend
+from toolrail.journal.queries.measures import Measures, Spend
 
 FAILURES = lifecycle.outcomes(lambda stage: stage.failed)
 RAN = lifecycle.outcomes(lambda stage: stage.tried and stage.waits_for != "result")

@@ -6,10 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from toolrail.internals import store_of
-from toolrail.journal.codec import new_id
+from toolrail.journal.log.codec import new_id
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
-from toolrail.server.console.pages import desk_of
 from toolrail.server.problems import Problem
 from toolrail.views.messages import messages
 
@@ -24,7 +23,7 @@ async def list_handovers(
     request: Request, service: Served, page: Annotated[int, Query(ge=1)] = 1
 ) -> Response:
     def render() -> Response:
-        found = [row for agent in service.agents.values() for row in desk_of(agent).with_staff()]
+        found = [row for agent in service.agents.values() for row in store_of(agent).handovers(agent.name)]
         found.sort(key=lambda row: (row.is_answered, row.since))
         live = pages.Live(request, found)
         return live.unchanged or live.render("handovers.html", queue=pages.Page(found, page, PAGE))
@@ -39,7 +38,7 @@ async def show_handover(request: Request, service: Served, conversation: str, ag
 
     def render() -> Response:
         undelivered = owner.journal.deliveries(conversation=conversation, failed=True)
-        live = pages.Live(request, desk_of(owner).marks([conversation]), undelivered)
+        live = pages.Live(request, store_of(owner).marks([conversation]), undelivered)
         if live.unchanged:
             return live.unchanged
         snapshot = store_of(owner).snapshot(conversation, owner.name)

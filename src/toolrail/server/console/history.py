@@ -13,7 +13,6 @@ from toolrail.errors import NotFoundError
 from toolrail.internals import store_of
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
-from toolrail.server.console.pages import desk_of
 from toolrail.views.moments import Moment, TurnMoment
 
 PAGE = 50
@@ -54,9 +53,11 @@ async def show_timeline(
 def _list(
     request: Request, agents: list[Agent], words: str, status: Wanted | None, before: datetime
 ) -> Response:
-    desks = {agent.name: desk_of(agent) for agent in agents}
-    is_indexed = not words or all(desk.catch_up(pages.INDEXING_SECONDS) for desk in desks.values())
-    found = [row for desk in desks.values() for row in desk.conversations(status, words, before, PAGE + 1)]
+    stores = {agent.name: store_of(agent) for agent in agents}
+    is_indexed = not words or all(store.catch_up(pages.INDEXING_SECONDS) for store in stores.values())
+    found = [
+        row for name, store in stores.items() for row in store.listed(name, status, words, before, PAGE + 1)
+    ]
     found.sort(key=lambda row: row.record.created_at, reverse=True)
     live = pages.Live(request, found, is_indexed)
     if live.unchanged:
@@ -65,7 +66,7 @@ def _list(
     return live.render(
         "conversations.html",
         found=shown,
-        excerpts=[desks[row.record.agent].excerpt(row.record.id, words) if words else [] for row in shown],
+        excerpts=[stores[row.record.agent].excerpt(row.record.id, words) if words else [] for row in shown],
         is_indexed=is_indexed,
         before=before.isoformat(),
         older=shown[-1].record.created_at.isoformat() if len(found) > PAGE else None,
@@ -75,9 +76,9 @@ def _list(
 
 
 def _timeline(request: Request, agent: Agent, conversation: str, call: str, part: int | None) -> Response:
-    desk = desk_of(agent)
+    store = store_of(agent)
     undelivered = agent.journal.deliveries(conversation=conversation, failed=True)
-    live = pages.Live(request, desk.marks([conversation]), undelivered)
+    live = pages.Live(request, store.marks([conversation]), undelivered)
     if live.unchanged:
         return live.unchanged
     story = store_of(agent).timeline(conversation)
@@ -89,7 +90,7 @@ def _timeline(request: Request, agent: Agent, conversation: str, call: str, part
         "timeline.html",
         story=story,
         undelivered=undelivered,
-        standings=desk.standings(conversation),
+        standings=store.standings(conversation),
         calls_now={it.id: it for it in story.calls},
         start=(part - 1) * MOMENTS,
         end=part * MOMENTS,

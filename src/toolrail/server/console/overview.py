@@ -9,12 +9,12 @@ from pydantic import AwareDatetime
 
 from toolrail.agent import Agent
 from toolrail.core.vocabulary import Outcome
-from toolrail.journal.audit import CallFilter
+from toolrail.internals import store_of
+from toolrail.journal.queries.audit import CallFilter
 from toolrail.records import CallRecord
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 from toolrail.server.console.figures import FAILURES, RAN, Period, figures
-from toolrail.server.console.pages import desk_of
 from toolrail.server.problems import Problem
 
 PAGE = 50
@@ -45,7 +45,9 @@ Asked = Annotated[Period, Depends(_period)]
 @router.get("/overview")
 async def show_overview(request: Request, service: Served, period: Asked, agent: str = "") -> Response:
     def render() -> Response:
-        measured = [desk_of(it).measures(period.since, period.until) for it in service.some_agents(agent)]
+        measured = [
+            store_of(it).measures(it.name, period.since, period.until) for it in service.some_agents(agent)
+        ]
         return pages.render(
             request, "overview.html", figures=figures(measured, period), period=period, agent=agent
         )
@@ -65,7 +67,7 @@ async def show_spend(
         found = [
             (it.name, conversation, spend)
             for it in service.some_agents(agent)
-            for conversation, spend in desk_of(it).spenders(period.since, period.until, by, PAGE)
+            for conversation, spend in store_of(it).spenders(it.name, period.since, period.until, by, PAGE)
         ]
         found.sort(key=lambda row: getattr(row[2], by), reverse=True)
         return pages.render(
@@ -101,9 +103,9 @@ async def show_calls(
 
     def render(agents: list[Agent]) -> Response:
         total, found = 0, list[CallRecord]()
-        for desk in map(desk_of, agents):
-            count, calls = desk.calls(
-                wanted,
+        for it in agents:
+            count, calls = store_of(it).page_of_calls(
+                {**wanted, "agents": [it.name]},
                 _GROUPS.get(outcome),
                 (rule, result) if rule else None,
                 slowest_first=bool(order),

@@ -16,8 +16,6 @@ from fastapi import Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
-from toolrail.agent import Agent
-from toolrail.journal.desk import Desk
 from toolrail.server.console import markdown, wording
 
 T = TypeVar("T")
@@ -56,10 +54,6 @@ _templates = jinja2.Environment(
 )
 _templates.filters.update(wording.FILTERS, markdown=markdown.render)
 _templates.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
-
-
-def desk_of(agent: Agent) -> Desk:
-    return Desk(agent.journal, agent.name)
 
 
 def link(request: Request, path: str, /, **query: object) -> str:

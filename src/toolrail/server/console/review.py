@@ -13,12 +13,11 @@ from pydantic import BaseModel, Field
 from toolrail.agent import Agent
 from toolrail.errors import ConflictError
 from toolrail.internals import store_of
-from toolrail.journal.activity import DecidedCall, Waiting
-from toolrail.journal.decisions import ReviewerDecision
+from toolrail.journal.log.decisions import ReviewerDecision
+from toolrail.journal.queries.activity import DecidedCall, Waiting
 from toolrail.records import Approval
 from toolrail.server.access import Served
 from toolrail.server.console import cards, edits, pages, sessions, wording
-from toolrail.server.console.pages import desk_of
 from toolrail.server.problems import Problem
 from toolrail.server.service import Service
 
@@ -168,10 +167,11 @@ def _reason(agent: Agent, approval: Approval) -> Any:
 def _queue(agents: Sequence[Agent], filters: Filters) -> Queue:
     everything, matches, is_indexed = [], [], True
     words = filters.q.strip()
-    for desk in map(desk_of, agents):
-        everything += (items := desk.waiting())
-        is_indexed &= desk.catch_up(pages.INDEXING_SECONDS if words else IDLE_INDEXING_SECONDS) or not words
-        matches += desk.narrowed(items, words) if words else items
+    for agent in agents:
+        store = store_of(agent)
+        everything += (items := store.waiting(agent.name))
+        is_indexed &= store.catch_up(pages.INDEXING_SECONDS if words else IDLE_INDEXING_SECONDS) or not words
+        matches += store.narrowed(items, words) if words else items
     matches = [
         it
         for it in matches
@@ -190,14 +190,16 @@ def _approvals(agents: Sequence[Agent], ids: Sequence[str], waiting: Sequence[Wa
     known = {(it.agent, it.id): it.conversation for it in waiting}
     pending = {it.id for it in waiting}
     for agent in agents:
-        for id, conversation in desk_of(agent).conversations_of([id for id in ids if id not in pending]):
+        for id, conversation in store_of(agent).conversations_of(
+            agent.name, [id for id in ids if id not in pending]
+        ):
             known[agent.name, id] = conversation
     return [(agent, id, known[agent.name, id]) for id in ids for agent in agents if (agent.name, id) in known]
 
 
 def _marks(found: Found) -> list[object]:
     agents = dict.fromkeys(agent for agent, _, _ in found)
-    return [desk_of(agent).marks([id for owner, _, id in found if owner is agent]) for agent in agents]
+    return [store_of(agent).marks([id for owner, _, id in found if owner is agent]) for agent in agents]
 
 
 async def _cards(found: Found) -> list[cards.Card]:
@@ -213,10 +215,10 @@ async def _cards(found: Found) -> list[cards.Card]:
 
 
 def _open_elsewhere(agents: Sequence[Agent]) -> Counter[str]:
-    return sum((desk_of(agent).open_work() for agent in agents), Counter[str]())
+    return sum((store_of(agent).open_work(agent.name) for agent in agents), Counter[str]())
 
 
 def _recent(agents: Sequence[Agent]) -> list[DecidedCall]:
     since = datetime.now(UTC) - timedelta(hours=1)
-    calls = [call for agent in agents for call in desk_of(agent).decided_calls(since, RECENT)]
+    calls = [call for agent in agents for call in store_of(agent).decided_calls(agent.name, since, RECENT)]
     return sorted(calls, reverse=True)[:RECENT]

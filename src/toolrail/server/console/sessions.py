@@ -13,8 +13,9 @@ from typing import Annotated, NamedTuple, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from toolrail.journal.desk import Desk
-from toolrail.journal.sessions import StoredSession
+from toolrail.internals import store_of
+from toolrail.journal.queries.sessions import StoredSession
+from toolrail.journal.store import Store
 from toolrail.server.access import Served, holder_of
 from toolrail.server.bodies import read_form
 from toolrail.server.console import pages
@@ -108,7 +109,7 @@ async def sign_in(request: Request, service: Served) -> Response:
     await _end(request, service, holder.role)
     secret = secrets.token_urlsafe(32)
     session = StoredSession(digest_of(secret), token, time.time() + SESSION_SECONDS)
-    await asyncio.to_thread(_desk(service).begin_session, session)
+    await asyncio.to_thread(_store(service).begin_session, session)
     home = _HOMES[holder.role]
     response = pages.redirect(request, own_page(then, home) if then.startswith(home) else home)
     response.set_cookie(
@@ -146,7 +147,9 @@ async def _held(request: Request, service: Service) -> dict[Role, Session]:
     """The sessions that the browser's cookies stand for."""
     cookies = {digest_of(it): it for role in get_args(Role) if (it := request.cookies.get(_cookie(role)))}
     held = {}
-    for id, token, expires_at in await asyncio.to_thread(_desk(service).sessions, cookies) if cookies else ():
+    for id, token, expires_at in (
+        await asyncio.to_thread(_store(service).current_sessions, cookies) if cookies else ()
+    ):
         if holder := holder_of(service, token):
             csrf = hmac.new(cookies[id].encode(), b"csrf", "sha256").hexdigest()
             held[holder.role] = Session(*holder, csrf, id[:16], int(expires_at - time.time()))
@@ -155,12 +158,12 @@ async def _held(request: Request, service: Service) -> dict[Role, Session]:
 
 async def _end(request: Request, service: Service, *roles: Role) -> None:
     if ids := [digest_of(secret) for role in roles if (secret := request.cookies.get(_cookie(role)))]:
-        await asyncio.to_thread(_desk(service).end_sessions, ids)
+        await asyncio.to_thread(_store(service).end_sessions, ids)
 
 
-def _desk(service: Service) -> Desk:
+def _store(service: Service) -> Store:
     """Agents may have different journals. Hosts that serve the same ones agree on this one."""
-    return pages.desk_of(service.agents[min(service.agents)])
+    return store_of(service.agents[min(service.agents)])
 
 
 def _cookie(role: Role) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from toolrail import display
 from toolrail.core.lifecycle import outcomes
 from toolrail.core.limits import to_usd
-from toolrail.journal.measures import Spend
+from toolrail.journal.queries.measures import Spend
 
 # Control characters, and those that hide or reorder text: a reviewer must see what a value really holds.
 _UNSEEN = re.compile(

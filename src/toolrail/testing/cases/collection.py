@@ -10,7 +10,7 @@ from toolrail.display import plain
 from toolrail.errors import SetupError, ToolrailError
 from toolrail.internals import catalogue_of
 from toolrail.loading import load_agent
-from toolrail.runtime import background_loop
+from toolrail.runtime import background
 from toolrail.testing.cases.files import located_cases
 from toolrail.testing.cases.model import Case
 from toolrail.testing.cases.output.wording import headline
@@ -36,8 +36,8 @@ class _Session:
         self.purse = Purse(self.options.max_usd)
         self.purse.cap //= getattr(config, "workerinput", {}).get("workercount", 1)  # set by xdist
         self.agent = load_agent(_app(config))
-        config.add_cleanup(lambda: background_loop.wait_for(self.agent.aclose()))
-        self.tools = background_loop.wait_for(catalogue_of(self.agent)).tools
+        config.add_cleanup(lambda: background.wait_for(self.agent.aclose()))
+        self.tools = background.wait_for(catalogue_of(self.agent)).tools
 
 
 _SESSION = pytest.StashKey[_Session]()
@@ -68,9 +68,7 @@ class CaseTest(pytest.Item):
 
     def runtest(self) -> None:
         session = self.config.stash[_SESSION]
-        report = background_loop.wait_for(
-            Suite(session.agent, [self._case], session.options, session.purse).run()
-        )
+        report = background.wait_for(Suite(session.agent, [self._case], session.options, session.purse).run())
         self.user_properties.append(("toolrail", headline(report.results[0])))
         if not report.ok:
             pytest.fail(str(report), pytrace=False)

@@ -2,15 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from toolrail.display import count
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord, Result, Verdict
+from toolrail.rules.paths import with_numbers
 from toolrail.testing.cases.matching import Comparison, contains
 from toolrail.testing.cases.model import Case, Expected
+from toolrail.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Observed:
     said: list[str]
     """For each of the user's messages, all the text that they saw in answer."""
     vault: Vault
+    tools: Mapping[str, Tool]
     verdicts: Sequence[Verdict] = ()
     answered: int = 0
     """How many confirmations the user has answered."""
@@ -38,6 +41,8 @@ class Observed:
         for earlier in self.calls[: self.known[index]]:
             results[earlier.name].append(self.vault.reveal(earlier.output))
         actual = self.vault.reveal(self.calls[index].arguments)
+        if tool := self.tools.get(self.calls[index].name):
+            actual = with_numbers(tool.input_schema, actual)
         return Comparison(results, self.vault.mask).difference(arguments, actual)
 
 

@@ -2,12 +2,12 @@
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
-from toolrail.testing.cases.notation import NUMBER
+from toolrail.core.values import are_same, values_at
+from toolrail.tools import to_json
 
 _TYPED = str.maketrans("‘’“”‐–—", "''\"\"---")
 
@@ -25,7 +25,9 @@ class Comparison:
             case {"$from": source}, _:
                 return self._flow(source, actual, path)
             case {"$contains": part}, _:
-                text = actual if isinstance(actual, str) else json.dumps(actual, ensure_ascii=False)
+                text = (
+                    actual if isinstance(actual, str) else json.dumps(actual, ensure_ascii=False, default=str)
+                )
                 found = actual is not None and contains(text, part)
                 return None if found else f"{path} {self._show(actual)}, which lacks {self._show(part)}"
             case dict(), dict():
@@ -38,23 +40,22 @@ class Comparison:
         return next(filter(None, (self.difference(*part) for part in parts)), None)
 
     def _flow(self, source: str, actual: Any, path: str) -> str | None:
-        tool, *steps = source.split(".")
-        values = [value for result in self.results.get(tool, ()) for value in _at(result, steps)]
-        if any(self._same(value, actual) for value in values):
+        tool, _, inside = source.partition(".")
+        values = [value for result in self.results.get(tool, ()) for value in values_at(result, inside)]
+        items = actual if isinstance(actual, list) else [actual]
+        if values and all(any(self._same(value, item) for value in values) for item in items):
             return None
         returned = ", ".join(list(dict.fromkeys(map(self._show, values)))[:5])
         origin = f"{source} was {returned}" if values else f"no {source} had been returned"
         return f"{path or 'input'} {self._show(actual)}, but {origin}"
 
     def _same(self, expected: Any, actual: Any) -> bool:
-        if (number := _number(expected)) is not None and number == _number(actual):
-            return True
-        if isinstance(expected, str) and isinstance(actual, str):
-            return expected == actual or bool(self.mask(expected) == self.mask(actual))
-        return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
+        if isinstance(expected, str) and isinstance(actual, str) and expected != actual:
+            expected, actual = self.mask(expected), self.mask(actual)
+        return are_same(expected, actual)
 
     def _show(self, value: Any) -> str:
-        text = json.dumps(self.mask(value), ensure_ascii=False)
+        text = json.dumps(self.mask(to_json(value)), ensure_ascii=False)
         return text if len(text) <= 200 else f"{text[:200]}…"
 
 
@@ -65,21 +66,3 @@ def contains(text: str, part: str) -> bool:
 
 def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_TYPED).split())
-
-
-def _number(value: Any) -> Decimal | None:
-    """A `Decimal` is a string in JSON, and 19.90 is 19.9. With its leading zero, 088412 is no number."""
-    text = str(value) if isinstance(value, str | int | float) else ""
-    return Decimal(text) if NUMBER.fullmatch(text) else None
-
-
-def _at(value: Any, steps: list[str]) -> Iterator[Any]:
-    """A list on the way stands for any of its items, unless the next step is an index."""
-    if not steps and value is not None:
-        yield value
-    if isinstance(value, list):
-        indexed = bool(steps) and steps[0].isdecimal()
-        for item in value[int(steps[0]) :][:1] if indexed else value:
-            yield from _at(item, steps[1:] if indexed else steps)
-    elif steps and isinstance(value, dict) and steps[0] in value:
-        yield from _at(value[steps[0]], steps[1:])

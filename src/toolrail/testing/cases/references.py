@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from toolrail.options import takes
+from toolrail.rules.paths import mistake
 from toolrail.testing.cases.model import Case, Expected, Mistake, Where, matchers
 from toolrail.tools import InvalidResult, Tool
 from toolrail.tools.problems import shown, suggestion
@@ -45,9 +46,10 @@ def _check_arguments(tool: Tool | None, arguments: Any, tools: Collection[str], 
         _check_fields(arguments, _root(tool.input_schema), f"The input of {tool.name}", where)
     for place, matcher, value in matchers(arguments, where):
         if matcher == "$from":
-            name, *steps = value.split(".")
-            if (source := _find(name, tools, place)) and source.output_schema:
-                _check_steps(steps, _root(source.output_schema), f"The result of {name}", place)
+            name, _, path = value.partition(".")
+            source = _find(name, tools, place)
+            if source and source.output_schema and (problem := mistake(source.output_schema, path)):
+                raise Mistake(place, f"The result of {name} {problem}")
 
 
 def _check_fields(value: Any, place: Place, what: str, where: Where) -> None:
@@ -58,15 +60,6 @@ def _check_fields(value: Any, place: Place, what: str, where: Where) -> None:
         for key, item in value.items():
             if not key.startswith("$"):
                 _check_fields(item, _field(place, key, what, (*where, key)), what, (*where, key))
-
-
-def _check_steps(steps: list[str], place: Place, what: str, where: Where) -> None:
-    for step in steps:
-        if "array" in place.types:
-            place = place.child(0)
-            if step.isdecimal():
-                continue
-        place = _field(place, step, what, where)
 
 
 def _field(place: Place, key: str, what: str, where: Where) -> Place:

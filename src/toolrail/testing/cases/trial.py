@@ -14,8 +14,8 @@ from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block
 from toolrail.errors import ModelError
 from toolrail.internals import host
-from toolrail.journal.codec import new_id
-from toolrail.journal.decisions import UserDecision
+from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.decisions import UserDecision
 from toolrail.privacy import placeholders
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord, Result, Verdict
@@ -95,7 +95,9 @@ async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Ob
     trace = [step for event in happened for step in _steps(event, sandbox, state, calls, vault)]
     verdicts = [Verdict(**it) for event in happened if isinstance(event, e.Judged) for it in event.verdicts]
     answered = sum(isinstance(it, e.Decided) and it.decision in get_args(UserDecision) for it in happened)
-    return expectations.Observed(list(calls.values()), known, refused, said, vault, verdicts, answered), trace
+    tools = (await host(sandbox).catalogue()).tools
+    seen = expectations.Observed([*calls.values()], known, refused, said, vault, tools, verdicts, answered)
+    return seen, trace
 
 
 def _with_numbered_placeholders(problem: str) -> str:

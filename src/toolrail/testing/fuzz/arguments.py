@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
 
-from toolrail.journal.conversations import Sender
+from toolrail.journal.log.conversations import Sender
 from toolrail.testing.cases import Case
 from toolrail.testing.fuzz import edits
 from toolrail.testing.fuzz.known import known_values

@@ -14,7 +14,7 @@ from toolrail.claude import Claude, Prices
 from toolrail.core.limits import to_usd
 from toolrail.errors import ToolrailError
 from toolrail.internals import host, settings_of
-from toolrail.journal.codec import new_id
+from toolrail.journal.log.codec import new_id
 from toolrail.records import Result
 from toolrail.testing.cases import expectations
 from toolrail.testing.cases.mocks import handler_for
@@ -92,7 +92,12 @@ async def _try(agent: Agent, case: Case, rewording: Rewording, meter: Meter) -> 
         if sandbox.handling(call) != "mocked" and (failure := failure_of(snapshot.state.calls[call.id], []))
     ]
     seen = expectations.Observed(
-        calls, known=[*range(len(calls))], refused=set(), said=[], vault=snapshot.vault
+        calls,
+        known=[*range(len(calls))],
+        refused=set(),
+        said=[],
+        vault=snapshot.vault,
+        tools=(await host(sandbox).catalogue()).tools,
     )
     problems = [
         *crashes,

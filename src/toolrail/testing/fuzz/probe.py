@@ -13,8 +13,8 @@ import toolrail
 from toolrail.agent import Agent
 from toolrail.core.state import Call
 from toolrail.internals import host
-from toolrail.journal.codec import new_id
-from toolrail.journal.conversations import Sender
+from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.conversations import Sender
 from toolrail.runtime import intake
 
 Stage = Literal["check", "tool", "result", "timeout"]

@@ -12,7 +12,7 @@ from typing import Any
 from toolrail.agent import Agent
 from toolrail.errors import SetupError, missing_extra
 from toolrail.internals import catalogue_of, rules_of
-from toolrail.journal.conversations import Sender
+from toolrail.journal.log.conversations import Sender
 from toolrail.rules import After, Check, From, Rule
 from toolrail.runtime import intake
 from toolrail.testing.cases import Case

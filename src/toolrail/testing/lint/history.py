@@ -18,7 +18,7 @@ MIN_SHARE = 0.01
 def from_journal(journal: Journal, agent: str, names: Collection[str]) -> tuple[list[Finding], str]:
     """The findings, and a sentence on what was read."""
     since = datetime.now(UTC) - timedelta(days=DAYS)
-    rows = [row for row in Store(journal).totals(since.date(), agent) if row.metric == "runs"]
+    rows = [row for row in Store(journal).totals(since.date(), [agent]) if row.metric == "runs"]
     runs = sum(row.value for row in rows)
     stopped = sum(row.value for row in rows if row.label == "iterations")
     calls = journal.iter_calls(agents=[agent], outcome="unknown_tool", since=since)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 from toolrail.errors import SetupError
-from toolrail.journal.decisions import UserDecision
+from toolrail.journal.log.decisions import UserDecision
 from toolrail.testing.cases import Case
 from toolrail.testing.recordings.differences import Wording
 from toolrail.testing.recordings.format import RecordedCall, RecordedRun, Recording

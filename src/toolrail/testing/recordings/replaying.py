@@ -8,7 +8,7 @@ from toolrail.core.limits import Limits
 from toolrail.core.state import Call, State
 from toolrail.errors import NonComplianceError, SetupError, ToolrailError
 from toolrail.internals import catalogue_of, host, settings_of
-from toolrail.journal.decisions import ReviewerDecision, UserDecision
+from toolrail.journal.log.decisions import ReviewerDecision, UserDecision
 from toolrail.privacy.vault import Vault
 from toolrail.runtime.intake import ToolChoice
 from toolrail.testing.fake import FakeClaude, Reply

@@ -1,0 +1,1 @@
+"""The guarded path: a call from Claude's request to its result."""

@@ -1,0 +1,140 @@
+"""One request to Claude: reserve the most that it can cost, send it, and book what it did cost."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from toolrail.claude import ModelReply, RequestFailed, Usage, most_passes, profile
+from toolrail.claude.settings import api_fields
+from toolrail.core import events as e
+from toolrail.core.limits import USEFUL_REPLY, Bound, Room, room_for, to_nano
+from toolrail.core.vocabulary import Block, Reason
+from toolrail.driver import telemetry
+from toolrail.driver.driver import Driver
+from toolrail.errors import SetupError
+from toolrail.journal.log import accounts
+from toolrail.journal.log.codec import new_id
+from toolrail.privacy import scrubbing
+
+BUDGET_PATIENCE = 20.0
+"""Seconds to wait for a user's other requests to settle, when only their reservations are in the way."""
+_SENT_WITH_EVERY_REQUEST = (
+    "extra_headers",
+    "extra_query",
+    "inference_geo",
+    "metadata",
+    "user_profile_id",
+    "workspace_id",
+)
+
+
+class Plan(NamedTuple):
+    """A request, as far as its cost depends on it."""
+
+    model: str
+    input_tokens: int
+    max_tokens: int
+    prefix: list[Block]
+    extra: Mapping[str, Any] | None
+    purpose: e.Purpose = "reply"
+
+
+class Charge(NamedTuple):
+    """What a reply is booked at."""
+
+    usage: dict[str, int]
+    cost: int | None
+    estimated: bool = False
+
+
+def side_fields(driver: Driver) -> dict[str, Any]:
+    """The part of `request=` that also holds for a request of our own: where it goes, and for whom."""
+    fields = api_fields(driver.settings.request)
+    return {name: fields[name] for name in _SENT_WITH_EVERY_REQUEST if name in fields}
+
+
+async def reserve(driver: Driver, plan: Plan, least: int = USEFUL_REPLY) -> e.Requested | Reason:
+    """Commits a reservation, or names the limit that leaves no room for a reply of `least` tokens."""
+    run, limits, most = driver.run, driver.settings.limits, bound(driver, plan)
+    used = {"tokens": run.tokens, "cost": run.spent}
+    room, least = room_for(most, limits, **used, cost_today=0), min(least, most.max_tokens)
+    worth_waiting = False
+
+    def requested(room: Room) -> e.Requested:
+        tokens, cost = most.tokens(room.max_tokens), most.cost(room.max_tokens)
+        return e.Requested(
+            new_id("req"), plan.model, room.max_tokens, tokens, cost, room.clipped_by, plan.purpose
+        )
+
+    def claim(connection: sa.Connection) -> e.Requested | None:
+        nonlocal room, worth_waiting
+        spend = accounts.spend_today(connection, driver.header.account, time.time())
+        room = room_for(most, limits, **used, cost_today=spend.total)
+        settled = room_for(most, limits, **used, cost_today=spend.total - spend.in_flight)
+        worth_waiting = settled.max_tokens >= least
+        return requested(room) if room.max_tokens >= least else None
+
+    if room.max_tokens >= least and limits.user_usd_per_day is None:
+        driver.add(requested(room))
+        await driver.commit()
+    elif room.max_tokens >= least:
+        deadline = time.monotonic() + BUDGET_PATIENCE
+        await driver.commit(claim)
+        while room.max_tokens < least and worth_waiting and time.monotonic() < deadline:
+            await asyncio.sleep(0.2)
+            await driver.commit(claim)
+    return driver.state.request or room.clipped_by or "tokens"
+
+
+def bound(driver: Driver, plan: Plan) -> Bound:
+    model = profile(plan.model)
+    # The API refuses a prompt beyond the context, at no charge.
+    tokens, max_tokens = min(plan.input_tokens, model.context), min(plan.max_tokens, model.max_output)
+    regional = driver.setup.claude.platform.regional
+    ceiling = driver.setup.prices.ceiling(plan.model, tokens, plan.extra, plan.prefix, regional=regional)
+    prompt, output = map(to_nano, ceiling) if ceiling else (None, None)
+    return Bound(tokens, max_tokens, prompt, output, most_passes(plan.extra), model.context)
+
+
+async def send(driver: Driver, request: dict[str, Any], on_delta: Callable[..., None] | None) -> ModelReply:
+    """Sends the request that is reserved, and settles the reservation if there is no reply."""
+    reserved = driver.state.request
+    assert reserved is not None
+    try:
+        with telemetry.request_span(
+            reserved, driver.header.id, driver.setup.claude.platform.provider
+        ) as span:
+            reply = await driver.setup.claude.send(request, on_delta)
+            telemetry.note_reply(span, reply)
+            return reply
+    except (RequestFailed, SetupError) as error:
+        lost = isinstance(error, RequestFailed) and error.lost
+        gone = isinstance(error, RequestFailed) and error.refused and "container" in str(error).lower()
+        driver.add(
+            e.Settled(reserved.request, scrubbing.scrub(driver.vault, error), lost, container_gone=gone)
+        )
+        raise
+
+
+def charge(driver: Driver, reserved: e.Requested, reply: ModelReply) -> Charge:
+    """Books a reply by its usage, or by its reservation if a gateway has left that out."""
+    limits, usage = driver.settings.limits, reply.usage
+    is_capped = limits.usd is not None or limits.user_usd_per_day is not None
+    # Some gateways write zeros, and a cap that believed them would never hold.
+    if not reply.has_usage or (is_capped and not usage.prompt_tokens):
+        output = min(reserved.max_tokens, reserved.tokens)
+        return Charge(
+            {"input_tokens": reserved.tokens - output, "output_tokens": output}, reserved.cost, True
+        )
+    cost = driver.setup.prices.charge(reserved.model, reply, regional=driver.setup.claude.platform.regional)
+    counts: dict[str, int] = {name: count for name in Usage.__match_args__ if (count := getattr(usage, name))}
+    return Charge(counts, None if cost is None else to_nano(cost))
+
+
+def settle(driver: Driver, reserved: e.Requested, reply: ModelReply) -> None:
+    """Books a reply that is ours to read, and does not enter the transcript."""
+    usage, cost, estimated = charge(driver, reserved, reply)
+    driver.add(e.Settled(reserved.request, usage=usage, cost=cost, estimated=estimated))

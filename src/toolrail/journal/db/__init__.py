@@ -1,0 +1,1 @@
+"""Connections, locks, tables, encryption and migrations."""

@@ -1,0 +1,1 @@
+"""What a conversation writes: its events, and the rows that are kept in step with them."""

@@ -1,0 +1,254 @@
+"""One driver's hold on a conversation: its state, and the events that are not yet committed."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import get_args
+
+import sqlalchemy as sa
+
+from toolrail.core import events as e
+from toolrail.core import fold, lifecycle, mailbox
+from toolrail.core.state import Call, Header, Run, State
+from toolrail.errors import JournalError
+from toolrail.journal.db import tables as t
+from toolrail.journal.db.database import Database, upsert
+from toolrail.journal.db.statements import Statement
+from toolrail.journal.log import (
+    approvals,
+    checkpoints,
+    children,
+    codec,
+    conversations,
+    decisions,
+    handover,
+    indexes,
+)
+from toolrail.journal.log.checkpoints import Loaded
+from toolrail.journal.log.conversations import Sender
+from toolrail.journal.log.outbox import Outgoing
+from toolrail.views.damage import naming_damage
+
+Claim = Callable[[sa.Connection], e.Event | None]
+"""Checks a shared limit inside the transaction, and gives the event that uses it up or is refused by it."""
+
+
+class DisplacedError(JournalError):
+    """Another driver has taken the conversation, or it was erased."""
+
+
+_IS_OURS = t.conversations.c.id == sa.bindparam("held_id")
+_UPDATE = Statement(t.conversations.update().where(_IS_OURS))
+_ADVANCE = Statement(
+    t.conversations.update().where(
+        _IS_OURS,
+        t.conversations.c.epoch == sa.bindparam("held_epoch"),
+        t.conversations.c.seq == sa.bindparam("held_seq"),
+        t.conversations.c.staff_since.is_not(None) == sa.bindparam("held_with_staff", type_=sa.Boolean),
+    )
+)
+_APPEND = Statement(t.events.insert())
+_COUNTED = (e.Requested, e.Settled, e.Responded, *get_args(e.Move))
+"""These change what is spent or claimed, so they are written before a claim counts."""
+
+
+class Writer:
+    """Appends a driver's events to a conversation.
+
+    After any error it must be thrown away, since its state is then ahead of the journal.
+    """
+
+    def __init__(self, database: Database, header: Header, loaded: Loaded, outgoing: Outgoing | None) -> None:
+        self.database, self.header, self.loaded, self.vault = database, header, loaded, loaded.vault
+        self.uncommitted: list[e.Entry] = []
+        self.has_urgent_mail = False
+        self.top_is_with_staff = False
+        """For an agent that is used as a tool: staff have the user's conversation."""
+        self._outgoing = outgoing
+        self._changed: dict[str, Call] = {}
+        self._new_calls: set[str] = set()
+        self._ended: list[Run] = []
+        self._for_parent: list[e.Event] = []
+        self._read_mail: list[int] = []
+        self._definitions: dict[str, str] = {}
+
+    @property
+    def state(self) -> State:
+        return self.loaded.state
+
+    @classmethod
+    def take(
+        cls,
+        database: Database,
+        conversation: str,
+        agent: str,
+        sender: Sender | None,
+        known: Callable[[Header], Loaded],
+        outgoing: Callable[[Header], Outgoing | None],
+        about: str | None,
+    ) -> "Writer":
+        """Takes a conversation. That raises its epoch, so that no earlier driver can commit again.
+
+        `about` is the message or the call that the caller comes for, however old that is.
+        """
+        with database.writing() as connection:
+            if sender is None:
+                header = conversations.find(connection, conversation, agent, lock=True)
+            else:
+                header = conversations.enter(connection, conversation, agent, sender)
+            header = header._replace(epoch=header.epoch + 1)
+            _UPDATE.queue(connection, {"held_id": conversation, "epoch": header.epoch})
+            writer = cls(database, header, known(header), outgoing(header))
+            writer._catch_up(connection, about)
+            writer._look_up(connection)
+        return writer
+
+    def _catch_up(self, connection: sa.Connection, about: str | None) -> None:
+        header = self.header
+        if header.seq - self.state.seq >= checkpoints.EVERY:
+            self.loaded.state = checkpoints.load(connection, header)
+        self._fold_stored(connection)
+        checkpoints.save_if_due(connection, header, self.state)
+        mail = self._mail(connection)
+        needed = filter(None, [about, *(mailbox.subject(entry.event) for entry in mail)])
+        if checkpoints.lacks(connection, header, self.state, needed):
+            self.loaded.state = State()
+            self._fold_stored(connection)
+        self._take_in(connection, mail)
+
+    def _look_up(self, connection: sa.Connection) -> None:
+        if self.header.top:
+            self.top_is_with_staff = conversations.find(connection, self.header.top).with_staff
+
+    def _fold_stored(self, connection: sa.Connection) -> None:
+        if self.header.seq > self.state.seq:
+            with naming_damage(self.header.id):
+                for entry in conversations.entries(connection, self.header.id, self.state.seq):
+                    fold.apply(self.state, entry)
+
+    def read_mail(self) -> None:
+        with self.database.writing() as connection:
+            header = conversations.find(connection, self.header.id, lock=True)
+            if header.epoch != self.header.epoch:
+                raise self._displaced()
+            self.header, self.has_urgent_mail = header, False
+            mail = [entry for entry in self._mail(connection) if self._can_take_in(entry.event)]
+            self._take_in(connection, mail)
+
+    def _can_take_in(self, posted: e.Event) -> bool:
+        """Messages, and mail about a call that the state has left out, wait for the next driver.
+
+        Only that one can go back to the events, to see whether they concern something very old.
+        """
+        if isinstance(posted, e.Move):
+            return posted.call in self.state.calls
+        return not isinstance(posted, e.Received)
+
+    def _mail(self, connection: sa.Connection) -> list[e.Entry]:
+        if self.state.held:
+            approvals.expire(connection, self.header.id)
+        return conversations.mail(connection, self.header.id)
+
+    def _take_in(self, connection: sa.Connection, mail: list[e.Entry]) -> None:
+        self.loaded.load_secrets(connection, self.header)
+        for id, at, posted in mail:
+            if id not in self._read_mail:
+                self._read_mail.append(id)
+                if isinstance(posted, e.Decided):
+                    posted = decisions.redacted_again(connection, posted, self.vault)
+                if event := mailbox.accept(self.state, posted):
+                    self.add(event, at)
+
+    def add(self, event: e.Event, at: float | None = None) -> None:
+        if isinstance(event, e.Move):
+            before = self.state.calls[event.call].outcome
+            if not lifecycle.may_move(before, event.outcome):
+                raise RuntimeError(f"Call {event.call} cannot go from {before} to {event.outcome}.")
+        entry = e.Entry(self.state.seq + 1, at or time.time(), event)
+        self.uncommitted.append(entry)
+        for call in fold.apply(self.state, entry):
+            self._changed[call.id] = call
+            if isinstance(event, e.Responded | e.RunStarted):
+                self._new_calls.add(call.id)
+        if isinstance(event, e.RunEnded) and self.state.last_run:
+            self._ended.append(self.state.last_run)
+        if self.header.parent:
+            self._for_parent += children.news(self.header.id, self.state, event, self.vault)
+        if self._outgoing:
+            self._outgoing.collect(self.state, entry)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.uncommitted or self._read_mail)
+
+    def configure(self, digest: str, body: str, loaded: list[str] | None) -> None:
+        self._definitions[digest] = body
+        self.add(e.Configured(digest, loaded))
+
+    def commit(self, claim: Claim | None = None) -> None:
+        secrets = self.vault.unsaved.copy()
+        with self.database.writing() as connection:
+            written = None
+            if claim:
+                # PostgreSQL must lock the conversation before the claim locks its account, as erasure does.
+                if self.database.postgres or any(isinstance(it.event, _COUNTED) for it in self.uncommitted):
+                    written = self._write(connection, written)
+                if event := claim(connection):
+                    self.add(event)
+            self._write(connection, written)
+            self._look_up(connection)
+            batch = conversations.save_secrets(connection, self.header.id, secrets)
+        if batch == (self.loaded.secrets or 0) + 1:  # nobody else has stored any, so the vault has them all
+            self.loaded.secrets = batch
+        self.uncommitted = []
+        del self.vault.unsaved[: len(secrets)]
+        if self._outgoing:
+            self._outgoing.committed()
+
+    def _write(self, connection: sa.Connection, written: int | None) -> int:
+        """Writes the uncommitted events. `written` says how many this transaction has written already."""
+        entries, header, state = self.uncommitted[written:], self.header, self.state
+        values = {
+            "seq": state.seq,
+            "updated_at": time.time(),
+            "due_at": state.due_at,
+            "status": indexes.status(state),
+        }
+        if written is None:
+            self._advance(connection, values, state.seq - len(entries))
+        else:  # the row is locked since then
+            _UPDATE.queue(connection, {"held_id": header.id, **values})
+        for seq, at, event in entries:
+            _APPEND.queue(
+                connection, {"conversation_number": header.number, "seq": seq, **codec.encode(event, at)}
+            )
+        if self._read_mail:
+            connection.execute(t.mailbox.delete().where(t.mailbox.c.id.in_(self._read_mail)))
+        for digest, body in self._definitions.items():
+            insert = upsert(connection, t.definitions).on_conflict_do_nothing()
+            connection.execute(insert, {"hash": digest, "body": body})
+        if handover.follow(connection, header.id, entries, state.staff is not None):
+            self.header = self.header._replace(with_staff=state.staff is not None)
+        if header.parent and self._for_parent:
+            children.post(connection, header.parent, self._for_parent, self.vault)
+            self._for_parent.clear()
+        indexes.write(connection, header, entries, list(self._changed.values()), self._new_calls, self._ended)
+        if self._outgoing:
+            self._outgoing.store(connection)
+        for pending in (self._changed, self._new_calls, self._ended, self._read_mail, self._definitions):
+            pending.clear()
+        return len(self.uncommitted)
+
+    def _advance(self, connection: sa.Connection, values: Mapping[str, object], seq: int) -> None:
+        """Moves the conversation's row on. That fails if it has another driver, and notices a handover."""
+        header = self.header
+        held = {**values, "held_id": header.id, "held_epoch": header.epoch, "held_seq": seq}
+        if _ADVANCE.run(connection, {**held, "held_with_staff": header.with_staff}).rowcount:
+            return
+        if not _ADVANCE.run(connection, {**held, "held_with_staff": not header.with_staff}).rowcount:
+            raise self._displaced()
+        self.header, self.has_urgent_mail = header._replace(with_staff=not header.with_staff), True
+
+    def _displaced(self) -> DisplacedError:
+        return DisplacedError(
+            f"Conversation {self.header.id!r} was taken over by another process, or erased."
+        )

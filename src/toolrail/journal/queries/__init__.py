@@ -1,0 +1,1 @@
+"""What is only read: the audit log, search, and the console's lists and figures."""

@@ -1,0 +1,192 @@
+"""Keeps the search index up to date, outside any run.
+
+A conversation is queued for the index while its `indexed_seq` is behind its `seq`, so a commit costs no
+further statement. Whoever searches first works the queue off. A conversation's terms are one row, and a very
+long one goes on in further rows: a row's id is the conversation's number, followed by 16 bits for the part.
+"""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolrail.core import events as e
+from toolrail.core.vocabulary import Block, Secret
+from toolrail.errors import JournalError
+from toolrail.journal.db.database import Database
+from toolrail.journal.db.encryption import keyring_of
+from toolrail.journal.db.tables import IS_UNINDEXED, conversations, events, search
+from toolrail.journal.log import codec
+from toolrail.journal.log.conversations import load_secrets
+from toolrail.journal.queries import terms
+from toolrail.privacy import placeholders
+
+PART_BITS = 16
+PART_TERMS = 8_000
+"""The most in one row. At the greatest length of a term, they still fit into a `tsvector`."""
+BATCH = 100
+"""Conversations in one transaction, and events of each."""
+
+SAYING = (e.Received, e.Responded, e.CallFinished, e.ApprovalRequested, e.Decided, e.HandedOver, e.StaffSaid)
+"""The events that `_texts` finds something in."""
+IS_SAYING = events.c.kind.in_([kind.__name__ for kind in SAYING]) & events.c.payload.is_not(None)
+
+_NUMBER = conversations.c.number
+_QUEUE = sa.select(
+    _NUMBER, conversations.c.id, conversations.c.user_id, conversations.c.indexed_seq, conversations.c.seq
+).where(IS_UNINDEXED)
+_MARK = conversations.update().where(sa.bindparam("done") == _NUMBER)
+
+
+def catch_up(database: Database, seconds: float = math.inf) -> bool:
+    """Indexes what was stored before now, the newest first. Returns False if the time ran out."""
+    deadline = time.monotonic() + seconds
+    query = first = _QUEUE.order_by(_NUMBER.desc()).limit(BATCH)
+    while batch := database.read(_all, query):
+        query = first.where(batch[-1].number > _NUMBER)
+        goals = {row.number: row.seq for row in batch}
+        while batch:
+            _index(database, batch)
+            if time.monotonic() > deadline:
+                return not database.read(_all, first)
+            behind = database.read(_all, _QUEUE.where(_NUMBER.in_(goals)))
+            batch = [row for row in behind if row.indexed_seq < goals[row.number]]
+    return True
+
+
+def _all(connection: sa.Connection, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+    return connection.execute(query).all()
+
+
+def forget(connection: sa.Connection, number: int) -> None:
+    """Removes a conversation that the caller has locked. On SQLite, `compact` must follow."""
+    connection.execute(search.delete().where(_is_part_of(number)))
+
+
+def compact(connection: sa.Connection) -> None:
+    """Rewrites SQLite's index, which until then only notes that a removed word no longer counts."""
+    connection.exec_driver_sql(
+        "INSERT INTO toolrail_search_words (toolrail_search_words) VALUES ('optimize')"
+    )
+
+
+def said_in(version: int, kind: str, payload: str) -> list[str]:
+    """The texts of a stored event. One that cannot be read has none, or it would stop every search."""
+    try:
+        return list(_texts(codec.decode(version, kind, payload)))
+    except (ValueError, TypeError, LookupError, AttributeError, JournalError):
+        return []
+
+
+def secrets_of(connection: sa.Connection, conversation: str) -> list[Secret]:
+    """The personal values of a conversation, or nothing if they cannot be read."""
+    try:
+        return list(load_secrets(connection, conversation))
+    except JournalError:
+        return []
+
+
+def _texts(event: e.Event) -> Iterator[str]:
+    """Messages, tools, and the values of arguments and results, but no keys."""
+    match event:
+        case e.Received():
+            yield from _in_blocks([block for earlier in event.history for block in earlier["content"]])
+            yield from _in_blocks(event.content)
+            if event.direct:
+                yield from _values([event.direct["tool"], event.direct["input"]])
+            if event.outside:
+                yield from _values(event.outside["data"])
+        case e.StaffSaid():
+            yield event.text
+        case e.HandedOver():
+            yield from _values(event.reason)
+        case e.Responded():
+            yield from _in_blocks(event.content)
+        case e.CallFinished() if event.is_error:
+            yield from _values(event.cause)
+        case e.CallFinished():
+            yield from _values(json.loads(event.text) if event.is_json else event.text)
+        case e.ApprovalRequested():
+            yield event.summary
+        case e.Decided():
+            yield from _values([event.reason, event.arguments])
+
+
+def _in_blocks(blocks: list[Block]) -> Iterator[str]:
+    for block in blocks:
+        yield from _values([block.get("text"), block.get("title"), block.get("name"), block.get("input")])
+
+
+def _values(value: Any) -> Iterator[str]:
+    found = [value]
+    for item in found:  # it grows meanwhile
+        if isinstance(item, dict | list):
+            found += item.values() if isinstance(item, dict) else item
+        elif item is not None and not isinstance(item, bool):
+            yield str(item)
+
+
+def _index(database: Database, batch: Sequence[Any]) -> None:
+    """Adds each conversation's next events. The slow part comes first, while nothing is locked."""
+    ends = {row.number: min(row.seq, row.indexed_seq + BATCH) for row in batch}
+    with database.reading() as connection:
+        texts = _next_texts(connection, batch)
+        rows = {it.number: _rows(connection, it, _terms(connection, it, texts[it.number])) for it in batch}
+    with database.writing() as connection:
+        # One that was erased meanwhile, or indexed by another process, is left alone.
+        locked = connection.execute(_QUEUE.where(_NUMBER.in_(ends)).with_for_update(skip_locked=True))
+        as_read = {(row.number, row.indexed_seq) for row in batch}
+        numbers = sorted(row.number for row in locked.all() if (row.number, row.indexed_seq) in as_read)
+        if new := [part for number in numbers for part in rows[number]]:
+            connection.execute(search.delete().where(search.c.id.in_([part["id"] for part in new])))
+            connection.execute(search.insert(), new)
+        if numbers:
+            connection.execute(_MARK, [{"done": number, "indexed_seq": ends[number]} for number in numbers])
+
+
+def _next_texts(connection: sa.Connection, batch: Sequence[Any]) -> dict[int, list[str]]:
+    ranges = [
+        (events.c.conversation_number == row.number)
+        & events.c.seq.between(row.indexed_seq + 1, row.indexed_seq + BATCH)
+        for row in batch
+    ]
+    texts = defaultdict[int, list[str]](list)
+    for row in connection.execute(sa.select(events).where(sa.or_(*ranges), IS_SAYING)).all():
+        texts[row.conversation_number] += said_in(row.version, row.kind, row.payload)
+    return texts
+
+
+def _terms(connection: sa.Connection, conversation: Any, texts: list[str]) -> set[str]:
+    text = "\n".join(texts)
+    found = terms.of_text(text)
+    if conversation.user_id is not None and conversation.indexed_seq == 0:
+        found.add(terms.of_user(conversation.user_id))
+    if mentioned := set(placeholders.EXACT.findall(text)):
+        for secret in secrets_of(connection, conversation.id):
+            if secret.placeholder in mentioned:
+                found |= terms.of_secret(secret, keyring_of(connection).keyed_hash)
+    return found
+
+
+def _rows(connection: sa.Connection, conversation: Any, new: set[str]) -> list[dict[str, Any]]:
+    """The rows that hold the new terms: the conversation's last one if they fit in, or else further ones."""
+    id = conversation.number << PART_BITS
+    latest = sa.select(search).where(_is_part_of(conversation.number)).order_by(search.c.id.desc()).limit(1)
+    if conversation.indexed_seq and (last := connection.execute(latest).first()):
+        held = set(last.words.split())
+        if new <= held:
+            return []
+        id, new = (last.id, new | held) if len(new | held) <= PART_TERMS else (last.id + 1, new)
+    remaining, rows = iter(sorted(new)), list[dict[str, Any]]()
+    while part := list(islice(remaining, PART_TERMS)):
+        rows.append({"id": id + len(rows), "words": " ".join(part)})
+    return rows
+
+
+def _is_part_of(number: int) -> sa.ColumnElement[bool]:
+    return search.c.id.between(number << PART_BITS, ((number + 1) << PART_BITS) - 1)
