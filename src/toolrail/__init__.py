@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from toolrail.config.settings import ProposedCall
     from toolrail.core.limits import Limits
     from toolrail.journal import Journal
+    from toolrail.money import Money, Quote
     from toolrail.records import Approval, CallRecord, Message, Result
     from toolrail.tools import Context, Document, Image, Tool, tool
     from toolrail.tools.deferred import Deferred
@@ -42,10 +43,12 @@ __all__ = [
     "Limits",
     "Message",
     "ModelError",
+    "Money",
     "NonComplianceError",
     "NotFoundError",
     "Price",
     "ProposedCall",
+    "Quote",
     "Result",
     "SetupError",
     "Tool",
@@ -63,6 +66,7 @@ _HOMES = {
     "claude": ("Price", "Usage"),
     "core.limits": ("Limits",),
     "journal": ("Journal",),
+    "money": ("Money", "Quote"),
     "records": ("Approval", "CallRecord", "Message", "Result"),
     "config.handover": ("hand_over",),
     "config.settings": ("ProposedCall",),
