@@ -8,7 +8,19 @@ import time
 
 from benchmarks import report
 
-PARTS = ("cpu", "growth", "journal", "trips", "workers", "memory", "startup", "cache", "faults", "stalls")
+PARTS = (
+    "cpu",
+    "growth",
+    "journal",
+    "trips",
+    "workers",
+    "memory",
+    "startup",
+    "cache",
+    "faults",
+    "stalls",
+    "replies",
+)
 
 
 def run(part, arguments):

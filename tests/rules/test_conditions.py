@@ -102,17 +102,57 @@ def note(text: str = "", euros: Decimal = Decimal(0), to: list[str] | None = Non
         ("Anything", {"text": ""}, False),
         ("Tell ann and bo", {"to": ["ann", "bo"]}, True),
         ("Tell ann", {"to": ["ann", "bo"]}, False),
+        ("注文ORD-1042を返金して", {"text": "ORD-1042"}, True),
+        ("订单号是ＯＲＤ－１０４２，请退款", {"text": "ORD-1042"}, True),
+        ("kim@example.org로 보내 주세요", {"text": "kim@example.org"}, True),
+        ("山田太郎に送って", {"text": "山田太郎"}, True),
+        ("山田太郎に送って", {"text": "山田"}, False),
+        ("注文ORD-10421を返金して", {"text": "ORD-1042"}, False),
+        ("Card gift_card_500", {"text": "card_500"}, False),
+        ("Refund 12 500 euros", {"text": "500"}, False),
     ],
 )
 async def test_from_user_finds_only_whole_values(said, arguments, is_met):
+    assert await came_from_user(arguments, said) == is_met
+
+
+@pytest.mark.parametrize(
+    ("said", "meant", "not_meant"),
+    [
+        ("Bitte 1.249,90 € zurück", "1249.90", "1.249 1249 249.90 90"),
+        ("Send $2,500.", "2500", "2.5 2 500"),
+        ("50EUR, or CHF3’200.–", "50 3200", "3 200"),
+        ("12 500 euros", "12500", "12 500"),
+        ("12\u202f500,50\xa0€ ou 12€50", "12500.5 12.5", "12 500 500.5 50"),
+        ("Order ORD-12 500 euros", "500", "12 12500"),
+        ("Rs.1,25,000/- or 2 lakh", "125000 200000", "25000 2"),
+        ("１万２千５００円を、または3,000円", "12500 3000", "1 2 500 3"),
+        ("ادفع ١٬٢٥٠٫٥٠ درهم", "1250.5", "250.5"),
+        ("1.5 million, 5k or $.50", "1500000 5000 0.5", "1.5 5 50"),
+        ("A 50-Euro-Gutschein, -20 or $30/bag", "50 20 -20 30", "-50"),
+        ("10² on 12.03.2026, code 00123, PEN-7", "", "102 12.03 2026 123 7"),
+        ("Send 1,250", "", "1250 1.25"),
+        ("Send 1,250 KWD", "", "1250 1.25"),
+        ("Send 1.250 | I came at 14.30", "14.3", "1250 1.25"),
+        ("Send 1.250 | I paid 19,90 €", "1250", "1.25"),
+        ("Send 1.250 KWD | I have KD 3,000.500", "1.25 3000.5", "1250"),
+        ("Send 1.250 | I paid 19,90 € | and $5.50", "", "1250 1.25"),
+    ],
+)
+async def test_from_user_reads_amounts_as_people_write_them_and_guesses_none(said, meant, not_meant):
+    amounts = [*meant.split(), *not_meant.split()]
+    assert [it for it in amounts if await came_from_user({"euros": it}, *said.split(" | "))] == meant.split()
+
+
+async def came_from_user(arguments, *said):
     facts = Facts(
         ctx=Context(),
         tool=note,
         arguments=note.validate(arguments),
-        said_by_user=lambda: [said],
+        said_by_user=lambda: said,
         untrusted=(),
     )
-    assert (await From(*arguments, "user").objection(facts) is None) == is_met
+    return await From(*arguments, "user").objection(facts) is None
 
 
 async def test_untainted_holds_for_the_rest_of_the_conversation_and_for_no_other(desk):

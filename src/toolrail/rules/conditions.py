@@ -1,23 +1,20 @@
 """Rules that a call meets or breaks by what its own conversation holds."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, Unpack
 
 from toolrail.core import durations
 from toolrail.core.durations import Duration
-from toolrail.core.values import are_same, canonical, exact, values_at
+from toolrail.core.values import are_same, exact, values_at
 from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import TEXT, duration, function
-from toolrail.rules import paths
+from toolrail.rules import paths, reading
 from toolrail.rules.rule import Facts, Objection, Rule, RuleOptions
 from toolrail.tools import Context, Tool, unknown_tool
 from toolrail.tools.context import EarlierCall, successes
 from toolrail.tools.execution import ask
-
-_SPACED_FROM = 12  # a value this long, such as an IBAN, may be written in groups
 
 
 class After(Rule):
@@ -185,14 +182,29 @@ def _agree(earlier: Any, path: str, values: list[Any]) -> bool:
 def _offers(source: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
     """For each of the user's texts, or each of a tool's results, a test of whether it gives a value."""
     if source == "user":
-        return (partial(_is_in_text, text) for text in facts.said_by_user())
+        numbers = (number for text in facts.said_by_user() for number in reading.numbers_in(text))
+        mark = cache(lambda: reading.decimal_mark(numbers))
+        return (_gives(text, mark) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
     return (partial(_is_in_result, call, path) for call in successes(facts.ctx, tool, {}))
 
 
-def _is_in_text(text: str, value: Any) -> bool:
-    written = _as_written(value)
-    return bool(written and written.search(text))
+def _gives(text: str, mark: Callable[[], str | None]) -> Callable[[Any], bool]:
+    """`mark` reads the whole conversation, so it is asked only for a number that has two readings."""
+    numbers = cache(lambda: reading.numbers_in(text))
+
+    def gives(value: Any) -> bool:
+        if isinstance(value, str):
+            return reading.has_id(text, value)
+        if (wanted := exact(value)) is None:
+            return False
+        size = wanted.copy_abs()
+        candidates = (
+            it for it in numbers() if size in it.readings.values() and (wanted >= 0 or it.is_negative)
+        )
+        return any(it.value() == size or it.value(mark()) == size for it in candidates)
+
+    return gives
 
 
 def _is_in_result(call: EarlierCall, path: str, value: Any) -> bool:
@@ -204,21 +216,6 @@ def _is_in_result(call: EarlierCall, path: str, value: Any) -> bool:
 
 
 def _differ_in_spacing(one: Any, other: Any) -> bool:
-    if not (isinstance(one, str) and isinstance(other, str) and len(other) >= _SPACED_FROM):
+    if not (isinstance(one, str) and isinstance(other, str) and len(other) >= reading.SPACED_FROM):
         return False
     return one.replace(" ", "") == other.replace(" ", "")
-
-
-def _as_written(value: Any) -> re.Pattern[str] | None:
-    """Finds a whole value in a text, and never a part of a longer word, number, id or address."""
-    if isinstance(value, bool | dict) or not str(value).strip():
-        return None
-    text = str(value).strip()
-    if not isinstance(value, str) and (number := exact(value)) is not None:
-        whole, _, fraction = canonical(number).partition(".")
-        body = rf"{whole}[.,]{fraction}0?" if fraction else rf"{whole}(?:[.,]00?)?"
-    elif len(text) >= _SPACED_FROM:
-        body = " ?".join(map(re.escape, text.replace(" ", "")))
-    else:
-        body = re.escape(text)
-    return re.compile(rf"(?<![\w@])(?<!\w[-+.,/:']){body}(?![\w@])(?![-+.,/:]\w|'\d)", re.IGNORECASE)
