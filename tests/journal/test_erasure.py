@@ -195,14 +195,14 @@ async def test_an_old_driver_starts_no_child_under_the_new_conversation(scripted
     monkeypatch.setattr("toolrail.journal.db.locks.key_of", lambda name: id(asyncio.current_task()))
     agent, _ = scripted([Call("billing", {"message": "zebra"})], child_of(["Fine."]), db=db)
     other, _ = scripted(["Hello, Max."], db=db)
-    ask_child = Drivers._ask_child
+    ask_child = Drivers.ask_child
 
     async def erase_first(*given):
         agent.journal.erase(conversation="c", force=True)
         await other.run("Hi", user="max", conversation="c")
         return await ask_child(*given)
 
-    monkeypatch.setattr(Drivers, "_ask_child", erase_first)
+    monkeypatch.setattr(Drivers, "ask_child", erase_first)
     with pytest.raises(ToolrailError, match="erased"):
         await agent.run("zebra", user="erika", conversation="c")
     assert_only_max_is_left(agent, db)

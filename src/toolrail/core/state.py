@@ -229,7 +229,7 @@ class Run:
     ended: RunEnded | None = None
     reply: list[Block] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
-    """The text of each reply that was kept."""
+    """The text of each reply, unless that was dropped."""
     usage: Counter[str] = field(default_factory=Counter)
     tokens: int = 0
     spent: int = 0

@@ -1,11 +1,12 @@
 """A conversation in this process's hands, with all that a step needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol
 
 from toolrail.config.setup import Setup
 from toolrail.core import events as e
+from toolrail.core.goals import Goal
 from toolrail.core.state import Call, Run
 from toolrail.driver.conversation import Conversation
 from toolrail.driver.listeners import Listeners
@@ -23,20 +24,6 @@ LateResult = Callable[[Vault], e.CallFinished]
 
 class TakenOver(Exception):
     """Staff took the conversation over, or a parent was cancelled, just before a request was to be sent."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Errand:
-    """What a driver's caller came for. All else that it does is on someone else's behalf."""
-
-    message: str | None = None
-    call: str | None = None
-    output: OutputFormat[Any] | None = None
-    resume: bool = False
-    """The caller asks for what waits after an error to be tried again now."""
-    compact: bool = False
-    parent: "Driver | None" = None
-    """The driver whose call this one answers."""
 
 
 class Host(Protocol):
@@ -57,15 +44,26 @@ class Host(Protocol):
 class Driver(Conversation):
     """Advances one conversation. Only one driver at a time can commit to it."""
 
-    def __init__(self, host: Host, writer: Writer, errand: Errand, listeners: Listeners) -> None:
+    def __init__(
+        self,
+        host: Host,
+        writer: Writer,
+        goal: Goal,
+        listeners: Listeners,
+        *,
+        output: OutputFormat[Any] | None,
+        parent: "Driver | None",
+    ) -> None:
         super().__init__(host.setup, host.store, writer)
-        self.host, self.writer, self.errand, self.listeners = host, writer, errand, listeners
+        self.host, self.writer, self.listeners = host, writer, listeners
+        self.goal = goal
+        """What its caller came for. All else that it does is on someone else's behalf."""
+        self.output = output
+        """The type that the answer to its caller's message must have."""
+        self.parent = parent
+        """The driver in whose run this one works, if its agent is used as a tool."""
         self.cancelled = False
         """Its sender has called the run off, while an agent that it uses as a tool may still be at work."""
-
-    @property
-    def output(self) -> OutputFormat[Any] | None:
-        return self.errand.output
 
     @property
     def run(self) -> Run:
@@ -74,7 +72,7 @@ class Driver(Conversation):
     @property
     def is_callers_run(self) -> bool:
         run = self.state.run
-        return run is not None and run.message is not None and run.message.message == self.errand.message
+        return run is not None and run.message is not None and run.message.message == self.goal.message
 
     @property
     def cancel_ends_run(self) -> bool:
@@ -83,7 +81,7 @@ class Driver(Conversation):
 
     @property
     def is_called_off(self) -> bool:
-        return self.cancelled or (self.errand.parent is not None and self.errand.parent.is_called_off)
+        return self.cancelled or (self.parent is not None and self.parent.is_called_off)
 
     @property
     def must_stop(self) -> bool:
@@ -92,7 +90,7 @@ class Driver(Conversation):
 
     @property
     def streams_text(self) -> bool:
-        is_wanted = self.errand.message is None or self.is_callers_run
+        is_wanted = self.goal.message is None or self.is_callers_run
         return bool(self.listeners) and is_wanted and self.header.parent is None
 
     def add(self, *new: e.Event) -> None:

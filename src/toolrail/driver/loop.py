@@ -7,7 +7,7 @@ commit. Every step that reaches outside, to Claude or to a tool, commits first.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -17,7 +17,7 @@ from toolrail.config import delegates
 from toolrail.core import events as e
 from toolrail.core import prompts, repeats
 from toolrail.core.limits import Limits, to_usd
-from toolrail.core.state import Run, State
+from toolrail.core.state import Run
 from toolrail.core.steps import Answer, Ask, Begin, Open, Record, Step, Work, end, needs_deps, next_step
 from toolrail.driver import precedence, telemetry
 from toolrail.driver.calls import gates, recovery, results, running
@@ -29,11 +29,11 @@ from toolrail.journal.log.codec import new_id
 from toolrail.privacy.vault import Vault
 
 
-async def drive(driver: Driver, until: Callable[[State], bool]) -> bool:
-    """Takes steps until there are none, or `until` holds. False if a waiting caller must go first."""
+async def drive(driver: Driver) -> bool:
+    """Takes steps until the driver's goal is reached, or none is left. False if it must step aside."""
     try:
         try:
-            finished = await _take_runs(driver, until)
+            finished = await _take_runs(driver)
         except JournalError:
             raise
         except BaseException as error:
@@ -47,24 +47,38 @@ async def drive(driver: Driver, until: Callable[[State], bool]) -> bool:
     return finished
 
 
-async def _take_runs(driver: Driver, until: Callable[[State], bool]) -> bool:
+async def _take_runs(driver: Driver) -> bool:
+    state, goal = driver.state, driver.goal
     _settle_open_request(driver)
-    if driver.errand.resume or driver.errand.call:
-        stuck = [call for call in driver.state.held.values() if call.obstacle]
+    if goal.resume or goal.call:  # the caller asks for another try at what an obstacle holds up
+        stuck = [call for call in state.held.values() if call.obstacle]
         driver.add(*(e.Postponed(call.id, 0, outcome=call.outcome) for call in stuck))
-    upcoming = partial(_upcoming, driver, driver.state.run)
-    while not until(driver.state) and (step := upcoming()):
-        if isinstance(step, Begin) and not (step := await precedence.without_others_work(driver, step)):
-            return False
+    inherited = state.run
+    while not goal.is_reached(state, time.time()):
+        step = _upcoming(driver, inherited)
+        if step is None:
+            break
+        if isinstance(step, Begin):
+            # A caller who waits for the lock runs its own work. If there is no other, it must go first.
+            step = await precedence.without_others_work(driver, step)
+            if step is None:
+                return False
         try:
-            await _take_run(driver, step, upcoming)
+            await _take_run(driver, step, inherited)
         except (ModelError, HookError):
-            # The run is paused now. If it is someone else's, it must not hold up the work behind it.
-            if not precedence.is_overtaken(driver, None, time.time()) or isinstance(upcoming(), Work):
+            if not _can_go_past_pause(driver, inherited):
                 raise
-    if driver.errand.compact and driver.state.run is None and not driver.state.staff:
+    if goal.compact and state.run is None and not state.staff:
         await _compact(driver)
     return True
+
+
+def _can_go_past_pause(driver: Driver, inherited: Run | None) -> bool:
+    """Whether the run that an error has just paused is someone else's, and gives way to what is behind it."""
+    if not precedence.is_overtaken(driver, None, time.time()):
+        return False
+    # Calls that it must finish first would only meet the same error again.
+    return not isinstance(_upcoming(driver, inherited), Work)
 
 
 async def _compact(driver: Driver) -> None:
@@ -83,34 +97,40 @@ def _upcoming(driver: Driver, inherited: Run | None) -> Step | None:
     return next_step(driver.state, driver.settings.limits, now, overtaken=overtaken)
 
 
-async def _take_run(driver: Driver, step: Step | None, upcoming: Callable[[], Step | None]) -> None:
-    state = driver.state
-    with telemetry.run_span(
-        driver.settings.name, driver.header.id, driver.setup.claude.platform.provider
-    ) as span:
+async def _take_run(driver: Driver, first: Step, inherited: Run | None) -> None:
+    """Begins a run or takes up the open one, and goes on until it ends or pauses."""
+    provider = driver.setup.claude.platform.provider
+    with telemetry.run_span(driver.settings.name, driver.header.id, provider) as span:
         driver.host.shutdown.check()
-        if isinstance(step, Begin):
-            await _take(driver, step)
-            step = upcoming()
+        step: Step | None = first
+        if isinstance(first, Begin):
+            await _take(driver, first)
+            step = _upcoming(driver, inherited)
         try:
             async with driver.leaving_deps(), _within_parents_caps(driver):
-                has_begun = False
-                while step:
-                    driver.host.shutdown.check()
-                    # A factory that fails should do so before Claude is paid, and not only at the first call.
-                    if isinstance(step, Work) or (needs_deps(step) and not has_begun):
-                        await driver.prepare_deps()
-                        has_begun = True
-                    with contextlib.suppress(TakenOver):
-                        await _take(driver, step)
-                    step = upcoming() if state.run else None
+                await _take_steps(driver, step, inherited)
         except HookError as error:
             cleared = [call for call in driver.run.work if call.stage.waits_for == "turn"]
             driver.add(*(gates.after_obstacle(driver, call, str(error)) for call in cleared))
             driver.add(e.Paused(str(error)))
             raise
-        run = state.run or state.last_run  # one that was paused may still be open
+        run = driver.state.run or driver.state.last_run  # one that was paused may still be open
         span.set_attribute("toolrail.status", (run and run.status) or "failed")
+
+
+async def _take_steps(driver: Driver, step: Step | None, inherited: Run | None) -> None:
+    has_tried_deps = False
+    while step:
+        driver.host.shutdown.check()
+        # A factory that fails should do so before Claude is paid, and not only at the first call.
+        if isinstance(step, Work) or (needs_deps(step) and not has_tried_deps):
+            await driver.prepare_deps()
+            has_tried_deps = True
+        with contextlib.suppress(TakenOver):  # the next step ends the run
+            await _take(driver, step)
+        if driver.state.run is None:
+            return
+        step = _upcoming(driver, inherited)
 
 
 @contextlib.asynccontextmanager
@@ -195,10 +215,7 @@ def _save_what_happened(driver: Driver) -> None:
         vault.unsaved += driver.vault.unsaved
         return replace(result, late=True)
 
-    for _, _, event in driver.writer.uncommitted:
-        if (
-            isinstance(event, e.CallFinished)
-            and event.attempts
-            and driver.state.calls[event.call].may_have_acted
-        ):
-            driver.host.deliver(driver.header.id, partial(with_secrets, event))
+    unsaved = [event for _, _, event in driver.writer.uncommitted if isinstance(event, e.CallFinished)]
+    for result in unsaved:
+        if result.attempts and driver.state.calls[result.call].may_have_acted:
+            driver.host.deliver(driver.header.id, partial(with_secrets, result))

@@ -62,8 +62,11 @@ class Incoming:
     direct: Block | None = None
     outside: Block | None = None
     personal: Mapping[str, list[str]] = field(default_factory=dict)
-    follows: list[Line] = field(default_factory=list, compare=False)
-    """The conversation's last lines, newest first. `is_new` notes them for `received`."""
+
+    @property
+    def owner(self) -> Sender | None:
+        """Whose the conversation must be, or becomes. None for news from the application."""
+        return None if self.outside else self.sender
 
     def is_new(self, state: State, vault: Vault, mail: Sequence[Entry] = ()) -> bool:
         """False if the conversation has this message already. Raises if it cannot take it."""
@@ -80,21 +83,26 @@ class Incoming:
             raise SetupError(
                 "One conversation cannot hold both an MCP client's calls and messages for Claude."
             )
-        self.follows[:] = islice(_last_lines(state, mail), LINES_READ)
         return True
 
-    async def received(self, vault: Vault) -> Received:
-        """A long text made of number-like pieces takes seconds to redact, so it leaves the event loop."""
-        parts = [self.content, self.history, self.direct, self.outside]
-        return await off_loop_if_large(parts, partial(self._redact, vault))
+    async def received(self, state: State, vault: Vault, mail: Sequence[Entry] = ()) -> Received | None:
+        """The event that stores it, redacted. None if the conversation has it already.
 
-    def _redact(self, vault: Vault) -> Received:
+        A long text made of number-like pieces takes seconds to redact, so it leaves the event loop.
+        """
+        if not await off_loop_if_large(self.content, partial(self.is_new, state, vault, mail)):
+            return None
+        last_lines = list(islice(_last_lines(state, mail), LINES_READ))
+        parts = [self.content, self.history, self.direct, self.outside]
+        return await off_loop_if_large(parts, partial(self._redact, vault, last_lines))
+
+    def _redact(self, vault: Vault, last_lines: list[Line]) -> Received:
         if self.outside:
             data = vault.redact(self.outside["data"])
             return Received(self.id, outside={"data": data, "notice": prompts.outside_event(data)})
         vault.learn(self.personal)
         messages = redact_blocks(vault, [*self.history, {"role": "user", "content": self.content}])
-        *history, own = vault.without_codes(messages, self.follows)
+        *history, own = vault.without_codes(messages, last_lines)
         return Received(
             self.id,
             history=history,

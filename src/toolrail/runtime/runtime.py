@@ -10,22 +10,22 @@ from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import OnEvent, Settings
 from toolrail.config.setup import Setup
 from toolrail.core.events import HandoverEvent
+from toolrail.core.goals import Goal
 from toolrail.core.state import Call, Run
-from toolrail.driver.conversation import Conversation
-from toolrail.driver.driver import Driver, Errand
+from toolrail.driver.conversation import Conversation, Stored
+from toolrail.driver.listeners import Listeners
 from toolrail.errors import ToolrailError
 from toolrail.journal.log import decisions
 from toolrail.journal.log.decisions import ReviewerDecision, UserDecision
 from toolrail.journal.store import Store
 from toolrail.logs import log
 from toolrail.options import check_name
-from toolrail.privacy.cutting import off_loop_if_large
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
 from toolrail.runtime import completions, edits, handover, intake
 from toolrail.runtime.drivers import Drivers, Scheduler
 from toolrail.runtime.intake import Incoming
-from toolrail.runtime.visits import CallVisit, MessageVisit, Visit
+from toolrail.tools import OutputFormat
 from toolrail.views import results
 from toolrail.views.snapshot import Snapshot
 
@@ -56,26 +56,22 @@ class Runtime:
 
     async def send(self, message: Incoming, on_event: OnEvent | None = None) -> Result[Any]:
         """Stores the message, waits for its turn, and drives its run."""
-        async with self._drivers.after(MessageVisit(message, self.post), on_event) as driver:
+        goal = Goal(message=message.id)
+        async with self._drivers.reaching(message.conversation, goal, on_event, message=message) as driver:
             assert driver is not None
-            return await self._conclude(driver, driver.state.runs_by_message[message.id])
+            run = driver.state.runs_by_message[message.id]
+            return await self.conclude(driver.writer, run, driver.listeners, message.output)
 
     async def call(self, message: Incoming, on_event: OnEvent | None = None) -> Call:
         """Takes an `intake.direct_call` down the guarded path."""
-        async with self._drivers.after(MessageVisit(message, self.post), on_event) as driver:
+        goal = Goal(message=message.id)
+        async with self._drivers.reaching(message.conversation, goal, on_event, message=message) as driver:
             assert driver is not None
             return driver.state.calls[message.id]
 
     async def post(self, message: Incoming) -> Snapshot:
-        """Only stores the message, for the next driver. Returns the conversation as it was before."""
-        id, agent = message.conversation, self.settings.name
-        if not message.outside:
-            await self.store.run(self.store.enter, id, agent, message.sender)
-        snapshot = await self.snapshot(id, about=message.id)
-        is_new = partial(message.is_new, snapshot.state, snapshot.vault, snapshot.posted)
-        if await off_loop_if_large(message.content, is_new):
-            await self.store.run(self.store.post, id, await message.received(snapshot.vault), snapshot.vault)
-        return snapshot
+        """Leaves a message for the next driver. Returns the conversation as it was before."""
+        return await self._drivers.post(message)
 
     async def decide(
         self,
@@ -119,7 +115,7 @@ class Runtime:
         return None if is_running else conversation
 
     async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
-        """Only stores it, as `say` and `hand_back` do. `catch_up` does what follows from them."""
+        """Gives the conversation to staff. As with `say` and `hand_back`, `catch_up` does what follows."""
         await self._from_staff(conversation, partial(handover.taken_over, by, reason))
 
     async def say(self, conversation: str, text: str, *, by: str, message_id: str | None = None) -> None:
@@ -137,7 +133,7 @@ class Runtime:
     async def catch_up(self, conversation: str, on_event: OnEvent | None = None) -> None:
         """Does what is due, unless the conversation is in other hands. It asks for no result."""
         await self.catalogue()
-        async with self._drivers.after(Visit(conversation, Errand()), on_event, wait=False):
+        async with self._drivers.reaching(conversation, Goal(), on_event, wait=False):
             pass
 
     async def carry_out(
@@ -165,23 +161,23 @@ class Runtime:
         is in other hands and `wait` is false. `resume` also takes up a run that an API error paused.
         """
         await self.catalogue()
-        visit = CallVisit(conversation, call) if call else Visit(conversation, Errand(resume=resume))
-        async with self._drivers.after(visit, on_event, wait=wait) as driver:
+        goal = Goal(call=call, resume=resume)
+        async with self._drivers.reaching(conversation, goal, on_event, wait=wait) as driver:
             if driver is None:
                 return None
             parent = driver.header.parent
-            run = driver.state.calls[call].run if call else driver.state.last_answer
             if parent is None:
-                return await self._conclude(driver, run) if run else None
-            parents_call = next(iter([*run.updates, *run.answers]), None) if call and run else None
+                run = goal.run(driver.state)
+                return await self.conclude(driver.writer, run, driver.listeners) if run else None
+            goal = goal.on_parent(driver.state)
         # A child's news is in its parent's mailbox now, and it is the parent who tells the user.
         if await self._drivers.wake(parent):
             return None
-        return await self.advance(parent, on_event, call=parents_call, wait=wait)
+        return await self.advance(parent, on_event, call=goal.call, wait=wait)
 
     async def compact(self, conversation: str) -> None:
         await self.catalogue()
-        async with self._drivers.after(Visit(conversation, Errand(compact=True)), None):
+        async with self._drivers.reaching(conversation, Goal(compact=True), None):
             pass
 
     async def advance_due(self) -> list[Result[Any]]:
@@ -207,11 +203,14 @@ class Runtime:
         await self._drivers.aclose()
         await self.store.run(self.store.journal.close)
 
-    async def _conclude(self, driver: Driver, run: Run) -> Result[Any]:
-        header, reword = driver.header, driver.settings.lines
-        result = results.result(header, driver.state, run, driver.vault, driver.output, reword)
-        if driver.state.children:
-            result = results.as_children_stand(result, driver.state, run)
+    async def conclude(
+        self, stored: Stored, run: Run, listeners: Listeners, output: OutputFormat[Any] | None = None
+    ) -> Result[Any]:
+        """Makes a run's result and announces it. If the run ended in an error, that is raised."""
+        state = stored.state
+        result = results.result(stored.header, state, run, stored.vault, output, self.settings.lines)
+        if state.children:
+            result = results.as_children_stand(result, state, run)
             result = await self.store.run(self.store.with_children, result)
-        driver.listeners.emit(events.Done(result))
+        listeners.emit(events.Done(result))
         return result

@@ -96,9 +96,8 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
 
 def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]:
     match event := entry.event:
-        case e.Responded() if event.keep and event.then != "retry":
-            if (text := text_of(event.content)).strip():
-                yield _letter(entry, "reply", run, text=text)
+        case e.Responded() if event.said:
+            yield _letter(entry, "reply", run, text=event.said)
         case e.StaffSaid():
             yield _letter(entry, "reply", None, text=event.text, by=event.by)
         case e.HandedOver():

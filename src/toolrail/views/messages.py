@@ -57,8 +57,8 @@ def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
             yield Message(
                 id=event.message, role="staff", text=vault.display(event.text), time=utc(at), by=event.by
             )
-        elif isinstance(event, e.Responded) and event.keep and (text := text_of(event.content)).strip():
-            yield Message(id=event.request, role="assistant", text=vault.display(text), time=utc(at))
+        elif isinstance(event, e.Responded) and event.said:
+            yield Message(id=event.request, role="assistant", text=vault.display(event.said), time=utc(at))
 
 
 def around(snapshot: Snapshot, approval: Approval) -> tuple[list[Message], list[Message]]:

@@ -203,7 +203,7 @@ class _Story:
             text=self.vault.mask(text_of(event.content)),
             thinking=self.vault.mask("\n".join(filter(None, thoughts))),
             server_tools=tuple(block["name"] for block in event.content if block["type"] in SERVER_CALLS),
-            dropped=not event.keep,
+            dropped=event.is_dropped,
             stop_reason=event.stop_reason,
             model=request.model,
             usage=Usage(**event.usage),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block, Failure, Reason, Source
 
 RoutedBy = Literal["classifier", "index", "search", "handover", "fallback"]
@@ -86,6 +87,17 @@ class Responded:
     """The reply had no usage, so `usage` and `cost` are the reservation."""
     context: int | None = None
     """The transcript's tokens with this reply, where `usage` does not add up to them. 0 is unknown."""
+
+    @property
+    def is_dropped(self) -> bool:
+        """Whether its text is void. It may be kept in the transcript all the same, for Claude to correct."""
+        return not self.keep or self.then == "retry" or self.failure is not None
+
+    @property
+    def said(self) -> str:
+        """What it says to the customer, if anything. Every account of a conversation takes that from here."""
+        text = "" if self.is_dropped else text_of(self.content)
+        return text if text.strip() else ""
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
     run.retries = run.retries + 1 if event.then in ("retry", "grow") else 0
     if event.then == "grow":
         run.room *= 2
-    run.reply = event.content if event.keep and event.then == "end" else []
+    run.reply = event.content if event.then == "end" and not event.is_dropped else []
     if not event.keep:
         return []
     run.iterations += 1

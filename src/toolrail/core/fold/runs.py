@@ -7,7 +7,7 @@ from toolrail.core import markers, prompts
 from toolrail.core.fold import children, handover
 from toolrail.core.outline import MEDIA
 from toolrail.core.state import Bill, Call, Run, State
-from toolrail.core.transcript import text_block, text_of
+from toolrail.core.transcript import text_block
 from toolrail.core.vocabulary import Block
 
 _FROM_OUTSIDE = {
@@ -40,8 +40,8 @@ def follow(state: State, event: e.RequestEvent) -> None:
     match event:
         case e.Responded(keep=True):
             _note_outside_text(state, event.content)
-            if event.then != "retry" and text_of(event.content).strip():
-                state.open_run.said.append(text_of(event.content))
+            if event.said:
+                state.open_run.said.append(event.said)
         case e.Withdrawn():
             state.briefing = None  # it may have gone too, so the next run gives it again
 

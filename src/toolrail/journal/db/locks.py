@@ -1,9 +1,9 @@
 """A lock per conversation that dies with its process.
 
 Locks only schedule. What keeps two drivers from both acting is the epoch that each commit checks.
+`runtime/drivers.py` explains how callers use them.
 """
 
-import asyncio
 import contextlib
 import hashlib
 import threading
@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator
 
 import sqlalchemy as sa
 
+from toolrail.core.backoff import LOOK_AGAIN
 from toolrail.journal.db.database import Database
 from toolrail.journal.db.file_locks import FileLocks, file_locks
 from toolrail.journal.db.forks import after_fork
@@ -169,7 +170,5 @@ class Ticket:
         return self.held
 
     async def acquire(self) -> None:
-        pause = 0.002
-        while not self.held and not await self.try_acquire():
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, 0.1)
+        if not self.held:
+            await LOOK_AGAIN.until(self.try_acquire)

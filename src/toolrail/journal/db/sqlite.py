@@ -22,11 +22,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from toolrail.core.backoff import LOOK_AGAIN, Backoff
 from toolrail.errors import SetupError
 from toolrail.journal.db.file_locks import file_locks
 
 _WRITE_KEY = 1 << 62  # the first byte that `locks.key_of` never gives
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.01
+_AFTER_A_COMMIT = Backoff.doubling(0.0005, 0.01)
 
 MOUNTS = Path("/proc/self/mountinfo")
 _OVER_A_NETWORK = {"nfs", "nfs4", "cifs", "smb3", "ceph", "glusterfs", "lustre", "sshfs", "gcsfuse", "s3fs"}
@@ -71,15 +72,13 @@ def _require_local_disk(path: Path) -> None:
 @contextlib.contextmanager
 def write_lock(connection: sa.Connection, path: Path, patience: float) -> Iterator[None]:
     """Keeps every other writer of this journal out, in any process. Commit before leaving the block."""
-    locks, deadline, pause = file_locks(path), time.monotonic() + patience, _FIRST_PAUSE
-    while not locks.acquire(_WRITE_KEY):
-        if time.monotonic() > deadline:
-            raise sqlite3.OperationalError("database is locked")
-        time.sleep(pause)
-        pause = min(pause * 2, _LONGEST_PAUSE)
+    locks, deadline = file_locks(path), time.monotonic() + patience
+    must_wait = not locks.acquire(_WRITE_KEY)
+    if must_wait and not _AFTER_A_COMMIT.block_until(lambda: locks.acquire(_WRITE_KEY), patience):
+        raise sqlite3.OperationalError("database is locked")
     with contextlib.ExitStack() as afterwards:
         afterwards.callback(locks.release, _WRITE_KEY)
-        if pause > _FIRST_PAUSE:  # another program may hold SQLite's own lock, and both waits count as one
+        if must_wait:  # another program may hold SQLite's own lock, and both waits count as one
             driver = connection.connection.dbapi_connection
             _set_patience(driver, deadline - time.monotonic())
             afterwards.callback(_set_patience, driver, patience)
@@ -93,15 +92,18 @@ def _set_patience(driver: Any, seconds: float) -> None:
 
 def switch_to_wal(connection: sa.Connection, patience: float) -> None:
     """Turns the write-ahead log on. SQLite does not wait for the lock that this needs."""
-    deadline = time.monotonic() + patience
-    while True:
+
+    def switch() -> bool:
         try:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            return
         except sa.exc.OperationalError as error:
-            if "locked" not in str(error.orig) or time.monotonic() > deadline:
+            if "locked" not in str(error.orig):
                 raise
-            time.sleep(0.02)
+            return False
+        return True
+
+    if not LOOK_AGAIN.block_until(switch, patience):
+        raise sqlite3.OperationalError("database is locked")
 
 
 def rewrite(connection: sa.Connection) -> bool:
