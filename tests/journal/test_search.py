@@ -46,7 +46,7 @@ async def test_how_it_is_stored_is_not_found(agent):
     [call] = (await agent.run("One\nthing")).calls
 
     keys = ["cost", "request", "content", "text", "usage", "message", "labels"]
-    values = ["end_turn", "tool_use", "true", "none", call.id, call.response_id[-8:], call.request_id[-8:]]
+    values = ["end_turn", "tool_use", "true", "none", call.response_id[-8:], call.request_id[-8:]]
     assert [words for words in [*keys, *values, "nthing", '":', "{"] if found(agent, words)] == []
 
 
@@ -92,8 +92,36 @@ async def test_words_apart_results_users_and_personal_values_are_found(agent):
     assert [it for it in [*misses, *hostile] if found(agent, it)] == []
 
 
+async def test_a_name_or_an_id_is_found_however_it_is_spelt(agent):
+    said = "Müller in Koeln, Søren in Łódź: ord088413, INV-2026-0042 and rma7731b for 12.50"
+    given = {"name": "Jörg Quistorp", "email": "jq@example.org", "phone": "+49 151 23456789"}
+    [call] = (await agent.run(said, conversation="c-1", user="CUST-00123", personal=given)).calls
+    await agent.run("Miller: ORD-088414, INV-2026-0043", user="CUST-00124")
+
+    names = ["Mueller", "muller", "Köln müller", "Soeren", "soren lodz"]
+    only_given = ["quistorp", "Joerg", "JQ@example.org", "0151 23456789"]
+    ids = ["ORD-088413", "ord 088413", "88413", "inv20260042", "inv2026-0042", "RMA-7731-B", call.id]
+    users = ["00123", "cust00123", "123 Müller"]
+    assert [it for it in [*names, *only_given, *ids, *users] if found(agent, it) != ["c-1"]] == []
+    assert [it for it in ["ORD-08841", "1250 inv88413", "0012", "example.org"] if found(agent, it)] == []
+
+
+@pytest.mark.parametrize("part_bytes", [search_index.PART_BYTES, 10**9])
+async def test_long_ids_in_any_script_never_stop_the_index(scripted, postgres_db, monkeypatch, part_bytes):
+    monkeypatch.setattr(search_index, "PART_BYTES", part_bytes)
+    agent, _ = scripted(lambda request: "Noted.", db=postgres_db)
+    words = [f"{n:04x}".translate(str.maketrans("0123456789abcdef", "абвгдежзиклмнопр")) for n in range(4000)]
+    ids = [f"{word}{'я' * 43}1" for word in words]
+    await agent.run("giraffe", conversation="before")
+    await agent.run("-".join(ids), conversation="long")
+
+    assert found(agent, "giraffe") == ["before"]
+    is_refused = part_bytes == 10**9
+    assert found(agent, ids[0]) == found(agent, ids[-1]) == ([] if is_refused else ["long"])
+
+
 async def test_the_index_follows_a_conversation_into_further_parts(agent, monkeypatch):
-    monkeypatch.setattr(search_index, "PART_TERMS", 60)
+    monkeypatch.setattr(search_index, "PART_BYTES", 400)
     monkeypatch.setattr(search_index, "BATCH", 3)
     for turn in range(3):
         await agent.run(" ".join(f"w{turn}x{n}" for n in range(70)), conversation="long")
@@ -144,9 +172,10 @@ async def test_erasure_leaves_no_word_in_the_index_or_its_files(agent, db):
         [words] = connection.scalars(sa.select(tables.search.c.words))
     files = [] if "://" in db else Path(db).parent.iterdir()
     stored = words.encode() + b"".join(file.read_bytes() for file in files)
-    assert [
-        trace for trace in (b"zebr", b"uagg", terms.of_user("cust-9")[1:].encode()) if trace in stored
-    ] == []
+    users = [
+        term[1:].encode() for term in terms.of_user("cust-9", database_of(agent.journal).keyring.keyed_hash)
+    ]
+    assert [trace for trace in (b"zebr", b"uagg", *users) if trace in stored] == []
     assert "¤" not in words and found(agent, "giraffe") == ["kept"]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from toolrail.journal.db.encryption import keyring_of
-from toolrail.journal.db.tables import conversations, events, search
+from toolrail.journal.db.tables import approvals, calls, conversations, events, search
 from toolrail.journal.queries import terms
 from toolrail.journal.queries.search_index import IS_SAYING, PART_BITS, said_in, secrets_of
 from toolrail.privacy import placeholders
@@ -34,14 +34,15 @@ class Piece(NamedTuple):
 
 
 def matching(connection: sa.Connection, listed: sa.Select[Any], words: str) -> Iterator[sa.Row[Any]]:
-    """Those of the `listed` conversations that match: the one with this id, then the others, newest first.
+    """The `listed` conversations that match: the one that an id names, then the others, newest first.
 
     It looks among the newest conversations, and then ever further back. So a common word, which fills a page
     at once, costs no more in a large journal than a rare one.
     """
     if words.isprintable():
-        yield from connection.execute(listed.where(conversations.c.id == words.strip())).all()
-        listed = listed.where(conversations.c.id != words.strip())
+        named = _named(connection, words.strip())
+        yield from connection.execute(listed.where(conversations.c.id.in_(named))).all()
+        listed = listed.where(conversations.c.id.not_in(named))
     listed = listed.where(conversations.c.erased_at.is_(None))
     listed = listed.order_by(conversations.c.created_at.desc(), _NUMBER.desc())
     wanted, size = _wanted(connection, words), FIRST_WINDOW
@@ -64,13 +65,13 @@ def holding(connection: sa.Connection, words: str, first: int, last: int) -> set
 def excerpt(connection: sa.Connection, conversation: str, words: str) -> list[Piece]:
     """The passage with the most of what was searched for. A personal value appears as its placeholder."""
     wanted = _wanted(connection, words).terms()
-    for secret in secrets_of(connection, conversation):
-        if wanted & terms.of_secret(secret, keyring_of(connection).keyed_hash):
-            wanted.add(placeholders.tag_of(secret.placeholder))
     query = sa.select(events.c.version, events.c.kind, events.c.payload).order_by(events.c.seq)
     number = sa.select(_NUMBER).where(conversations.c.id == conversation).scalar_subquery()
     query = query.where(events.c.conversation_number == number, events.c.seq <= EXCERPT_EVENTS, IS_SAYING)
-    texts = (text for stored in connection.execute(query).all() for text in said_in(*stored))
+    texts = [text for stored in connection.execute(query).all() for text in said_in(*stored)]
+    for secret in secrets_of(connection, conversation, "\n".join(texts)):
+        if wanted & terms.of_secret(secret, keyring_of(connection).keyed_hash):
+            wanted.add(placeholders.tag_of(secret.placeholder))
     best = max(texts, key=lambda text: len(wanted & terms.of_text(text)), default="")
     matches = (found for found in _PIECE.finditer(best) if wanted & terms.of_text(found[0]))
     return _around(best, matches)
@@ -91,6 +92,12 @@ def _around(text: str, matches: Iterator[re.Match[str]]) -> list[Piece]:
     if pieces:
         pieces.append(Piece(text[position:end] + ("…" if end < len(text) else ""), is_match=False))
     return pieces
+
+
+def _named(connection: sa.Connection, id: str) -> list[str]:
+    """The id itself, and the conversation of the call, approval or confirmation that has it."""
+    owners = [sa.select(table.c.conversation).where(table.c.id == id) for table in (calls, approvals)]
+    return [id, *connection.scalars(sa.union_all(*owners))]
 
 
 def _wanted(connection: sa.Connection, words: str) -> terms.Group:

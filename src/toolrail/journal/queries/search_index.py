@@ -9,8 +9,7 @@ import json
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,11 +23,12 @@ from toolrail.journal.db.tables import IS_UNINDEXED, conversations, events, sear
 from toolrail.journal.log import codec
 from toolrail.journal.log.conversations import load_secrets
 from toolrail.journal.queries import terms
+from toolrail.logs import log
 from toolrail.privacy import placeholders
 
 PART_BITS = 16
-PART_TERMS = 8_000
-"""The most in one row. At the greatest length of a term, they still fit into a `tsvector`."""
+PART_BYTES = 200_000
+"""The most in one row. A `tsvector` holds a megabyte."""
 BATCH = 100
 """Conversations in one transaction, and events of each."""
 
@@ -36,10 +36,15 @@ SAYING = (e.Received, e.Responded, e.CallFinished, e.ApprovalRequested, e.Decide
 """The events that `_texts` finds something in."""
 IS_SAYING = events.c.kind.in_([kind.__name__ for kind in SAYING]) & events.c.payload.is_not(None)
 
+Rows = dict[int, list[dict[str, Any]]]
+"""The rows to store, by their conversation's number."""
+
+_REFUSED_FOR_GOOD = ("22", "54")
+"""PostgreSQL's classes of errors for bad data, and for a limit of its own."""
 _NUMBER = conversations.c.number
-_QUEUE = sa.select(
-    _NUMBER, conversations.c.id, conversations.c.user_id, conversations.c.indexed_seq, conversations.c.seq
-).where(IS_UNINDEXED)
+_QUEUE = sa.select(*conversations.c["number", "id", "user_id", "secrets", "indexed_seq", "seq"]).where(
+    IS_UNINDEXED
+)
 _MARK = conversations.update().where(sa.bindparam("done") == _NUMBER)
 
 
@@ -79,14 +84,16 @@ def said_in(version: int, kind: str, payload: str) -> list[str]:
     """The texts of a stored event. One that cannot be read has none, or it would stop every search."""
     try:
         return list(_texts(codec.decode(version, kind, payload)))
-    except (ValueError, TypeError, LookupError, AttributeError, JournalError):
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, JournalError):
         return []
 
 
-def secrets_of(connection: sa.Connection, conversation: str) -> list[Secret]:
-    """The personal values of a conversation, or nothing if they cannot be read."""
+def secrets_of(connection: sa.Connection, conversation: str, text: str) -> list[Secret]:
+    """The personal values that a text stands for or that were given, or nothing if they cannot be read."""
+    mentioned = set(placeholders.EXACT.findall(text))
     try:
-        return list(load_secrets(connection, conversation))
+        found = load_secrets(connection, conversation)
+        return [it for it in found if it.placeholder in mentioned or it.kind.startswith(terms.GIVEN)]
     except JournalError:
         return []
 
@@ -133,10 +140,32 @@ def _values(value: Any) -> Iterator[str]:
 
 def _index(database: Database, batch: Sequence[Any]) -> None:
     """Adds each conversation's next events. The slow part comes first, while nothing is locked."""
-    ends = {row.number: min(row.seq, row.indexed_seq + BATCH) for row in batch}
     with database.reading() as connection:
         texts = _next_texts(connection, batch)
         rows = {it.number: _rows(connection, it, _terms(connection, it, texts[it.number])) for it in batch}
+    _store_what_fits(database, batch, rows)
+
+
+def _store_what_fits(database: Database, batch: Sequence[Any], rows: Rows) -> None:
+    """Words that the database will never take are left out, or they would hold up all other conversations."""
+    try:
+        _store(database, batch, rows)
+    except JournalError as error:
+        state = getattr(getattr(error.__cause__, "orig", None), "sqlstate", None) or ""
+        if not state.startswith(_REFUSED_FOR_GOOD):
+            raise
+        if len(batch) == 1:
+            log.warning(
+                "A part of conversation number %d cannot be searched (SQLSTATE %s).", batch[0].number, state
+            )
+            _store(database, batch, {batch[0].number: []})
+        else:
+            for one in batch:
+                _store_what_fits(database, [one], rows)
+
+
+def _store(database: Database, batch: Sequence[Any], rows: Rows) -> None:
+    ends = {row.number: min(row.seq, row.indexed_seq + BATCH) for row in batch}
     with database.writing() as connection:
         # One that was erased meanwhile, or indexed by another process, is left alone.
         locked = connection.execute(_QUEUE.where(_NUMBER.in_(ends)).with_for_update(skip_locked=True))
@@ -163,13 +192,12 @@ def _next_texts(connection: sa.Connection, batch: Sequence[Any]) -> dict[int, li
 
 def _terms(connection: sa.Connection, conversation: Any, texts: list[str]) -> set[str]:
     text = "\n".join(texts)
-    found = terms.of_text(text)
+    found, keyed_hash = terms.of_text(text), keyring_of(connection).keyed_hash
     if conversation.user_id is not None and conversation.indexed_seq == 0:
-        found.add(terms.of_user(conversation.user_id))
-    if mentioned := set(placeholders.EXACT.findall(text)):
-        for secret in secrets_of(connection, conversation.id):
-            if secret.placeholder in mentioned:
-                found |= terms.of_secret(secret, keyring_of(connection).keyed_hash)
+        found |= terms.of_user(conversation.user_id, keyed_hash)
+    if conversation.secrets or placeholders.EXACT.search(text):
+        for secret in secrets_of(connection, conversation.id, text):
+            found |= terms.of_secret(secret, keyed_hash)
     return found
 
 
@@ -181,11 +209,19 @@ def _rows(connection: sa.Connection, conversation: Any, new: set[str]) -> list[d
         held = set(last.words.split())
         if new <= held:
             return []
-        id, new = (last.id, new | held) if len(new | held) <= PART_TERMS else (last.id + 1, new)
-    remaining, rows = iter(sorted(new)), list[dict[str, Any]]()
-    while part := list(islice(remaining, PART_TERMS)):
-        rows.append({"id": id + len(rows), "words": " ".join(part)})
-    return rows
+        id, new = (last.id, new | held) if _size(new | held) <= PART_BYTES else (last.id + 1, new)
+    parts, room = list[list[str]](), 0
+    for term in sorted(new):
+        if (size := _size([term])) > room:
+            parts.append([])
+            room = PART_BYTES
+        parts[-1].append(term)
+        room -= size
+    return [{"id": id + number, "words": " ".join(part)} for number, part in enumerate(parts)]
+
+
+def _size(words: Collection[str]) -> int:
+    return len("".join(words).encode()) + len(words)
 
 
 def _is_part_of(number: int) -> sa.ColumnElement[bool]:

@@ -13,6 +13,7 @@ def upgrade() -> None:
     _shut_out_the_last_release()
     _index_erased_epochs()
     _rename_erased_conversations()
+    _index_words_afresh()
 
 
 def _shut_out_the_last_release() -> None:
@@ -51,3 +52,9 @@ def _rename_erased_conversations() -> None:
             f"WHERE {column} IN (SELECT erased.id {erased})"
         )
         op.get_bind().execute(sa.text(rename), prefix)
+
+
+def _index_words_afresh() -> None:
+    """The search index has new kinds of terms. It fills again by itself."""
+    op.execute("DELETE FROM toolrail_search")
+    op.execute("UPDATE toolrail_conversations SET indexed_seq = 0 WHERE indexed_seq > 0")
