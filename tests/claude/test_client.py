@@ -14,8 +14,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from toolrail import SetupError
 from toolrail.claude import Claude, RequestFailed, client
-from toolrail.errors import SetupError
 
 HELLO = [{"type": "text", "text": "Hello"}]
 

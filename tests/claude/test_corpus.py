@@ -6,7 +6,8 @@ import httpx2
 import pytest
 from anthropic import AsyncAnthropic
 
-from toolrail.claude import REQUEST_OVERHEAD, RequestFailed, Usage, input_bound
+from toolrail import Usage
+from toolrail.claude import REQUEST_OVERHEAD, RequestFailed, input_bound
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolrail.claude import Price, Prices, Usage
-from toolrail.errors import SetupError
+from toolrail import Price, SetupError, Usage
+from toolrail.claude import Prices
 
 SONNET, HAIKU = "claude-sonnet-5-6", "claude-haiku-5-5"
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}

@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
+from toolrail import SetupError
 from toolrail.claude import build_request, can_force, check_settings, profile
-from toolrail.errors import SetupError
 
 SHORT, LONG = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 BUDGET = {"thinking": {"type": "enabled", "budget_tokens": 8000}}

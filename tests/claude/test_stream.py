@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from toolrail.claude import RequestFailed, Usage, client, storable
+from toolrail import Usage
+from toolrail.claude import RequestFailed, client, storable
 
 PING = {"type": "ping"}
 THOUGHT = {"type": "thinking", "thinking": "", "signature": "sig"}

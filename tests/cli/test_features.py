@@ -1,5 +1,6 @@
 """Confirmations, rules, deferred calls and handover on the command line."""
 
+import asyncio
 import csv
 import json
 import sys
@@ -11,7 +12,6 @@ from tests.server import counter
 from tests.server import desk as desks
 from toolrail import Limits
 from toolrail.rules import Once, Total
-from toolrail.runtime import background
 
 HERE = ("--user", "kim", "--conversation", "c")
 
@@ -32,7 +32,7 @@ def app(tmp_path, monkeypatch):
         return module.agent
 
     yield make
-    background.wait_for(module.agent.aclose())
+    asyncio.run(module.agent.aclose())
 
 
 def test_run_shows_a_confirmation_and_takes_the_answer(toolrail, app, desk):

@@ -1,10 +1,10 @@
-from toolrail.runtime import background
+import asyncio
 
 
 def test_a_key_is_made_used_and_rotated(toolrail, support, monkeypatch):
     agent, _ = support(["Noted."])
     agent.run_sync("I am kim@example.org")
-    background.wait_for(agent.aclose())
+    asyncio.run(agent.aclose())
     unset = toolrail("keys", "encrypt")
     assert unset.code == 2 and "toolrail keys new" in unset.err
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from toolrail import JournalError, SetupError
 from toolrail.cli import app, recordings, testing
-from toolrail.errors import JournalError, SetupError
 from toolrail.testing import Call, FakeClaude
 from toolrail.testing.cases import load_cases
 

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -40,6 +42,23 @@ def test_a_call_in_doubt_is_never_started_again():
 def test_a_gated_call_starts_only_through_an_approval():
     assert "running" not in reachable("pending_approval", avoiding="approved")
     assert "running" not in reachable("pending_confirmation", avoiding="confirmed")
+
+
+FORBIDDEN_MOVE = """
+from toolrail import Agent, tool
+from toolrail.core import lifecycle
+from toolrail.testing import Call, FakeClaude
+
+lifecycle.may_move = lambda before, after: after != "running"
+pay = tool(effect="write", name="pay", description="Pays.")(lambda: print("paid"))
+claude = FakeClaude([Call("pay"), "Done."])
+Agent("shop", tools=[pay], client=claude.client(), db=":memory:").run_sync("Pay")
+"""
+
+
+def test_a_forbidden_move_is_refused_also_when_python_drops_assertions():
+    ran = subprocess.run([sys.executable, "-O", "-c", FORBIDDEN_MOVE], capture_output=True, text=True)
+    assert "cannot go from queued to running" in ran.stderr and ran.stdout == ""
 
 
 def test_the_manual_explains_every_outcome():

@@ -1,6 +1,6 @@
+from toolrail import Limits
 from toolrail.core import events as e
 from toolrail.core import fold, mailbox, steps
-from toolrail.core.limits import Limits
 from toolrail.core.state import State
 
 ASKED = [

@@ -18,8 +18,7 @@ import django
 from django.conf import settings
 from django.db import connection, models
 
-from toolrail import Agent, tool
-from toolrail.errors import SetupError
+from toolrail import Agent, SetupError, tool
 from toolrail.testing import Call, FakeClaude
 
 folder = Path(sys.argv[1])

@@ -8,8 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.agents import eventually
-from toolrail import tool
-from toolrail.errors import JournalError
+from toolrail import JournalError, tool
 from toolrail.internals import host
 from toolrail.journal.db.database import Database
 from toolrail.journal.db.tables import conversations, events, mailbox, secrets

@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.processes.shop import wait_until
-from toolrail.errors import SetupError, ToolrailError
+from toolrail import SetupError, ToolrailError
 from toolrail.journal.db.database import Database
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from toolrail import Context
 from toolrail.mcp import MCPServer
-from toolrail.tools import Context
 
 SCRIPT = Path(__file__).with_name("sample_server.py")
 

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from toolrail.errors import SetupError
+from toolrail import Context, SetupError
 from toolrail.mcp import MCPServer
-from toolrail.tools import Context
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@ import sys
 
 import pytest
 
-from toolrail.errors import SetupError
+from toolrail import Context, SetupError
 from toolrail.mcp import load_servers
 from toolrail.mcp.address import Endpoint, Program
-from toolrail.tools import Context
 
 URL = "http://127.0.0.1:9/mcp"
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from toolrail.errors import SetupError, ToolError, TransientError
+from toolrail import SetupError, ToolError, TransientError
 from toolrail.mcp import MCPServer
 
 

@@ -7,11 +7,9 @@ import subprocess
 
 import pytest
 
-from toolrail import Agent
-from toolrail.errors import ToolError
+from toolrail import Agent, Context, ToolError
 from toolrail.mcp import MCPServer
 from toolrail.testing import Call, FakeClaude
-from toolrail.tools import Context
 
 
 @pytest.fixture

@@ -15,8 +15,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.mcp.served_app import make
-from toolrail import Journal
-from toolrail.errors import SetupError
+from toolrail import Journal, SetupError
 from toolrail.journal.store import Store
 from toolrail.mcp import listening
 from toolrail.mcp.server import ToolServer

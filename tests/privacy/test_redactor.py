@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from toolrail.errors import SetupError
+from toolrail import SetupError
 from toolrail.privacy import Redactor, Span
 from toolrail.privacy.vault import Vault
 

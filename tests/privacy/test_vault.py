@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from toolrail.errors import ToolError
+from toolrail import ToolError
 from toolrail.privacy import Redactor, placeholders
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import (

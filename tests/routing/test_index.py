@@ -5,9 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from toolrail.errors import SetupError
+from toolrail import SetupError, Tool
 from toolrail.routing import ToolIndex
-from toolrail.tools import Tool
 
 
 def make(name, description="", input_schema=None, **options):

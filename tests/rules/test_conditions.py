@@ -66,6 +66,23 @@ async def test_from_compares_money_by_its_value(desk, euros, outcome):
     assert await desk(From("euros", "lookup.paid")).outcome(looking_up(), paying(euros)) == outcome
 
 
+@pytest.mark.parametrize(
+    ("found", "given", "outcome"), [("00123", 123, "vetoed"), (123, "00123", "vetoed"), (123, "123", "ok")]
+)
+async def test_from_takes_no_id_with_leading_zeros_for_a_number(scripted, found, given, outcome):
+    @tool(effect="read")
+    def account() -> dict:
+        """Gets the account."""
+        return {"id": found}
+
+    @tool(effect="write", rules=[From("id", "account.id")])
+    def close(id: int | str) -> None:
+        """Closes an account."""
+
+    agent, _ = scripted([Call("account"), Call("close", {"id": given}), "Done."], account, close)
+    assert outcomes(await agent.run("Close it")) == ["ok", outcome]
+
+
 async def test_from_user_takes_what_the_user_typed_and_nothing_that_claude_or_a_tool_said(desk):
     it = desk(From("iban", "user"))
     assert await it.outcome(placeholder(0), text="To DE89 3704 0044 0532 0130 00, please.") == "ok"

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.agents import results
 from toolrail import SetupError
-from toolrail.runtime.history import repaired
 
 HI = {"type": "text", "text": "Hi"}
 
@@ -45,15 +45,19 @@ async def test_an_ordinary_history_is_accepted(scripted, history):
     assert (await agent.run("Hi", history=[user(HI), *history])).text == "Hello."
 
 
-def test_each_result_stays_with_its_call():
-    asked, answered = repaired([calls("a.b", "a:b"), user(result("a:b", "second"), result("a.b", "first"))])
-    contents = {block["tool_use_id"]: block["content"] for block in answered["content"]}
+async def test_each_result_stays_with_its_call(scripted):
+    agent, claude = scripted(["Hello."], db=":memory:")
+    history = [user(HI), calls("a.b", "a:b"), user(result("a:b", "second"), result("a.b", "first"))]
+    await agent.run("Hi", history=history)
+    asked = claude.requests[0]["messages"][1]
+    contents = {block["tool_use_id"]: block["content"] for block in results(claude.requests[0])}
     assert [contents[block["id"]] for block in asked["content"]] == ["first", "second"]
 
 
 @pytest.mark.parametrize(
     "history", [[calls("a")], [user(result("a"))], [calls("a"), user(HI), calls("b"), user(result("a"))]]
 )
-def test_a_call_without_its_result_is_named(history):
+async def test_a_call_without_its_result_is_named(scripted, history):
+    agent, _ = scripted([], db=":memory:")
     with pytest.raises(SetupError, match="the call 'a' needs"):
-        repaired(history)
+        await agent.run("Hi", history=history)

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from toolrail import Agent
-from toolrail.errors import AccessError, ModelError, SetupError
+from toolrail import AccessError, Agent, ModelError, SetupError
 from toolrail.internals import host, store_of
 from toolrail.runtime import intake, sweeper
 from toolrail.temporal import workflow

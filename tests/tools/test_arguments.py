@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapSerializer
 
-from toolrail.tools import InvalidArguments, Tool, tool
+from toolrail import Tool, tool
+from toolrail.tools import InvalidArguments
 
 CustomerId = Annotated[str, BeforeValidator(lambda s: s.strip().upper()), Field(pattern=r"^CUST-[0-9]{5}$")]
 Email = Annotated[str, Field(json_schema_extra={"format": "email"})]

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 from tests.agents import eventually, outcomes, results
-from toolrail import Context, Tool, ToolError
-from toolrail.errors import SetupError
+from toolrail import Context, SetupError, Tool, ToolError
 from toolrail.testing import Call
 from toolrail.tools import InvalidArguments
 

@@ -4,8 +4,8 @@ import json
 
 import jsonschema
 
-from toolrail.errors import SetupError
-from toolrail.tools import Context, InvalidArguments, Tool
+from toolrail import Context, SetupError, Tool
+from toolrail.tools import InvalidArguments
 
 
 def load(row, **options):

@@ -12,8 +12,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel
 
 from tests.agents import last_texts, outcomes
-from toolrail import Tool, tool
-from toolrail.errors import SetupError
+from toolrail import SetupError, Tool, tool
 from toolrail.rules import Total
 from toolrail.testing import Call
 from toolrail.tools import InvalidArguments

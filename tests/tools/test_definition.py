@@ -12,8 +12,8 @@ import pytest
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, SecretStr
 
-from toolrail.errors import SetupError
-from toolrail.tools import Context, InvalidArguments, InvalidResult, Rate, Tool, tool, unknown_tool
+from toolrail import Context, SetupError, Tool, tool
+from toolrail.tools import InvalidArguments, InvalidResult, Rate, unknown_tool
 
 OBJECT = {"type": "object", "properties": {"id": {"type": "integer"}}}
 

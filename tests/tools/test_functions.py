@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from typing_extensions import Doc
 
-from toolrail import Deferred
-from toolrail.errors import SetupError
+from toolrail import Context, Deferred, SetupError, tool
 from toolrail.testing import Call
-from toolrail.tools import Context, InvalidArguments, InvalidResult, output_format, tool
+from toolrail.tools import InvalidArguments, InvalidResult, output_format
 
 read = tool(effect="read")
 T = TypeVar("T")

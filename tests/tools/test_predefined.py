@@ -3,8 +3,7 @@
 import pytest
 
 from tests.agents import outcomes, results
-from toolrail import Agent, Tool, ToolError
-from toolrail.errors import SetupError
+from toolrail import Agent, SetupError, Tool, ToolError
 from toolrail.testing import Call
 
 MEMORY = {"type": "memory_20250818", "name": "memory"}

@@ -15,8 +15,9 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from tests.agents import outcomes
+from toolrail import tool
 from toolrail.testing import Call
-from toolrail.tools import InvalidResult, tool
+from toolrail.tools import InvalidResult
 
 PEOPLE = [{"id": 1, "phone": "5550142"}, {"id": 2, "phone": "5550199"}]
 QUERY = "SELECT 1 AS id, '5550142' AS phone UNION SELECT 2, '5550199'"

@@ -5,8 +5,8 @@ import jsonschema_rs
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from toolrail.errors import SetupError
-from toolrail.tools import InvalidArguments, Tool, output_format, tool, wire_definitions
+from toolrail import SetupError, Tool, tool
+from toolrail.tools import InvalidArguments, output_format, wire_definitions
 
 PLACEHOLDER = r"^\[[A-Z]+_[a-z0-9]{8}\]$"
 STRING = {"type": "string"}

@@ -42,7 +42,7 @@ class ReplyMoment:
     thinking: str
     server_tools: tuple[str, ...]
     dropped: bool
-    """It was paid for, but neither kept nor acted on."""
+    """It was paid for, but its text was not said to the customer."""
     stop_reason: str
     model: str
     usage: Usage

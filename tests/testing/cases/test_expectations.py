@@ -1,9 +1,10 @@
+from typing import Any
+
 import pytest
 
 from tests.testing.cases.shop import LOOKUP, REFUND, TICKET, agent_with, email_placeholder, stepping
-from toolrail import Limits
+from toolrail import Agent, Limits, tool
 from toolrail.testing import Call, Case, FakeClaude, run_cases
-from toolrail.testing.cases.matching import Comparison
 
 ORDER = {"id": "ORD-1", "customer_id": "CUST-9", "email": "bo@example.org", "total": 5}
 
@@ -129,7 +130,16 @@ async def test_a_mock_may_be_a_function():
     assert seen == [("ada", "CUST-7")]
 
 
-RESULTS = {"find": [{"items": [{"sku": "A"}, {"sku": "B"}], "gone": None}]}
+@tool(effect="read")
+def find() -> dict:
+    """Finds items."""
+    return {"items": [{"sku": "A"}, {"sku": "B"}], "gone": None, "code": "00123", "number": 123}
+
+
+@tool(effect="read")
+def take(value: Any) -> str:
+    """Takes any value."""
+    return "taken"
 
 
 @pytest.mark.parametrize(
@@ -150,7 +160,14 @@ RESULTS = {"find": [{"items": [{"sku": "A"}, {"sku": "B"}], "gone": None}]}
         ({"$from": "find.items.0.sku"}, "B", False),
         ({"$from": "find.items.1.sku"}, "B", True),
         ({"$from": "find.gone"}, None, False),
+        ({"$from": "find.code"}, 123, False),
+        ({"$from": "find.number"}, "00123", False),
+        ({"$from": "find.number"}, "123", True),
     ],
 )
-def test_what_counts_as_the_expected_value(expected, actual, same):
-    assert (Comparison(RESULTS).difference(expected, actual) is None) == same
+async def test_what_counts_as_the_expected_value(expected, actual, same):
+    claude = FakeClaude(stepping(Call("find"), Call("take", {"value": actual})))
+    agent = Agent("shop", tools=[find, take], client=claude.client(), db=":memory:")
+    case = Case(messages="Hi", must_call=["find", {"take": {"value": expected}}])
+    [only] = (await run_cases(agent, [case])).results[0].trials
+    assert only.outcome == ("passed" if same else "failed")

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tests.testing.cases.shop import TOOLS
 from toolrail import SetupError
-from toolrail.testing.cases import Case, dump_cases, load_cases
+from toolrail.testing import Case
+from toolrail.testing.cases import dump_cases, load_cases
 
 OPENING = "- messages: [Hi]\n"
 VALID = OPENING + "  must_call: [lookup_order]\n"

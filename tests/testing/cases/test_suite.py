@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 
 from tests.testing.cases.shop import LOOKUP, REFUND, TICKET, agent_with, stepping
-from toolrail import Agent, Limits, SetupError
-from toolrail.claude import Prices, Usage
+from toolrail import Agent, Limits, SetupError, Usage
+from toolrail.claude import Prices
 from toolrail.routing import ClassifierRouter
 from toolrail.testing import Case, FakeClaude, Fault, Reply, run_cases
 from toolrail.testing.cases.output.saved import as_json

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from tests.testing.recordings.shop import shop
-from toolrail import Agent, Tool
-from toolrail.errors import SetupError
+from toolrail import Agent, SetupError, Tool
 from toolrail.privacy import Redactor
 from toolrail.testing.recordings import replay
 from toolrail.testing.recordings.chatlogs import import_file

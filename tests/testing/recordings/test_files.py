@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from toolrail.errors import SetupError
+from toolrail import SetupError
 from toolrail.testing.recordings import load_recording
 from toolrail.testing.recordings.files import load_recordings, save_recording
 

@@ -10,7 +10,6 @@ from toolrail.agent import Agent
 from toolrail.core import events as e
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, State
-from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block
 from toolrail.errors import ModelError
 from toolrail.internals import host
@@ -89,8 +88,8 @@ async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Ob
     for event in happened:
         if isinstance(event, e.Received):
             said.append("")
-        elif isinstance(event, e.Responded) and event.keep:
-            said[-1] += vault.display(text_of(event.content)) + "\n"
+        elif isinstance(event, e.Responded):
+            said[-1] += vault.display(event.said) + "\n"
             known += [len(known)] * len(event.calls)
     trace = [step for event in happened for step in _steps(event, sandbox, state, calls, vault)]
     verdicts = [Verdict(**it) for event in happened if isinstance(event, e.Judged) for it in event.verdicts]
@@ -117,7 +116,7 @@ def _steps(
         for message in [*event.history, {"role": "user", "content": event.content}]:
             yield Said(message["role"], _cut(" ".join(map(_label, message["content"]))))
     elif isinstance(event, e.Responded):
-        if text := text_of(event.content).strip():
+        if text := event.said.strip():
             yield Said("assistant", _cut(vault.mask(text)))
         for id in event.calls:
             yield _called(state.calls[id], calls[id], sandbox.handling(calls[id]))
