@@ -1,65 +1,218 @@
 import re
 import time
+from urllib.parse import parse_qsl
 
 import httpx2
 import pytest
 
+from tests.server import counter
 from tests.server import desk as desks
 from tests.server.serving import error_of
-from toolrail.server import api, console
+from toolrail.server import console
+from toolrail.server.app import API_ROUTERS
 from toolrail.server.console import sessions
 
-OPEN = {"GET /healthz", "HEAD /healthz", "GET /sign-in", "POST /sign-in"}
-EITHER = {"GET /v1/openapi.json", "POST /sign-out", "GET /session"}
-APPLICATIONS = {
-    "POST /v1/messages",
-    "GET /v1/conversations/x",
-    "GET /chat",
-    "POST /chat",
-    "POST /chat/confirm",
+APPLICATION, REVIEWER, AUDITOR = {"application"}, {"reviewer"}, {"auditor"}
+ANY_ROLE = APPLICATION | REVIEWER | AUDITOR
+OPEN, TICKET = None, set()
+
+CHAT = "agent={agent}&conversation={conversation}"
+HELD = "agent={agent}&conversation={held}"
+# Each route, who may use it, and the fields of a request that works. `work_of` gives what stands in braces.
+ROUTES = {
+    "GET /healthz": (OPEN, ""),
+    "HEAD /healthz": (OPEN, ""),
+    "GET /v1/openapi.json": (ANY_ROLE, ""),
+    "POST /v1/ag-ui": (TICKET, ""),
+    "POST /v1/messages": (APPLICATION, CHAT + "&user={user}&message=Hello"),
+    "GET /v1/conversations/{id}": (APPLICATION, "id={conversation}&agent={agent}&user={user}"),
+    "POST /v1/confirmations/{id}/confirm": (APPLICATION, "id={confirmation}&user={user}"),
+    "POST /v1/confirmations/{id}/decline": (APPLICATION, "id={confirmation}&user={user}"),
+    "POST /v1/conversations/{id}/notify": (APPLICATION, "id={conversation}&agent={agent}&data=Late"),
+    "POST /v1/calls/{id}/complete": (APPLICATION, "id={deferred}&agent={agent}&error=Lost"),
+    "POST /v1/ag-ui/tickets": (APPLICATION, CHAT + "&user={user}"),
+    "GET /v1/approvals": (REVIEWER, CHAT + "&user={user}"),
+    "GET /v1/approvals/{id}": (REVIEWER, "id={approval}"),
+    "POST /v1/approvals/{id}/approve": (REVIEWER, "id={approval}"),
+    "POST /v1/approvals/{id}/deny": (REVIEWER, "id={approval}"),
+    "POST /v1/approvals/{id}/resolve": (REVIEWER, "id={review}&happened=true"),
+    "GET /v1/handovers": (REVIEWER, HELD),
+    "POST /v1/conversations/{id}/take_over": (REVIEWER, "id={held}&agent={agent}"),
+    "POST /v1/conversations/{id}/say": (REVIEWER, "id={held}&agent={agent}&text=Hello"),
+    "POST /v1/conversations/{id}/hand_back": (REVIEWER, "id={held}&agent={agent}"),
+    "GET /sign-in": (OPEN, ""),
+    "POST /sign-in": (OPEN, ""),
+    "GET /session": (ANY_ROLE, ""),
+    "GET /": (REVIEWER, "agent={agent}&q={word}"),
+    "GET /approvals/{id}": (REVIEWER, "id={approval}"),
+    "POST /decide": (REVIEWER, "id={approval}&verdict=denied"),
+    "GET /handovers": (REVIEWER, ""),
+    "GET /handover": (REVIEWER, HELD),
+    "POST /handover": (REVIEWER, HELD + "&step=take_over"),
+    "GET /conversations": (REVIEWER, "agent={agent}&q={word}"),
+    "GET /timeline": (REVIEWER, CHAT),
+    "GET /overview": (REVIEWER | AUDITOR, "agent={agent}"),
+    "GET /spend": (REVIEWER, "agent={agent}"),
+    "GET /calls": (REVIEWER, "agent={agent}&user={user}"),
+    "GET /deliveries": (REVIEWER, "conversation={conversation}"),
+    "POST /deliveries": (REVIEWER, "conversation={conversation}&all=1"),
+    "GET /chat": (APPLICATION, CHAT + "&user={user}"),
+    "POST /chat": (APPLICATION, CHAT + "&user={user}&message=Hello"),
+    "POST /chat/confirm": (APPLICATION, CHAT + "&user={user}&id={confirmation}&answer=declined"),
+    "POST /sign-out": (ANY_ROLE, ""),
 }
-"""Any route that is not listed must be a reviewer's."""
-APPLICATIONS |= {f"POST /v1/confirmations/x/{answer}" for answer in ("confirm", "decline")}
-APPLICATIONS |= {"POST /v1/conversations/x/notify", "POST /v1/calls/x/complete", "POST /v1/ag-ui/tickets"}
+GUARDED = [route for route, (roles, _) in ROUTES.items() if roles is not OPEN]
+# These would start a conversation under a free id, so they cannot hide that an id is taken.
+STARTING = {"POST /v1/messages", "POST /v1/ag-ui/tickets", "GET /chat", "POST /chat"}
+STARTING |= {"POST /v1/conversations/{id}/notify"}
 
 
-def routes():
-    routers = (api.for_anyone, api.for_applications, api.for_reviewers, *console.ROUTERS)
+def test_every_route_is_known_here():
     found = {
-        f"{method} {re.sub('{.*?}', 'x', route.path)}"
-        for router in routers
+        f"{method} {route.path.replace(':path', '')}"
+        for router in (*API_ROUTERS, *console.ROUTERS)
         for route in router.routes
         for method in route.methods
     }
-    assert found > OPEN | EITHER | APPLICATIONS
-    return found
+    assert found == set(ROUTES), "Give each new route a line in ROUTES."
 
 
 async def statuses(client, wanted):
     """The body is broken, to show that nothing is made of it before the token is checked."""
-    return {route: (await client.request(*route.split(), content=b"{")).status_code for route in wanted}
+    return {
+        route: (await client.request(*re.sub("{.*?}", "1", route).split(), content=b"{")).status_code
+        for route in wanted
+    }
+
+
+async def holding(site, token, role):
+    """A client with the token and a session of it, and the secret that its forms need."""
+    site.tokens[role] = token
+    client, csrf = await site.signed_in(role)
+    client.headers["Authorization"] = f"Bearer {token}"
+    return client, csrf
+
+
+async def work_of(agent):
+    """Leaves one of each kind of open work. Whatever is the agent's own is in the answer, or has its name."""
+    name = agent.name
+    user, word = f"{name}-customer", f"{name}lamp"
+
+    def run(message, conversation):
+        return agent.run(message, user=user, conversation=f"{name}-{conversation}")
+
+    [approval] = (await run(f"refund {word}", "refund")).approvals
+    await run(f"ask refund {word}", "child")
+    await run(f"email {word}", "doubt")
+    await run(f"human {word}", "held")
+    [review] = agent.journal.approvals(conversation=f"{name}-doubt")
+    return {
+        "agent": name,
+        "user": user,
+        "word": word,
+        "conversation": approval.conversation,
+        "held": f"{name}-held",
+        "approval": approval.id,
+        "call": approval.call_id,
+        "review": review.id,
+        "confirmation": (await run(f"redirect {word}", "move")).confirmations[0].id,
+        "deferred": (await run("export", "export")).calls[0].id,
+    }
+
+
+async def ask(client, csrf, route, work):
+    method, path = route.split()
+    fields = dict(parse_qsl(ROUTES[route][1].format_map(work)))
+    path = re.sub("{(.*?)}", lambda found: fields.pop(found[1]), path)
+    if method == "GET":
+        return await client.get(path, params=fields, follow_redirects=True)
+    if path.startswith("/v1"):
+        return await client.post(path, json={name: {"true": True}.get(it, it) for name, it in fields.items()})
+    return await client.post(path, data={**fields, "csrf": csrf})
+
+
+def figures_in(response):
+    """The numbers that a reader sees, without the times."""
+    unseen = r"(?s)<(script|style|time)\b.*?</\1>|<[^>]*>|\btoolrail_\w+_seconds\S* \S+"
+    return re.findall(r"\d+", re.sub(unseen, " ", response.text))
+
+
+@pytest.mark.parametrize("role", sorted(ANY_ROLE))
+async def test_a_limited_token_sees_and_changes_nothing_of_another_agent(serve, tokens, tmp_path, desk, role):
+    ours, theirs = (counter.build(tmp_path, name) for name in ("harbour", "quarry"))
+    own = await work_of(ours)
+    site = await serve([theirs, ours])
+    client, csrf = await holding(site, tokens.add("lea", role, agents=["harbour"]), role)
+    routes = [it for it in GUARDED if role in ROUTES[it][0] and it != "POST /sign-out"]
+    lists = [it.split()[1] for it in routes if it.startswith("GET") and "{" not in it]
+    before = {path: figures_in(await client.get(path)) for path in lists}
+
+    other = await work_of(theirs)
+    calls, conversations = theirs.journal.calls(), theirs.journal.conversations(agents=["quarry"])
+    for path in lists:
+        response = await client.get(path)
+        assert figures_in(response) == before[path], path
+        assert [it for it in other.values() if it in response.text] == [], path
+
+    made_up = {name: f"{value[:-1]}z" for name, value in other.items()}
+    for route in routes:
+        for agent in ("quarry", "harbour", ""):
+            response = await ask(client, csrf, route, other | {"agent": agent})
+            sent, shown = ROUTES[route][1].format_map(other | {"agent": agent}), response.text
+            for _, value in sorted(parse_qsl(sent), key=lambda field: -len(field[1])):
+                shown = shown.replace(value, "")  # an answer may repeat the question
+            assert [it for it in other.values() if it in shown] == [], route
+            if route not in STARTING:
+                missing = await ask(client, csrf, route, made_up | {"agent": agent})
+                assert response.status_code == missing.status_code, route
+    assert theirs.journal.calls() == calls
+    assert theirs.journal.conversations(agents=["quarry"]) == conversations
+
+    for route in routes:
+        response = await ask(client, csrf, route, own)
+        assert response.status_code in (200, 204, 303, 409), (route, response.text[-500:])
+
+
+async def test_a_token_for_agents_that_are_not_served_is_told_so(site, tokens):
+    token = tokens.add("lea", "reviewer", agents=["suport"])
+    for refused in (
+        await site.client(token).get("/v1/approvals"),
+        await site.client().post("/sign-in", data={"token": token}),
+    ):
+        assert refused.status_code == 403 and "is served here: suport." in refused.text
+
+
+async def test_an_expired_token_ends_with_its_session_and_its_tickets(site, tokens, monkeypatch):
+    client, _ = await holding(site, tokens.add("kiosk", "application", expires="10min"), "application")
+    issued = (await client.post("/v1/ag-ui/tickets", json={"user": "cust-1"})).json()
+    run = {"threadId": issued["conversation"], "runId": "r", "messages": []}
+
+    async def answers():
+        chat = site.client(issued["ticket"]).post("/v1/ag-ui", json=run)
+        return [(await it).status_code for it in (client.get("/v1/openapi.json"), client.get("/chat"), chat)]
+
+    assert await answers() == [200] * 3
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 600)
+    assert await answers() == [401] * 3
 
 
 async def test_every_route_but_health_and_sign_in_needs_a_token(site):
-    guarded = routes() - OPEN
     forged = site.client()
     forged.cookies.update({"toolrail_reviewer": site.tokens["application"], "toolrail_application": "trl_x"})
     for client in (site.client(), site.client("trl_guess"), forged):
-        assert await statuses(client, guarded) == dict.fromkeys(guarded, 401)
+        assert await statuses(client, GUARDED) == dict.fromkeys(GUARDED, 401)
     assert (await site.client().get("/healthz")).json() == {"status": "ok"}
     assert (await site.client().head("/healthz")).status_code == 200
     for path in ("/docs", "/redoc", "/openapi.json"):
         assert (await site.client().get(path)).status_code == 404
 
 
-async def test_neither_role_can_use_a_route_of_the_other(site):
-    for role, barred in {
-        "reviewer": APPLICATIONS,
-        "application": routes() - OPEN - EITHER - APPLICATIONS,
-    }.items():
-        client, _ = await site.signed_in(role)
-        client.headers["Authorization"] = f"Bearer {site.tokens[role]}"
-        assert await statuses(client, barred) == dict.fromkeys(barred, 403)
+@pytest.mark.parametrize("role", sorted(ANY_ROLE))
+async def test_no_role_can_use_a_route_of_another(site, tokens, role):
+    client, _ = await holding(site, tokens.add("lea", role), role)
+    barred = [route for route in GUARDED if ROUTES[route][0] and role not in ROUTES[route][0]]
+    assert await statuses(client, barred) == dict.fromkeys(barred, 403)
 
 
 async def test_the_api_takes_no_cookie(site):

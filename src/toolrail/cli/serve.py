@@ -18,6 +18,7 @@ import typer
 
 from toolrail.cli.targets import Db
 from toolrail.cli.terminal import plain
+from toolrail.cli.times import stamp
 from toolrail.errors import SetupError, missing_extra
 from toolrail.loading import load_agent
 from toolrail.server.tokens import DEFAULT_FILE, Tokens
@@ -38,6 +39,7 @@ Name = Annotated[str, typer.Argument(help="Whose it is. A reviewer's name goes i
 class Role(enum.StrEnum):
     reviewer = "reviewer"
     application = "application"
+    auditor = "auditor"
 
 
 @commands.command()
@@ -100,20 +102,40 @@ def serve_agents(
 @token_commands.command()
 def add(
     name: Name,
-    role: Annotated[Role, typer.Option(help="Reviewers decide; applications send messages.")],
+    role: Annotated[
+        Role, typer.Option(help="Reviewers decide; applications send messages; auditors read figures.")
+    ],
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("--agent", metavar="NAME", help="Only this agent. Repeat it for several."),
+    ] = None,
+    expires: Annotated[
+        str | None, typer.Option(help="After this long, or at this time: 90d, 2031-03-01.")
+    ] = None,
+    sso: Annotated[
+        bool, typer.Option("--sso", help="NAME is an email address that signs in through serve --oidc.")
+    ] = False,
     tokens: TokenFile = Path(DEFAULT_FILE),
 ) -> None:
     """Make a token, and print it this once."""
-    typer.echo(Tokens(tokens).add(name, role.value))
+    token = Tokens(tokens).add(name, role.value, agents=agents or None, expires=expires, sso=sso)
+    typer.echo(f"{plain(name)} can now use single sign-on." if sso else token)
 
 
 @token_commands.command("list")
 def list_tokens(tokens: TokenFile = Path(DEFAULT_FILE)) -> None:
-    """Show who has a token."""
+    """Show who has a token, and its limits."""
     store = Tokens(tokens)
-    for holder in store.holders():
-        typer.echo(f"{holder.role:<12} {plain(holder.name)}")
-    if not store.holders():
+    for grant in store.grants():
+        parts = [f"{grant.role:<12} {grant.name}"]
+        if grant.sso:
+            parts.append("single sign-on")
+        if grant.agents:
+            parts.append(f"only {', '.join(grant.agents)}")
+        if grant.expires:
+            parts.append(f"{'expired' if grant.has_expired else 'expires'} {stamp(grant.expires)} UTC")
+        typer.echo(plain("; ".join(parts)))
+    if not store.grants():
         typer.echo(f"There are no tokens in {store.path}.", err=True)
 
 

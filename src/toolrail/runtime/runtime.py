@@ -108,7 +108,7 @@ class Runtime:
         None means that the call's tool has not returned yet. Its own driver then finds the result.
         """
         await self.catalogue()
-        conversation = await self.store.run(self.store.conversation_of, call)
+        conversation = await self.store.run(self.store.conversation_of, call, self.settings.name)
         snapshot = await self.snapshot(conversation, about=call)
         finished = await completions.check(self._setup.of(snapshot.header), snapshot, call, result, error)
         is_running = await self.store.run(self.store.complete, conversation, finished, snapshot.vault)

@@ -21,7 +21,6 @@ from toolrail.server.access import Reviewer, Served
 from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
-from toolrail.server.tokens import Holder
 from toolrail.views.messages import dialogue
 
 FAILURES: dict[int | str, dict[str, Any]] = {
@@ -40,6 +39,9 @@ for_applications = APIRouter(
 )
 for_reviewers = APIRouter(
     prefix="/v1", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=FAILURES
+)
+for_reviewers_and_auditors = APIRouter(
+    prefix="/v1", tags=["auditor"], dependencies=[Depends(access.reviewer_or_auditor)], responses=FAILURES
 )
 
 
@@ -72,7 +74,7 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
 async def check_health(service: Served) -> Response:
     """Whether the journals answer. It needs no token, and so gives no details."""
     try:
-        for agent in service.agents.values():
+        for agent in service.whole.agents.values():
             await asyncio.to_thread(agent.journal.approvals, limit=1)
     except ToolrailError:
         return json_response(shapes.Health("unavailable"), 503)
@@ -159,9 +161,7 @@ async def complete(request: Request, service: Served, id: str) -> Response:
 @for_applications.post(
     "/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=_takes(shapes.NewTicket)
 )
-async def issue_ticket(
-    request: Request, service: Served, holder: Annotated[Holder, Depends(access.application)]
-) -> Response:
+async def issue_ticket(request: Request, service: Served, holder: access.Application) -> Response:
     """Lets a browser write in one conversation, as its user, through the AG-UI route."""
     body = await read_json(request, shapes.NewTicket, service.options.max_body)
     agent = service.agent(body.agent)

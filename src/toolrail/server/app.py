@@ -14,13 +14,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolrail.agent import Agent
 from toolrail.errors import SetupError, ToolrailError
+from toolrail.journal.log.conversations import OtherAgentError
 from toolrail.logs import log
 from toolrail.options import check_name
-from toolrail.server import api, console, web_chat
+from toolrail.server import access, api, console, web_chat
 from toolrail.server.bodies import invalid, json_response
 from toolrail.server.problems import Problem, problem_of
 from toolrail.server.service import Options, Service
 from toolrail.server.tokens import DEFAULT_FILE, Tokens
+
+API_ROUTERS = (
+    api.for_anyone,
+    api.for_applications,
+    api.for_reviewers,
+    api.for_reviewers_and_auditors,
+    web_chat.router,
+)
 
 _HEADERS = {
     "Content-Security-Policy": console.POLICY,
@@ -74,8 +83,7 @@ class App:
             lifespan=self.lifespan,
             generate_unique_id_function=lambda route: route.name,
         )
-        self._routes.state.service = service
-        for router in (api.for_anyone, api.for_applications, api.for_reviewers, web_chat.router):
+        for router in API_ROUTERS:
             self._routes.include_router(router)
         for router in console.ROUTERS:
             self._routes.include_router(router, include_in_schema=False)
@@ -98,6 +106,7 @@ class App:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
+        scope[access.VIEW] = self._service.view()
         refusal = self._refusal() if scope["type"] == "http" else None
         app: ASGIApp = (
             json_response(refusal.body, refusal.status, refusal.headers) if refusal else self._routes
@@ -136,6 +145,8 @@ async def _explain(request: Request, error: Exception) -> Response:
         problem = Problem("method_not_allowed", f"This route does not take {request.method}.")
     elif isinstance(error, HTTPException):
         problem = Problem("not_found", "There is nothing at this address.")
+    elif isinstance(error, OtherAgentError) and access.view_of(request).is_limited:
+        problem = problem_of(error.as_if_missing)
     else:
         problem = problem_of(error)
     if _path(request.scope).startswith(("/v1", "/healthz")):

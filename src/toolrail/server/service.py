@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import copy
 import hashlib
 import json
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -61,7 +62,7 @@ class Key(NamedTuple):
 
 
 class Service:
-    """The agents being served, and the runs in progress."""
+    """The agents being served, and the runs in progress. A request gets a `view` of it."""
 
     def __init__(self, agents: Sequence[Agent], tokens: Tokens, options: Options) -> None:
         self.agents = {agent.name: agent for agent in agents}
@@ -70,6 +71,10 @@ class Service:
         if options.max_body < 1 or options.max_runs < 1:
             raise SetupError("`max_body` and `max_runs` must be at least 1.")
         self.tokens, self.options = tokens, options
+        self.whole = self
+        """The service with all its agents, for what belongs to no token. Only it is started and stopped."""
+        self.is_limited = False
+        """Whether a view's token names its agents. It may then do nothing that covers all agents."""
         self.stopping = False
         self._dispatch: Dispatch | None = None
         self._switch = asyncio.Lock()
@@ -79,6 +84,22 @@ class Service:
     @property
     def has_started(self) -> bool:
         return self._dispatch is not None
+
+    def view(self) -> "Service":
+        """The same service for one request. It shares the runs, and has no agents until `admit`."""
+        view = copy.copy(self)
+        view.agents, view.is_limited = {}, True
+        return view
+
+    def admit(self, names: Collection[str] | None) -> None:
+        """Lets a view see these agents, or with None all of them."""
+        served = self.whole.agents
+        self.agents = {name: agent for name, agent in served.items() if names is None or name in names}
+        self.is_limited = names is not None
+        if not self.agents:
+            raise Problem(
+                "forbidden", f"None of this token's agents is served here: {', '.join(names or ())}."
+            )
 
     async def start(self) -> None:
         """Does nothing if it has started."""
@@ -275,9 +296,9 @@ class Service:
         return {key.conversation for key in self._running if key.agent is agent}
 
     def _check_open(self) -> Dispatch:
-        if self.stopping or self._dispatch is None:
+        if self.whole.stopping or self.whole._dispatch is None:
             raise Problem("stopping", "The service is shutting down. Send the same request again.")
-        return self._dispatch
+        return self.whole._dispatch
 
     def _join(self, key: Key, work: Callable[[Dispatch, Feed], Awaitable[Result[Any]]]) -> Feed:
         if key not in self._running:

@@ -1,7 +1,7 @@
 """Tickets, with which an application lets a browser write in one conversation for a while.
 
 A ticket is stored nowhere. It is signed with the conversation's salt and the hash of the application's token,
-so it works on every host, ends with an erasure or a revocation, and neither the journal nor the token file
+so it works on every host, ends with an erasure or with that token, and neither the journal nor the token file
 alone is enough to make one.
 """
 
@@ -58,12 +58,12 @@ def issue(service: Service, application: str, agent: Agent, opening: Incoming, s
 
 
 def admit(service: Service, ticket: str) -> Admitted:
-    """Checks a ticket. It blocks."""
+    """Checks a ticket, and lets the request see its agent. It blocks."""
     invalid = Problem("unauthenticated", "This needs a valid chat ticket, which the application hands out.")
     claims, _, signature = ticket.removeprefix(_PREFIX).partition(".")
     match _decoded(claims):
-        case [str(application), str(name), str(id), int(expiry)] if name in service.agents:
-            agent, digests = service.agents[name], service.tokens.digests(application)
+        case [str(application), str(name), str(id), int(expiry)] if name in service.whole.agents:
+            agent, digests = service.whole.agents[name], service.tokens.digests(application)
         case _:
             raise invalid
     try:
@@ -76,6 +76,7 @@ def admit(service: Service, ticket: str) -> Admitted:
         raise invalid
     if expiry <= time.time():
         raise Problem("unauthenticated", "This chat ticket has expired. Ask the application for a new one.")
+    service.admit([name])
     return Admitted(agent, header)
 
 

@@ -15,13 +15,15 @@ from toolrail.options import TEXT
 from toolrail.privacy.vault import Vault
 
 
-def conversation_of(connection: sa.Connection, call: str) -> str:
+def conversation_of(connection: sa.Connection, call: str, agent: str) -> str:
     TEXT.check("`call_id`", call)
-    query = sa.select(calls.c.conversation).where(calls.c.id == call)
-    found = connection.scalar(query) if call.isprintable() else None
+    query = sa.select(calls.c.conversation, calls.c.agent).where(calls.c.id == call)
+    found = connection.execute(query).first() if call.isprintable() else None
     if found is None:
         raise NotFoundError(f"There is no call {call!r}.")
-    return str(found)
+    if found.agent != agent:
+        raise conversations.OtherAgentError("call", call)
+    return str(found.conversation)
 
 
 def record(connection: sa.Connection, conversation: str, finished: e.CallFinished, vault: Vault) -> bool:

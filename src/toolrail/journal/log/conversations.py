@@ -47,6 +47,18 @@ class Sender(NamedTuple):
     """That of the conversation which they were let into. If it has been erased, they start no other."""
 
 
+class OtherAgentError(AccessError):
+    """A conversation or a call was looked for under an agent that it does not belong to."""
+
+    def __init__(self, kind: str, id: str) -> None:
+        super().__init__(kind, id)
+        self.as_if_missing = NotFoundError(f"There is no {kind} {id!r}.")
+        """The answer for someone who may know nothing of that agent."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0].capitalize()} {self.args[1]!r} belongs to another agent."
+
+
 _ID = sa.bindparam("conversation_id", type_=sa.Text)
 _FIND = sa.select(conversations).where(conversations.c.id == _ID)
 _LOCK = _FIND.with_for_update()
@@ -86,6 +98,8 @@ def find(
     row = _row(connection, conversation, lock=lock)
     if row is None:
         raise NotFoundError(f"There is no conversation {conversation!r}.")
+    if agent not in (None, row.agent):
+        raise OtherAgentError("conversation", conversation)
     return _header(connection, row, agent)
 
 

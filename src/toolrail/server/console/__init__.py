@@ -12,6 +12,7 @@ ROUTERS = (
     handovers.router,
     history.router,
     overview.router,
+    overview.for_auditors_too,
     deliveries.router,
     chat.router,
 )

@@ -77,13 +77,13 @@ def _list(
 
 def _timeline(request: Request, agent: Agent, conversation: str, call: str, part: int | None) -> Response:
     store = store_of(agent)
+    if agent.journal.conversation(conversation).agent != agent.name:
+        raise NotFoundError(f"There is no conversation {conversation!r}.")
     undelivered = agent.journal.deliveries(conversation=conversation, failed=True)
     live = pages.Live(request, store.marks([conversation]), undelivered)
     if live.unchanged:
         return live.unchanged
     story = store_of(agent).timeline(conversation)
-    if story.conversation.agent != agent.name:
-        raise NotFoundError(f"{agent.name} has no conversation {conversation!r}.")
     last = max(len(story.moments) - 1, 0) // MOMENTS + 1
     part = min(part or _part_with(story.moments, call) or last, last)
     return live.render(

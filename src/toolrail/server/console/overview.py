@@ -27,6 +27,7 @@ Day = Annotated[date, Query(ge=date(2000, 1, 1), le=date(2999, 1, 1))]
 Length = Annotated[int, Query(ge=1, le=MAX_DAYS)]
 
 router = APIRouter(dependencies=[Depends(sessions.reviewer)])
+for_auditors_too = APIRouter(dependencies=[Depends(sessions.reviewer_or_auditor)])
 
 
 async def _period(first: Day | None = None, last: Day | None = None, days: Length = 14) -> Period:
@@ -42,7 +43,7 @@ async def _period(first: Day | None = None, last: Day | None = None, days: Lengt
 Asked = Annotated[Period, Depends(_period)]
 
 
-@router.get("/overview")
+@for_auditors_too.get("/overview")
 async def show_overview(request: Request, service: Served, period: Asked, agent: str = "") -> Response:
     def render() -> Response:
         measured = [

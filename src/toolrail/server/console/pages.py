@@ -16,6 +16,7 @@ from fastapi import Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
+from toolrail.server.access import view_of
 from toolrail.server.console import markdown, wording
 
 T = TypeVar("T")
@@ -74,7 +75,7 @@ def redirect(request: Request, path: str, /, **query: object) -> Response:
 
 
 def render(request: Request, template: str, status_code: int = 200, /, **context: Any) -> Response:
-    service = request.app.state.service
+    service = view_of(request)
     shared = {
         "link": partial(link, request),
         "here": here(request),

@@ -1,7 +1,7 @@
 """Signing in and out, and the check that a form came from one of our pages.
 
 A cookie holds a random secret, and the journal a hash of it. A session lasts until it is signed out, its time
-is up, or its token is revoked. There is a cookie for each role, for someone who holds both tokens.
+is up, or its token ends. There is a cookie for each role, for someone who holds several tokens.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from toolrail.internals import store_of
 from toolrail.journal.queries.sessions import StoredSession
 from toolrail.journal.store import Store
-from toolrail.server.access import Served, holder_of
+from toolrail.server.access import REFUSED, Served, grant_of
 from toolrail.server.bodies import read_form
 from toolrail.server.console import pages
 from toolrail.server.problems import Problem
@@ -26,9 +26,9 @@ from toolrail.server.tokens import Role, digest_of
 SESSION_SECONDS = 12 * 3600
 MAX_SIGN_IN = 8 * 1024
 
-_HOMES: dict[Role, str] = {"reviewer": "/", "application": "/chat"}
+_HOMES: dict[Role, str] = {"reviewer": "/", "application": "/chat", "auditor": "/overview"}
 _OWN_PAGE = re.compile(
-    r"/(approvals/[\w-]+|conversations|timeline|overview|calls|spend|handovers?|deliveries|chat)?(\?[!-~]*)?",
+    r"/(approvals/[\w-]+|conversations|timeline|overview|calls|spend|handovers?|deliveries|ledger|chat)?(\?[!-~]*)?",
     re.ASCII,
 )
 
@@ -44,6 +44,7 @@ class Session(NamedTuple):
     mark: str
     """Names the session in its pages, so that an open tab never goes on under another one."""
     seconds_left: int
+    agents: tuple[str, ...] | None
 
 
 class WrongRole(Problem):
@@ -51,7 +52,7 @@ class WrongRole(Problem):
 
 
 async def session_for(request: Request, service: Service, roles: tuple[Role, ...], otherwise: str) -> Session:
-    """The first of `roles` that the browser is signed in with."""
+    """The first of `roles` that the browser is signed in with. The request then sees its agents."""
     held = await _held(request, service)
     if mark := request.headers.get("toolrail-session"):
         held = {role: session for role, session in held.items() if session.mark == mark}
@@ -61,11 +62,18 @@ async def session_for(request: Request, service: Service, roles: tuple[Role, ...
     request.state.toolrail_session = session or next(iter(held.values()))
     if session is None:
         raise WrongRole("forbidden", otherwise)
+    service.admit(session.agents)
     return session
 
 
 async def reviewer(request: Request, service: Served) -> Session:
     return await session_for(request, service, ("reviewer",), "This page needs a reviewer token.")
+
+
+async def reviewer_or_auditor(request: Request, service: Served) -> Session:
+    """For a page that only shows figures or the ledger."""
+    needed = "This page needs a reviewer's or an auditor's token."
+    return await session_for(request, service, ("reviewer", "auditor"), needed)
 
 
 Reviewer = Annotated[Session, Depends(reviewer)]
@@ -103,9 +111,9 @@ async def sign_in(request: Request, service: Served) -> Response:
     form = await read_form(request, MAX_SIGN_IN)
     token = digest_of(form.get("token", "").rpartition("#")[2].strip())  # the whole link may have been pasted
     then = form.get("then", "")
-    if (holder := holder_of(service, token)) is None:
-        notice = "This token is unknown, or has been revoked."
-        return pages.render(request, "sign_in.html", 401, notice=notice, then=then)
+    if (holder := grant_of(service, token)) is None:
+        return pages.render(request, "sign_in.html", 401, notice=REFUSED, then=then)
+    service.admit(holder.agents)
     await _end(request, service, holder.role)
     secret = secrets.token_urlsafe(32)
     session = StoredSession(digest_of(secret), token, time.time() + SESSION_SECONDS)
@@ -150,9 +158,12 @@ async def _held(request: Request, service: Service) -> dict[Role, Session]:
     for id, token, expires_at in (
         await asyncio.to_thread(_store(service).current_sessions, cookies) if cookies else ()
     ):
-        if holder := holder_of(service, token):
+        if grant := grant_of(service, token):
             csrf = hmac.new(cookies[id].encode(), b"csrf", "sha256").hexdigest()
-            held[holder.role] = Session(*holder, csrf, id[:16], int(expires_at - time.time()))
+            end = min(expires_at, grant.expires.timestamp()) if grant.expires else expires_at
+            held[grant.role] = Session(
+                grant.name, grant.role, csrf, id[:16], int(end - time.time()), grant.agents
+            )
     return held
 
 
@@ -163,7 +174,7 @@ async def _end(request: Request, service: Service, *roles: Role) -> None:
 
 def _store(service: Service) -> Store:
     """Agents may have different journals. Hosts that serve the same ones agree on this one."""
-    return store_of(service.agents[min(service.agents)])
+    return store_of(service.whole.agents[min(service.whole.agents)])
 
 
 def _cookie(role: Role) -> str:
