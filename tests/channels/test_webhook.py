@@ -109,6 +109,15 @@ async def test_what_waits_for_one_url_goes_to_another_only_by_name(scripted, rec
 
 
 @pytest.mark.parametrize(
+    "secret", [SECRET.encode(), f"{SECRET}\n".encode(), SECRET.removeprefix("whsec_").rstrip("=")]
+)
+def test_a_secret_is_the_same_key_however_it_was_read(receiver, secret):
+    Webhook(receiver.url, secret).send(HELLO)
+    [(_, headers, body)] = receiver.requests
+    assert standardwebhooks.Webhook(SECRET).verify(body, headers)["id"] == HELLO.id
+
+
+@pytest.mark.parametrize(
     ("wrong", "words"),
     [
         ({"url": "127.0.0.1/hook"}, "starts with https://"),
@@ -118,6 +127,10 @@ async def test_what_waits_for_one_url_goes_to_another_only_by_name(scripted, rec
         ({"secret": ""}, "base64"),
         ({"secret": None}, "base64"),
         ({"secret": "whsec_a"}, "base64"),
+        ({"secret": "my secret!"}, "base64"),
+        ({"secret": "correct horse battery staple and then some"}, "base64"),
+        ({"secret": "password"}, "at least 16 bytes"),
+        ({"secret": bytes(range(200, 232))}, "base64"),
         ({"timeout": 0}, "seconds"),
         ({"timeout": 600}, "up to 60"),
         ({"kinds": "reply"}, "a list out of"),

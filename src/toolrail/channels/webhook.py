@@ -1,5 +1,6 @@
 """`Webhook`: deliveries as HTTP requests, signed by the Standard Webhooks scheme."""
 
+import base64
 import json
 import ssl
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from toolrail.errors import SetupError, missing_extra
 from toolrail.options import SECONDS, Expected, check_name, list_of
 from toolrail.views.deliveries import Delivery, Kind
 
+_SHORTEST_KEY = 16  # bytes
 _KINDS = list_of(Expected(get_args(Kind).__contains__, ""), f"a list out of {', '.join(get_args(Kind))}")
 _TIMEOUT = Expected(
     lambda value: SECONDS.test(value) and value <= SEND_SECONDS, f"a number of seconds up to {SEND_SECONDS:g}"
@@ -24,8 +26,8 @@ _TIMEOUT = Expected(
 class Webhook(Destination):
     """Posts each delivery as JSON. It has arrived when the answer's status is 2xx.
 
-    `secret` is base64, with or without `whsec_` before it. Deliveries wait under `name`, which is made from
-    the URL unless you give one. `kinds` are those that it takes; by default, all.
+    `secret` is base64 of at least 16 bytes, with or without `whsec_` before it. Deliveries wait under `name`,
+    which is made from the URL unless you give one. `kinds` are those that it takes; by default, all.
     """
 
     def __init__(
@@ -47,12 +49,7 @@ class Webhook(Destination):
         self.kinds = tuple(kinds)
         self.name = name_for(f"webhook-{self._url.host}", url) if name is None else name
         check_name("name", self.name)
-        try:
-            self._signer = webhooks.Webhook(secret)
-        except (ValueError, RuntimeError, webhooks.EmptyWebhookSecretError):
-            raise SetupError(
-                "A Webhook's secret must be base64 text. Make one with: echo whsec_$(openssl rand -base64 32)"
-            ) from None
+        self._signer = webhooks.Webhook(_key(secret))
 
     def send(self, delivery: Delivery) -> None:
         body, now = json.dumps(vars(delivery), default=datetime.isoformat), datetime.now(UTC)
@@ -81,6 +78,22 @@ class Webhook(Destination):
 
     def __repr__(self) -> str:
         return f"<Webhook {self.name}>"
+
+
+def _key(secret: str | bytes) -> bytes:
+    """Decodes strictly. The library skips what is not base64, and takes `bytes` for the key itself."""
+    try:
+        text = secret.decode() if isinstance(secret, bytes) else secret
+        encoded = "".join(text.strip().splitlines()).removeprefix("whsec_").rstrip("=")
+        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except (AttributeError, ValueError):
+        key = b""
+    if len(key) < _SHORTEST_KEY:
+        raise SetupError(
+            f"A Webhook's secret must be base64 text for at least {_SHORTEST_KEY} bytes. "
+            "Make one with: echo whsec_$(openssl rand -base64 32)"
+        )
+    return key
 
 
 def _check(answer: httpx2.Response) -> None:
