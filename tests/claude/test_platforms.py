@@ -97,6 +97,8 @@ async def test_a_span_on_bedrock_names_its_provider(wire, monkeypatch):
         await agent.run("Hi")
     chat, _ = (span.attributes for span in exporter.get_finished_spans())
     assert (chat["gen_ai.provider.name"], chat["gen_ai.request.stream"]) == ("aws.bedrock", True)
+    usage = {name.removeprefix("gen_ai.usage.") for name in chat if ".usage." in name}
+    assert usage == {"input_tokens", "output_tokens", "cache_read.input_tokens", "cache_write.input_tokens"}
 
 
 @pytest.mark.parametrize(

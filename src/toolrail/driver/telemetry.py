@@ -80,7 +80,7 @@ def note_reply(span: Span, reply: ModelReply) -> None:
                 "gen_ai.usage.input_tokens": reply.usage.prompt_tokens,
                 "gen_ai.usage.output_tokens": reply.usage.output_tokens,
                 "gen_ai.usage.cache_read.input_tokens": reply.usage.cache_read_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": reply.usage.cache_write_tokens,
+                "gen_ai.usage.cache_write.input_tokens": reply.usage.cache_write_tokens,
             }
         )
 
