@@ -8,14 +8,14 @@ import pytest
 
 from toolrail import Agent
 from toolrail.core.backoff import Backoff
-from toolrail.driver.replies import asking
+from toolrail.driver.replies import retries
 from toolrail.testing import FakeClaude
 from toolrail.tools import execution
 
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    for module in (asking, execution):
+    for module in (retries, execution):
         monkeypatch.setattr(module, "BACKOFF", Backoff.doubling(0.001, 8))
 
 

@@ -92,7 +92,7 @@ async def test_what_waits_in_the_mailbox_is_shown_once(make):
 
 async def test_failed_requests_and_dropped_replies_are_shown_with_their_cost(make):
     cut = Reply(["Half", Call("look", {"order": "A"})], stop_reason="max_tokens")
-    agent = make([Fault.cut("Lost words"), cut, Fault.status(400, message="No good")])
+    agent = make([Fault.cut("Lost words"), cut, Fault.status(400, message="messages.0: No good")])
     with pytest.raises(ModelError):
         await agent.run("Hi", conversation="c")
     assert told(agent) == "message request reply request note ended"

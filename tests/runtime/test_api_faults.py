@@ -11,7 +11,7 @@ from anthropic.lib.middleware import BetaAutoResumeMiddleware, BetaRefusalFallba
 
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
 from toolrail import Agent, Image, Limits, ModelError, SetupError, tool
-from toolrail.core.events import Responded
+from toolrail.core.events import Responded, Settled
 from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
@@ -116,7 +116,7 @@ async def test_what_server_passes_were_billed_is_not_the_size_of_the_context(scr
 @pytest.mark.parametrize(
     ("document", "limits"),
     [
-        (by_url("https://files.example/a.pdf", "document"), Limits(usd=0.25)),
+        (by_url("https://files.example/a.pdf", "document"), Limits()),
         (by_file("file_a"), Limits()),
         (by_file("file_a"), Limits(usd=3)),
         (pdf(100), Limits()),
@@ -124,18 +124,43 @@ async def test_what_server_passes_were_billed_is_not_the_size_of_the_context(scr
     ],
     ids=["url", "file", "file under a cap", "100 pages", "10 pages"],
 )
-async def test_a_document_is_counted_and_sent(scripted, document, limits):
-    agent, claude = scripted(["Read.", "Yes."], limits=limits, may_refuse=True)
+async def test_a_document_that_can_be_paid_for_is_sent(scripted, document, limits):
+    agent, claude = scripted(["Read.", "Yes."], limits=limits)
     assert (await agent.run([document, "Read this"], conversation="c")).text == "Read."
     assert (await agent.run("Sure?", conversation="c")).text == "Yes."
-    assert len(claude.counted) == 1
     assert_each_extends_the_last(claude.requests)
 
 
-async def test_a_file_that_cannot_be_counted_under_a_cap_is_explained(scripted, caplog):
-    agent, _ = scripted(["Hello."], limits=Limits(usd=0.25), may_refuse=True)
-    assert (await agent.run([by_file("file_a"), "Read this"], conversation="c")).reason == "usd"
-    assert "Limits.usd leaves no room" in caplog.text and "could not be counted" in caplog.text
+@pytest.mark.parametrize(
+    ("tools", "earlier"),
+    [
+        ([WEB_SEARCH], "Hi"),
+        ([book, {"type": "code_execution_20250825", "name": "code_execution"}], "Hi"),
+        ([], [by_url("https://img.example/a.png"), "Look"]),
+    ],
+    ids=["search", "code", "image by url"],
+)
+async def test_a_pdf_is_counted_without_what_the_api_will_not_count(scripted, tools, earlier):
+    agent, claude = scripted(["Hello.", "Read."], *tools, limits=Limits(usd=0.25))
+    await agent.run(earlier, conversation="c")
+    assert (await agent.run([pdf(30), "Read this"], conversation="c")).text == "Read."
+    assert claude.counted
+    assert_each_extends_the_last(claude.requests)
+
+
+@pytest.mark.parametrize(
+    ("document", "name"),
+    [
+        (by_url("https://files.example/a.pdf", "document"), "https://files.example/a.pdf"),
+        (by_url("https://files.example/b.pdf?signature=hush", "document"), "https://files.example/b.pdf"),
+        (by_file("file_a"), "file_a"),
+    ],
+)
+async def test_a_document_that_cannot_be_bounded_is_refused_by_name(scripted, caplog, document, name):
+    agent, _ = scripted(["Hello."], limits=Limits(usd=0.25))
+    result = await agent.run([document, "Read this"], conversation="c")
+    assert result.reason == "usd" and "attach the file itself" in result.notice
+    assert f"the document {name} could not be counted" in caplog.text and "hush" not in caplog.text
     assert (await agent.run("Hi", conversation="c")).text == "Hello."
 
 
@@ -210,6 +235,133 @@ async def test_an_error_in_settings_pauses_the_run_and_withdraws_nothing(scripte
 
 
 @pytest.mark.parametrize(
+    "fault",
+    [
+        Fault.status(400, message="This organization has been disabled."),
+        Fault.status(400, message="Your plan has run out of images and files."),
+        Fault.status(422, message="The gateway says no."),
+        Fault.status(404, message="File not found"),
+        Fault.status(400, message="messages.99.content.0: no such place"),
+        Fault.stream_error("So", "invalid_request_error"),
+    ],
+    ids=lambda fault: fault.body["error"]["message"][:20],
+)
+async def test_an_error_that_points_at_no_message_pauses_and_withdraws_nothing(scripted, fault):
+    agent, claude = scripted([Call("book", {"seat": "1"}), fault, "Booked."], book)
+    with pytest.raises(ModelError) as caught:
+        await agent.run(["Book", by_url("https://img.example/a.png")], conversation="c")
+    assert caught.value.cause == "unrecognised" and (await agent.resume("c")).text == "Booked."
+    assert_each_extends_the_last(claude.requests)
+
+
+async def test_messages_during_an_unrecognised_outage_cost_no_result(scripted):
+    steps = [Call("book", {"seat": "1"})]
+    agent, claude = scripted(lambda _: steps.pop() if steps else Fault.status(400, message="Disabled"), book)
+    for message in ("Book", "Hello?", "Anybody?"):
+        with pytest.raises(ModelError, match="Disabled"):
+            await agent.run(message, conversation="c")
+    steps.append("Back.")
+    assert (await agent.run("Now?", conversation="c")).text == "Back."
+    assert results(claude.requests[-1])[0]["content"] == "booked, reference ABC123"
+
+
+@pytest.mark.parametrize("word", ["ABC123", "tablecloth", "Odd question"], ids=["result", "reply", "message"])
+async def test_an_unrecognised_refusal_of_something_said_does_not_end_the_conversation(scripted, word):
+    def picky(request):
+        if has_begun and word in json.dumps(request["messages"]):
+            return Fault.status(400, message="No")
+        return Call("book", {"seat": "1"}) if last_texts(request) == ["Odd question"] else "A tablecloth."
+
+    has_begun = False
+    agent, claude = scripted(picky, book)
+    await agent.run("My dog is Biscuit", conversation="c")
+    has_begun = True
+    with pytest.raises(ModelError):
+        await agent.run("Odd question", conversation="c")
+    assert (await agent.run("Hi", conversation="c")).status == "completed"
+    assert word == "tablecloth" or "Biscuit" in sent(claude)
+
+
+async def test_a_refusal_of_a_message_leaves_the_result_beside_it(scripted):
+    bad = Fault.status(400, message="messages.2.content.1: not acceptable")
+    agent, claude = scripted([Call("book", {"seat": "1"}), Fault.status(401), bad, "Booked."], book)
+    for message in ("Book", "Odd"):
+        with pytest.raises(ModelError):
+            await agent.run(message, conversation="c")
+    await agent.run("Hi", conversation="c")
+    assert "ABC123" in sent(claude) and "Odd" not in sent(claude)
+
+
+@pytest.mark.parametrize("value", ["wrkspc_b", " wrkspc_b\n"])
+@pytest.mark.parametrize("is_given", [True, False], ids=["given client", "own client"])
+async def test_a_key_for_several_workspaces_is_told_to_name_one(monkeypatch, is_given, value):
+    claude = FakeClaude(["Hello."], workspaces=["wrkspc_a", "wrkspc_b"])
+    with claude.serve() as url:
+        for name, text in {"BASE_URL": url, "API_KEY": "fake", "WORKSPACE_ID": " "}.items():
+            monkeypatch.setenv(f"ANTHROPIC_{name}", text)
+        async with Agent("support", client=claude.client() if is_given else None, db=":memory:") as agent:
+            with pytest.raises(ModelError, match=r"is required.*Set ANTHROPIC_WORKSPACE_ID"):
+                await agent.run("Hi", conversation="c")
+            monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", value)
+            assert (await agent.resume("c")).text == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("client", "fields"),
+    [({"default_headers": {"Anthropic-Workspace-Id": "wrkspc_b"}}, {}), ({}, {"workspace_id": "wrkspc_b"})],
+)
+async def test_a_workspace_that_the_program_names_outranks_the_environment(monkeypatch, client, fields):
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "wrkspc_other")
+    claude = FakeClaude(["Hello."], workspaces=["wrkspc_a", "wrkspc_b"])
+    async with Agent("support", client=claude.client(**client), request=fields, db=":memory:") as agent:
+        assert (await agent.run("Hi")).text == "Hello."
+
+
+THOUGHT, HIDDEN = {"type": "thinking", "thinking": ""}, {"type": "redacted_thinking"}
+EMPTY = {"type": "text", "text": ""}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        [THOUGHT, EMPTY, THOUGHT],
+        [HIDDEN, EMPTY, EMPTY, THOUGHT, EMPTY],
+        [THOUGHT, EMPTY, HIDDEN, EMPTY, THOUGHT],
+    ],
+)
+async def test_an_empty_text_between_thinking_goes_back_as_a_space(scripted, start):
+    script = [[*start, Call("book", {"seat": "1"})], [*start, "Booked.", *start], "Welcome.", "Bye."]
+    agent, claude = scripted(FakeClaude(script), book)
+    result = await agent.run("Book", conversation="c")
+    assert (result.text, result.replies) == ("Booked.", ["Booked."])
+    assert (await agent.run("Thanks", conversation="c")).text == "Welcome."
+    assert claude.requests[-1]["messages"][1]["content"][1] == {"type": "text", "text": " "}
+    await agent.replace(system="New rules").run("Bye", conversation="c")
+    assert '" "' not in sent(claude)
+
+
+@pytest.mark.parametrize(
+    ("kind", "after"), [("overloaded_error", 0), ("api_error", 3), ("rate_limit_error", 40)]
+)
+async def test_an_error_within_a_reply_costs_what_was_reported_and_streamed(scripted, kind, after):
+    broken = Fault.stream_error(Reply("word " * 400, chunk=40), kind, after)
+    agent, claude = scripted(FakeClaude([broken] * 4 + ["Hello."]), limits=Limits(usd=0.25))
+    result = await agent.run("Hi")
+    assert result.text == "Hello." and result.cost < Decimal("0.02")
+    assert result.usage.input_tokens == sum(usage["input_tokens"] for usage in claude.usages)
+    assert 40 * after <= result.usage.output_tokens < 40 * after + 80
+    events = [entry.event for entry in Store(agent.journal).snapshot(result.conversation).entries]
+    assert [event.estimated for event in events if isinstance(event, Settled)] == [True] * 4
+
+
+async def test_lost_replies_that_use_up_the_cap_are_an_outage_and_not_too_much_asked(scripted):
+    agent, _ = scripted(lambda _: Fault.cut("Hello there"), limits=Limits(usd=0.25))
+    with pytest.raises(ModelError) as caught:
+        await agent.run("Hi")
+    assert caught.value.cause == "connection"
+
+
+@pytest.mark.parametrize(
     ("fault", "cause"),
     [
         (Fault.status(401), "authentication"),
@@ -249,7 +401,7 @@ async def test_an_approved_result_that_is_too_long_is_cut(scripted):
 
 
 async def test_a_notice_that_is_refused_for_good_leaves_a_record(scripted):
-    script = [Call("book", {"seat": "1"}), "It waits.", Fault.status(400), "Hello."]
+    script = [Call("book", {"seat": "1"}), "It waits.", Fault.status(400, message="messages.4: no"), "Hello."]
     agent, claude = scripted(script, book.replace(approval=True))
     [approval] = (await agent.run("Book", conversation="c")).approvals
     with pytest.raises(ModelError):

@@ -1,6 +1,7 @@
 """A conversation goes on however long it gets, and never forgets what was done in it."""
 
 import asyncio
+import contextlib
 import json
 import pickle
 import re
@@ -11,16 +12,10 @@ import pytest
 from tests.agents import assert_each_extends_the_last, eventually, flattened, outcomes, results
 from toolrail import Limits, ModelError, tool
 from toolrail.core import events as e
-from toolrail.driver.replies import summaries
 from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 CAP = Limits(usd=0.25)
-
-
-@pytest.fixture(autouse=True)
-def no_pause(monkeypatch):
-    monkeypatch.setattr(summaries, "PAUSE", 0.001)
 
 
 @tool(effect="read")
@@ -201,10 +196,16 @@ async def test_placeholders_work_after_a_summary(scripted):
 
 @pytest.mark.parametrize(
     "failure",
-    [Fault.status(500), Fault.status(400), Fault.cut("Half of it"), Reply([], "refusal"), Call("read", {})],
-    ids=["500", "400", "cut", "refusal", "call"],
+    [
+        Fault.status(400, message="messages.0.content.0: not acceptable"),
+        Reply("The user is allergic t", "max_tokens"),
+        Reply("The user is allergic t", "model_context_window_exceeded"),
+        Reply([], "refusal"),
+        Call("read", {}),
+    ],
+    ids=["400", "max_tokens", "window", "refusal", "call"],
 )
-async def test_if_a_summary_fails_old_turns_are_dropped_with_a_notice(scripted, failure):
+async def test_if_no_whole_summary_can_be_had_old_turns_are_dropped_with_a_notice(scripted, failure):
     steps = ["The first summary."]
     claude = fake(summary=lambda _: steps.pop() if steps else failure)
     agent, _ = scripted(claude, read, refund, compact=1500, limits=CAP)
@@ -236,16 +237,80 @@ async def test_a_summary_is_reserved_and_booked_like_any_request(scripted):
     assert result.cost <= Decimal("0.25")
 
 
-async def test_a_wrong_key_during_a_summary_pauses_and_drops_nothing(scripted):
-    steps = ["They chatted.", Fault.status(401)]
-    agent, claude = scripted(fake(summary=lambda _: steps.pop()), read)
-    await chat(agent, 8)
-    small = agent.replace(compact=1500)
-    with pytest.raises(ModelError) as caught:
-        await small.run("Hello", conversation="c")
-    assert (caught.value.cause, compactions(agent)) == ("authentication", [])
-    assert (await small.resume("c")).text == "Done."
-    assert notice(claude.requests[-1])[1]["summary"] == "They chatted."
+PASSING = {
+    "529": Fault.status(529),
+    "429": Fault.status(429),
+    "500": Fault.status(500),
+    "in the stream": Fault.stream_error("They"),
+    "cut": Fault.cut("They"),
+}
+LASTING = {"401": Fault.status(401), "400": Fault.status(400, message="This account is disabled.")}
+
+
+async def with_an_allergy(scripted, summaries):
+    """A conversation that an agent with `compact=1500` must summarise. The last summary repeats."""
+    steps = iter(summaries)
+    agent, claude = scripted(fake(summary=lambda _: next(steps, summaries[-1])), read)
+    await agent.run("I am allergic to peanuts", conversation="c")
+    await chat(agent, 4, 1900)
+    return agent.replace(compact=1500), claude
+
+
+@pytest.mark.parametrize(
+    "failures",
+    [
+        *([fault] * 3 for fault in PASSING.values()),
+        [Reply("The user is all", "max_tokens")],
+        [Fault.status(413)],
+    ],
+    ids=[*PASSING, "max_tokens", "too long"],
+)
+async def test_a_summary_is_asked_for_again(scripted, failures):
+    agent, claude = await with_an_allergy(scripted, [*failures, "No peanuts."])
+    assert (await agent.run("Hello", conversation="c")).text == "Done."
+    assert notice(claude.requests[-1])[1]["summary"] == "No peanuts."
+    assert "peanuts" in json.dumps(claude.requests[-2]) and "language" in str(claude.requests[-2]["system"])
+
+
+@pytest.mark.parametrize("fault", [*PASSING.values(), *LASTING.values()], ids=[*PASSING, *LASTING])
+async def test_a_summary_that_keeps_failing_pauses_and_drops_nothing(scripted, fault):
+    agent, claude = await with_an_allergy(scripted, steps := [fault])
+    with pytest.raises(ModelError):
+        await agent.run("Hello", conversation="c")
+    assert compactions(agent) == []
+    steps[:] = ["No peanuts."]
+    assert (await agent.resume("c")).text == "Done."
+    assert notice(claude.requests[-1])[1]["summary"] == "No peanuts."
+
+
+async def test_a_compaction_that_is_asked_for_has_the_same_retries(scripted):
+    agent, _ = await with_an_allergy(scripted, [*[Fault.status(529)] * 3, "No peanuts."])
+    await agent.compact("c")
+    assert [event.summary for event in compactions(agent)] == ["No peanuts."]
+
+
+async def test_lost_summaries_that_use_up_the_cap_drop_nothing(scripted):
+    agent, _ = await with_an_allergy(scripted, [Fault.cut("They")])
+    with contextlib.suppress(ModelError):
+        await agent.replace(limits=Limits(usd=0.04)).run("Hello", conversation="c")
+    assert compactions(agent) == []
+
+
+async def test_a_summary_that_alone_is_refused_does_not_end_the_conversation(scripted):
+    agent, _ = await with_an_allergy(scripted, [LASTING["400"]])
+    with pytest.raises(ModelError):
+        await agent.run("Hello", conversation="c")
+    assert (await agent.run("Hello?", conversation="c")).text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("settings", "size"), [({"compact": 1500}, 1000), ({"compact": 4000}, 6000), ({"limits": CAP}, 30_000)]
+)
+async def test_a_compaction_waits_until_claude_has_read_its_results(scripted, settings, size):
+    agent, claude = scripted(fake(), read, **settings)
+    await chat(agent, 8, size)
+    rounds = [request["messages"][-2]["content"] for request in claude.requests if results(request)]
+    assert compactions(agent) and [blocks[0]["type"] for blocks in rounds] == ["thinking"] * 8
 
 
 async def test_an_interrupted_summary_loses_nothing(scripted):

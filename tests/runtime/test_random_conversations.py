@@ -7,7 +7,6 @@ from decimal import Decimal
 import pytest
 
 from tests.runtime.test_api_faults import WEB_SEARCH, by_url, pdf, png
-from tests.runtime.test_compaction import no_pause  # noqa: F401
 from toolrail import Image, Limits, ModelError, tool
 from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude, Fault, Reply

@@ -53,7 +53,7 @@ async def test_every_page_shows_what_happened(serve, tmp_path, db, desk):
 
 
 async def test_a_failed_run_is_shown_and_found_as_failed(serve, tmp_path, db):
-    agent = desks.build(tmp_path, db=db, script=["Hello.", Fault.status(400), "Hello."])
+    agent = desks.build(tmp_path, db=db, script=["Hello.", Fault.status(413), "Hello."])
     site = await serve(agent)
     await agent.run("The first", conversation="fine")
     with pytest.raises(ToolrailError):

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -68,7 +69,7 @@ class Claude:
     async def count(self, request: Mapping[str, Any]) -> int:
         """The API's own estimate of a request's prompt, which is free. Raises as `send` does."""
         client = await self._client()
-        body, options = _split(request)
+        body, options = _split(client, request)
         counted = {name: value for name, value in body.items() if name in _COUNTED}
         options["timeout"] = COUNT_TIMEOUT
         try:
@@ -122,7 +123,7 @@ async def _open(client: Any, request: Mapping[str, Any]) -> Any:
     """Posts the request. As its events are cast to `object`, the SDK hands them over as plain dicts."""
     import anthropic
 
-    body, options = _split(request)
+    body, options = _split(client, request)
     # Ready bytes spare the SDK's copy of the whole history, but cloud clients and middleware read the body.
     plain = type(client) is anthropic.AsyncAnthropic and not client.middleware
     payload = {"content": _encode(body)} if plain else {"body": body}
@@ -142,14 +143,26 @@ async def _open(client: Any, request: Mapping[str, Any]) -> Any:
         raise before_reply(error, request["model"]) from error
 
 
-def _split(request: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split(client: Any, request: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The body, and the SDK's options for the fields that travel outside it."""
     body = {**request, "stream": True}
-    headers = {header: body.pop(name) for name, header in _ID_HEADERS.items() if name in body}
+    body["workspace_id"] = body.get("workspace_id") or _workspace_from_environment(client)
+    headers = {header: id for name, header in _ID_HEADERS.items() if (id := body.pop(name, None))}
     if betas := body.pop("betas", None):
         headers["anthropic-beta"] = ",".join(betas)
     headers.update(body.pop("extra_headers", {}))
     return body, {"max_retries": 0, "headers": headers, "params": body.pop("extra_query", {})}
+
+
+def _workspace_from_environment(client: Any) -> str:
+    """A key that reaches several workspaces must name one. The SDK reads the variable only for profiles."""
+    import anthropic
+
+    if type(client) is not anthropic.AsyncAnthropic or not (client.api_key or client.auth_token):
+        return ""
+    if _ID_HEADERS["workspace_id"] in map(str.lower, client.default_headers):
+        return ""
+    return os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
 
 
 def _encode(body: dict[str, Any]) -> bytes:
@@ -179,7 +192,7 @@ async def _read(stream: Any, model: str, on_delta: OnDelta | None) -> ModelReply
                 except Exception as error:
                     if reader.finished:
                         break
-                    raise during_reply(error, model, request_id, started=reader.started) from error
+                    raise during_reply(error, model, request_id, reader) from error
                 if delta and on_delta:
                     on_delta(*delta)
                 patience = _patience(reader)

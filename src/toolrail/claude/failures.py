@@ -1,10 +1,17 @@
-"""Turns what the SDK raises into a plain sentence, and the facts that a retry loop needs."""
+"""Turns what the SDK raises into a plain sentence, and the facts that a retry loop needs.
+
+This is the one place that decides whether a failure is the fault of what was said. It is only where the API
+points at that: by a path, a code or a wording that we know. Whatever else it answers may pass, such as a 400
+for a disabled account, so the run pauses and nothing leaves the conversation.
+"""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from toolrail.claude.stream import Reader
+from toolrail.claude.usage import Usage
 from toolrail.core.vocabulary import Cause
 from toolrail.errors import ModelError, SetupError, ToolrailError
 
@@ -34,13 +41,21 @@ class RequestFailed(ModelError):
         self.retryable = retryable
         self.retry_after = retry_after
         self.lost = lost  # it may have been billed
-        self.refused = refused  # this very request will never be accepted
+        self.used: Usage | None = None  # about what was billed, if the API itself ended the reply
+        self.refused = refused  # sending this very request again does not help
         self.stale_thinking = stale_thinking  # refused, but it may pass without its thinking blocks
         self.paths = paths  # the blocks that the API names, such as "messages.0.content.1"
         self.code = code
         self.status = status
         self.request_id = request_id
 
+    @property
+    def blames_input(self) -> bool:
+        """Whether the API points at something in the messages. Only then may any of them give way."""
+        return self.cause in _ABOUT_INPUT
+
+
+_ABOUT_INPUT: tuple[Cause, ...] = ("content", "media", "too_long")
 
 # An error inside a stream arrives under HTTP 200. Kinds that are not listed count as the server's fault.
 _STREAM_STATUS = {
@@ -67,9 +82,6 @@ class _Explanation(NamedTuple):
 
 
 _BY_STATUS = {
-    400: _Explanation(
-        "content", "The API refused the request", "Change what it names, as the same request will fail again."
-    ),
     401: _Explanation(
         "authentication",
         "The API key was not accepted",
@@ -96,6 +108,17 @@ _BY_STATUS = {
 _OTHER = _Explanation(
     "server", "The API failed with status {status}", "Try again later; if it lasts, check the base URL."
 )
+_CONTENT = _Explanation(
+    "content", "The API refused the request", "Change what it names, as the same request will fail again."
+)
+_UNRECOGNISED = _Explanation(
+    "unrecognised", "The API refused the request", "Mend what it names, and resume the conversation."
+)
+_WORKSPACE = _Explanation(
+    "authentication",
+    "The API needs to know this key's workspace",
+    "Set ANTHROPIC_WORKSPACE_ID to its id, which the Claude Console shows under Workspaces.",
+)
 _NO_FUNDS = _Explanation(
     "billing", "The account is out of credit or at its spend limit", "Check billing in the Claude Console."
 )
@@ -113,8 +136,13 @@ _SETTINGS = _Explanation(
 )
 
 _PATH = re.compile(r"messages\.\d+(?:\.content\.\d+(?:(?:\.tool_result)?\.content\.\d+)?)?")
-_MEDIA_CODES = re.compile(r"^(media|image|document|file)_")
+_MEDIA_CODES = re.compile(r"^(media|image|document|file)_|_media_urls_|_url_fetch_")
 _MEDIA_WORDS = re.compile(r"\b(images?|pdf|documents?|files?)\b|\bfile_", re.IGNORECASE)
+_UNREADABLE_WORDS = re.compile(
+    r"(could not|unable to|failed to) (process|download|decode) (the )?(image|pdf|document|file)"
+    r"|image (exceeds|dimensions|does not match)|pdf (specified|pages)|too (much media|many images)",
+    re.IGNORECASE,
+)
 _FIELD = re.compile(r"^(?!messages\b)[a-z_]+(\.[\w-]+)*: |\bbetas?\b")  # of the request, not of a message
 _SETTINGS_WORDS = re.compile(
     r"\b(headers?|effort|schemas?|strict tools|tool_choice|max_tokens|budget_tokens|output_config"
@@ -129,7 +157,9 @@ _TOO_LONG_WORDS = re.compile(
     re.IGNORECASE,
 )
 _STALE_WORDS = re.compile(
-    r"bound to a different conversation|invalid `?(signature|data)`? in `?\w*thinking", re.I
+    r"bound to a different conversation|invalid `?(signature|data)`? in `?\w*thinking"
+    r"|thinking`? blocks in the latest assistant message cannot be modified",
+    re.IGNORECASE,
 )
 
 
@@ -158,12 +188,17 @@ def before_reply(error: Exception, model: str) -> ToolrailError:
     )
 
 
-def during_reply(error: Exception, model: str, request_id: str | None, *, started: bool) -> RequestFailed:
-    """Explains an exception that came while a stream was read."""
+def during_reply(error: Exception, model: str, request_id: str | None, reader: Reader) -> RequestFailed:
+    """Explains an exception that came while a stream was read.
+
+    After an error event the API has stopped writing. After a broken connection it may have gone on.
+    """
     import anthropic
 
     if isinstance(error, anthropic.APIStatusError):
-        return _rejected(error, model, _STREAM_STATUS.get(str(error.type), 500), lost=started)
+        failure = _rejected(error, model, _STREAM_STATUS.get(str(error.type), 500), lost=reader.started)
+        failure.used = reader.used_so_far()
+        return failure
     if isinstance(error, anthropic.APIConnectionError):
         return broken("was cut off by a lost connection", request_id)
     return broken("could not be read", request_id)
@@ -177,7 +212,8 @@ def _rejected(error: "APIStatusError", model: str, status: int, *, lost: bool) -
     if error.status_code >= 400:
         retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     stale = status == 400 and bool(_STALE_WORDS.search(said))
-    cause, fact, advice = _BY_STATUS[400] if stale else _explain(status, code, said)
+    paths = getattr(error.details, "paths", None) or _PATH.findall(said)[:1]
+    cause, fact, advice = _explain(status, code, said, has_path=bool(paths))
     quoted = f" ({_brief(said)})" if said else ""
     return RequestFailed(
         f"{fact.format(model=model, status=status)}{quoted}. {advice.format(model=model)}",
@@ -185,19 +221,23 @@ def _rejected(error: "APIStatusError", model: str, status: int, *, lost: bool) -
         retryable=retryable and cause != "billing",
         retry_after=_retry_after(headers),
         lost=lost,
-        refused=cause in ("content", "media", "too_long", "settings"),
+        refused=cause in (*_ABOUT_INPUT, "settings", "unrecognised"),
         stale_thinking=stale,
-        paths=getattr(error.details, "paths", None) or _PATH.findall(said)[:1],
+        paths=paths,
         code=code,
         status=status,
         request_id=error.request_id or body.get("request_id"),
     )
 
 
-def _explain(status: int, code: str, said: str) -> _Explanation:
-    if status == 402 or _FUNDS_WORDS.search(code) or (status == 400 and _is_about_funds(said)):
+def _explain(status: int, code: str, said: str, *, has_path: bool) -> _Explanation:
+    # A complaint about content may quote any words of the user's, so those count only without a path.
+    words = "" if has_path or re.match(r"(tools|system)\.", said) else said
+    if status == 402 or _FUNDS_WORDS.search(code) or (status == 400 and _FUNDS_WORDS.search(words)):
         return _NO_FUNDS
-    if status in (400, 404) and _MEDIA_CODES.match(code):
+    if 400 <= status <= 404 and "anthropic-workspace-id" in words:
+        return _WORKSPACE
+    if status in (400, 404) and _MEDIA_CODES.search(code):
         return _MEDIA
     if status == 404 and "container" in said.lower():
         return _SETTINGS
@@ -207,25 +247,13 @@ def _explain(status: int, code: str, said: str) -> _Explanation:
         return _BY_STATUS.get(status, _OTHER)
     if _TOO_LONG_WORDS.search(said):
         return _TOO_LONG
-    if _is_about_account(code, said):
+    if re.search("organization|workspace|cmek|inference_geo", code) or "data retention" in words:
         return _ACCOUNT
-    is_about_media = bool(_MEDIA_WORDS.search(said))
-    if not _PATH.search(said) and (
-        _FIELD.search(said) or (_SETTINGS_WORDS.search(said) and not is_about_media)
-    ):
-        return _SETTINGS
-    return _MEDIA if is_about_media else _BY_STATUS[400]
-
-
-def _is_about_funds(said: str) -> bool:
-    # A complaint about content starts with its path, and may quote any words of the user's.
-    return not re.match(r"(messages|tools|system)\.", said) and bool(_FUNDS_WORDS.search(said))
-
-
-def _is_about_account(code: str, said: str) -> bool:
-    if "url" in code:  # the account forbids something in this message, and would take another
-        return False
-    return bool(re.search("organization|workspace|cmek|inference_geo", code)) or "data retention" in said
+    if has_path:
+        return _MEDIA if _MEDIA_WORDS.search(said) else _CONTENT
+    if _UNREADABLE_WORDS.search(said):
+        return _MEDIA
+    return _SETTINGS if _FIELD.search(said) or _SETTINGS_WORDS.search(said) else _UNRECOGNISED
 
 
 def _unanswered(error: "APIConnectionError") -> RequestFailed:

@@ -1,10 +1,12 @@
 """A complete response, and the part of it that may be sent back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from toolrail.claude.usage import Usage, passes
+from toolrail.core.transcript import SPACER, text_block
 from toolrail.core.vocabulary import THINKING, Block
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
@@ -48,10 +50,24 @@ class ModelReply:
 
 def storable(content: Sequence[Block]) -> list[Block]:
     """The content as it may go into history, or [] if it says nothing. Only calls in it may be answered."""
-    blocks = [block for block in _after_fallback(content) if block["type"] != "text" or block["text"]]
-    while blocks and blocks[-1]["type"] in THINKING:
+    blocks = _after_fallback(content)
+    while blocks and (blocks[-1]["type"] in THINKING or _is_empty(blocks[-1])):
         blocks.pop()
-    return blocks if any(map(_says_something, blocks)) else []
+    return list(_without_empty_texts(blocks)) if any(map(_says_something, blocks)) else []
+
+
+def _is_empty(block: Block) -> bool:
+    return block["type"] == "text" and not block["text"]
+
+
+def _without_empty_texts(blocks: list[Block]) -> Iterator[Block]:
+    """The API refuses an empty text, and also thinking blocks that have moved together without it."""
+    kept = [(index, block) for index, block in enumerate(blocks) if not _is_empty(block)]
+    yield kept[0][1]
+    for (before, earlier), (index, block) in pairwise(kept):
+        if earlier["type"] in THINKING and block["type"] in THINKING:
+            yield from (text_block(SPACER) for _ in range(before + 1, index))
+        yield block
 
 
 def _after_fallback(content: Sequence[Block]) -> list[Block]:

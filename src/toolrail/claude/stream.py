@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from typing import Any, Literal
 
+from toolrail.claude.bounds import input_estimate
 from toolrail.claude.reply import ModelReply
 from toolrail.claude.usage import Usage
 from toolrail.core.vocabulary import Block
@@ -61,6 +62,16 @@ class Reader:
             case "message_stop":
                 self.finished = bool(self._message.get("stop_reason"))
         return None
+
+    def used_so_far(self) -> Usage | None:
+        """The prompt as reported, and an estimate of the output that has arrived. None without a report."""
+        streamed = [[block, "".join(self._pieces[index])] for index, block in self._blocks.items()]
+        try:
+            output = max(input_estimate(_sendable(streamed)), self._usage.get("output_tokens") or 0)
+            usage = Usage.from_api({**self._usage, "output_tokens": output})
+        except (AttributeError, TypeError, ValueError):
+            return None
+        return usage if usage.prompt_tokens else None
 
     def reply(self, request_id: str | None) -> ModelReply:
         message, content, malformed = self._message, [], set()

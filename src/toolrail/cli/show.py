@@ -76,7 +76,7 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
             ending = " It was tried again." if moment.retried else ""
             yield "failed", f"{moment.error}{ending} ({moment.model}, {_cost(moment)})", "red"
         case "request":
-            label = "routing" if moment.purpose == "routing" else "summary"
+            label = "summary" if moment.purpose == "compaction" else moment.purpose
             yield label, f"{moment.model}, {_tokens(moment.usage)}, {_cost(moment)}", "dim"
         case "turn":
             for number, call in enumerate(moment.calls, 1):

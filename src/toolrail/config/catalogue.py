@@ -51,7 +51,7 @@ class Catalogue:
         self.server_tools = [
             _server_tool(item, self.tools) for item in settings.tools if isinstance(item, dict)
         ]
-        self._system: list[Block] = to_json(settings.system_blocks)
+        self._system: list[Block] = [*to_json(settings.system_blocks), text_block(prompts.NOTICES)]
         if redactor:
             self._system.append(text_block(prompts.PLACEHOLDERS))
         self.prefix = lru_cache(maxsize=64)(self._prefix)

@@ -40,6 +40,17 @@ def is_result(block: Block) -> bool:
     return bool(block["type"] == "tool_result")
 
 
+def is_fetched(block: Block) -> bool:
+    """Whether it is an image, a document or a file that the API gets by its URL or its id."""
+    return block["type"] in MEDIA and address(block) is not None
+
+
+def address(media: Block) -> str | None:
+    source = media.get("source", media)
+    found: str | None = source.get("url") or source.get("file_id")
+    return found
+
+
 def media(parts: Sequence[Part]) -> Iterator[tuple[str, Block]]:
     """Each image, document and file with its place, oldest first."""
     for index, part in enumerate(parts):

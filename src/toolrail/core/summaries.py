@@ -26,7 +26,8 @@ def instructions(words: int) -> str:
         "question in it. Keep what the user wants, their facts and preferences, names, ids and amounts, what "
         "was promised or decided, and what is still open. Keep what an earlier summary says, unless it is "
         "out of date. Copy placeholders in square brackets exactly. Say whether a claim came from the user "
-        f"or from a tool. Reply with the summary alone, in at most {words} words."
+        "or from a tool. Note the language in which the conversation is held. "
+        f"Reply with the summary alone, in at most {words} words."
     )
 
 

@@ -9,6 +9,9 @@ from toolrail.core.vocabulary import SERVER_CALLS, THINKING, Block, Source
 Origin = Source | Literal["reply", "summary", "record"]
 """A summary stands in for the turns that were dropped, and a record for one that was withdrawn."""
 
+SPACER = " "
+"""Stands for an empty text between two thinking blocks. It is no part of what Claude said."""
+
 _FROM_OTHERS = ("history", "message", "result")
 
 
@@ -37,13 +40,27 @@ def text_block(text: str) -> Block:
 def text_of(blocks: Iterable[Block]) -> str:
     """The text of some blocks. Neighbours run on, as citations split a sentence, but a call ends a line."""
     text, is_apart = "", False
-    for block in blocks:
+    for block in _without_thinking(blocks):
         if block["type"] == "text":
             text += "\n" + block["text"] if is_apart else block["text"]
             is_apart = False
-        elif block["type"] not in (*THINKING, "fallback"):
+        elif block["type"] != "fallback":
             is_apart = bool(text[-1:].strip())
     return text
+
+
+def _without_thinking(blocks: Iterable[Block]) -> list[Block]:
+    """The blocks without thinking, and without the spacers within it."""
+    kept: list[Block] = []
+    since_thinking: int | None = None
+    for block in blocks:
+        if block["type"] not in THINKING:
+            kept.append(block)
+            continue
+        if since_thinking is not None and all(it.get("text") == SPACER for it in kept[since_thinking:]):
+            del kept[since_thinking:]
+        since_thinking = len(kept)
+    return kept
 
 
 def attachments_of(blocks: Iterable[Block]) -> list[str]:
@@ -197,7 +214,7 @@ def _without(parts: Iterable[Part], ids: set[str]) -> list[Part]:
     """The parts without their thinking, and without the calls of these ids."""
     kept = []
     for part in parts:
-        if blocks := [b for b in part.blocks if b["type"] not in THINKING and b.get("id") not in ids]:
+        if blocks := [block for block in _without_thinking(part.blocks) if block.get("id") not in ids]:
             kept.append(part._replace(blocks=blocks))
     return kept
 

@@ -124,6 +124,7 @@ Cause = Literal[
     "server",
     "connection",
     "gateway",
+    "unrecognised",
     "too_long",
     "media",
     "content",

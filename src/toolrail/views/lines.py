@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolrail.core import outline
 from toolrail.core.state import Run
 from toolrail.logs import log
 
@@ -21,6 +22,7 @@ Reword = Callable[[Line], str | None]
 
 _TOO_MUCH = "This request needed more work than is allowed for one message. Please ask for less at a time."
 _CUT = "The answer could not be completed. Please try again."
+_LINKED = "A linked document cannot be read here. Please attach the file itself."
 _BY_REASON = {
     "iterations": _TOO_MUCH,
     "identical_turns": _TOO_MUCH,
@@ -39,8 +41,14 @@ def stopped(run: Run) -> Line | None:
     if reason == "handover" and run.opened and not run.said:
         return Line("with_staff", "A member of staff will answer you here.")
     if reason and run.status in ("limit_reached", "refused", "truncated"):
-        return Line(run.status, _BY_REASON.get(reason, _CUT), {"reason": reason, "detail": run.ended.error})
+        text = _LINKED if run.ended.error and _has_linked_document(run) else _BY_REASON.get(reason, _CUT)
+        return Line(run.status, text, {"reason": reason, "detail": run.ended.error})
     return None
+
+
+def _has_linked_document(run: Run) -> bool:
+    content = run.message.content if run.message else ()
+    return any(block["type"] == "document" and outline.is_fetched(block) for block in content)
 
 
 def worded(line: Line, reword: Reword | None) -> str:

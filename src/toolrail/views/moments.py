@@ -57,10 +57,10 @@ class ReplyMoment:
 
 @dataclass(frozen=True)
 class RequestMoment:
-    """A request that brought no reply: it failed with `error`, or it routed, or summarised earlier turns."""
+    """A request that brought no reply: it failed with `error`, or it routed, summarised or probed."""
 
     time: datetime
-    purpose: Literal["reply", "routing", "compaction"]
+    purpose: Literal["reply", "routing", "compaction", "probe"]
     model: str
     error: str | None
     retried: bool

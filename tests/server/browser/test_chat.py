@@ -21,7 +21,7 @@ def moody(request):
         "refuse": Reply("", stop_reason="refusal"),
         "cut": Reply("Half a", stop_reason="max_tokens"),
         "outage": Fault.status(401),
-        "too large": Fault.status(400, message="No good"),
+        "too large": Fault.status(400, message="messages.0: no good"),
     }.get(request["messages"][-1]["content"][-1].get("text")) or desks.answer(request)
 
 

@@ -26,7 +26,7 @@ def seed(folder: Path) -> None:
             agent.run_sync("Show my orders, please.", user=THIRD)
         with _troubled(folder, tools.email_customer.replace(handler=_hang_up)) as agent:
             agent.run_sync("Please email me the status of ORD-090354.", user=SECOND)
-        refusal = Fault.status(400, message="A staged fault, to show how a refused request looks.")
+        refusal = Fault.status(400, message="messages.0: a staged fault, to show a refused request.")
         with _troubled(folder, None, refusal) as agent, contextlib.suppress(ModelError):
             agent.run_sync("Do you ship to islands?", user=THIRD)
 

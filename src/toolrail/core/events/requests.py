@@ -7,7 +7,7 @@ from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import Block, Failure, Reason, Source
 
 RoutedBy = Literal["classifier", "index", "search", "handover", "fallback"]
-Purpose = Literal["reply", "routing", "compaction"]
+Purpose = Literal["reply", "routing", "compaction", "probe"]
 Shortening = Literal["size", "limit", "too_long", "asked", "media", "refused"]
 
 

@@ -1,38 +1,33 @@
 """Gets Claude's next reply, through retries, and records it with our reaction to it."""
 
-import asyncio
 import re
-import time
 from dataclasses import replace
+from functools import partial
 
 from toolrail.claude import ModelReply, RequestFailed, profile, storable
 from toolrail.core import events as e
-from toolrail.core import stop_reasons
-from toolrail.core.backoff import Backoff
+from toolrail.core import outline, stop_reasons
 from toolrail.core.fold.requests import tokens_in
 from toolrail.core.limits import USEFUL_REPLY
 from toolrail.core.steps import end
 from toolrail.core.vocabulary import Block, Reason
 from toolrail.driver.driver import Driver
-from toolrail.driver.replies import budget, compaction, repairs, routing
+from toolrail.driver.replies import budget, compaction, repairs, retries, routing
 from toolrail.driver.replies.prompt import Prompt, Size
 from toolrail.driver.replies.streaming import LiveReply
-from toolrail.errors import SetupError, ToolError
+from toolrail.errors import ToolError
 from toolrail.journal.log.codec import new_id
 from toolrail.logs import log
 from toolrail.privacy import scrubbing
 from toolrail.views.results import parse_output
 
-ATTEMPTS = 5
-BACKOFF = Backoff.doubling(0.5, 8, jitter=0.5)
-RETRY_DEADLINE = 120.0
-"""No retry starts later than this many seconds after the first failure, whatever `retry-after` asks."""
 REPAIRS = 30
 """How often the transcript may be changed for one reply. A refused request is free."""
 
 _ROOMY_REPLY = 4_096
 _SLACK = 4_000  # tokens by which a bound must pass the estimate, for a count to be worth a longer reply
 _HEADROOM = 0.8  # of what the caps allow, as the weights of parts are rough
+_SECRETS_OF_A_URL = re.compile(r"(?<=//)[^/]*@|[?#].*")
 _TOOL_USE_ID = re.compile(r"[a-zA-Z0-9_-]+")
 
 
@@ -40,35 +35,17 @@ async def ask(driver: Driver) -> None:
     """Asks until Claude replies, a limit ends the run, or the API pauses it."""
     log.info("Conversation %s: iteration %d", driver.header.id, driver.run.iterations + 1)
     routing.escalate_if_failing(driver)
-    attempt, deadline = 0, None
-    refusals: list[RequestFailed] = []
-    while True:
-        try:
-            await _ask_until_accepted(driver, refusals)
-            return
-        except SetupError as error:
-            raise compaction.pause(driver, error) from None
-        except RequestFailed as error:
-            failure = error
-        attempt += 1
-        deadline = deadline or time.monotonic() + RETRY_DEADLINE
-        pause = max(failure.retry_after or 0, BACKOFF.after(attempt))
-        if not failure.retryable or attempt >= ATTEMPTS or time.monotonic() + pause > deadline:
-            raise compaction.pause(driver, failure)
-        log.warning("%s Trying again in %.1f s.", scrubbing.scrub(driver.vault, failure), pause)
-        await driver.commit()
-        await asyncio.sleep(pause)
-        await driver.read_mail()
-        if driver.state.staff:  # they took over meanwhile, and the loop ends the run
-            return
+    await retries.or_pause(driver, partial(_ask_until_accepted, driver, []))
 
 
-async def _ask_until_accepted(driver: Driver, refusals: list[RequestFailed]) -> None:
-    """Repairs what the API refuses and asks again. What cannot be repaired is withdrawn."""
+async def _ask_until_accepted(
+    driver: Driver, refusals: list[RequestFailed], setback: RequestFailed | None
+) -> None:
+    """Repairs what the API refuses and asks again. What it points at is withdrawn if no repair helps."""
     while True:
         container = driver.state.transcript.container
         try:
-            await _attempt(driver)
+            await _attempt(driver, setback)
             return
         except RequestFailed as error:
             if not error.refused:
@@ -81,18 +58,16 @@ async def _ask_until_accepted(driver: Driver, refusals: list[RequestFailed]) -> 
             routing.configure(driver, afresh=True)
         elif container != driver.state.transcript.container or routing.stop_deferring(driver, message):
             continue
-        elif failure.cause == "settings":
-            raise failure
         elif len(refusals) > REPAIRS or not await repairs.repair(driver, failure):
-            repairs.withdraw_unsent(driver)
+            repairs.withdraw_refused(driver, failure)
             driver.add(e.RunEnded(driver.run.id, failure="model", error=message, cause=failure.cause))
             return
 
 
-async def _attempt(driver: Driver) -> None:
+async def _attempt(driver: Driver, setback: RequestFailed | None) -> None:
     prompt = Prompt(driver)
     repairs.hold_media_limits(driver)
-    reserved = await _reserve(prompt)
+    reserved = await _reserve(prompt, setback)
     if reserved is None:
         return
     live = LiveReply(driver) if driver.streams_text else None
@@ -120,7 +95,7 @@ async def _attempt(driver: Driver) -> None:
         live.discard()
 
 
-async def _reserve(prompt: Prompt) -> e.Requested | None:
+async def _reserve(prompt: Prompt, setback: RequestFailed | None) -> e.Requested | None:
     """Reserves the request, counting and shortening its prompt if need be. None if a limit ends the run."""
     driver, size = prompt.driver, prompt.size()
     if await compaction.keep_short(prompt, size):
@@ -136,6 +111,8 @@ async def _reserve(prompt: Prompt) -> e.Requested | None:
             break
         size = prompt.size()
     assert isinstance(reserved, str)
+    if setback and setback.lost:  # the fault has used up the cap, so asking for less would not help
+        raise RequestFailed(str(setback), setback.cause or "server")
     _stop_at_limit(driver, reserved, size)
     return None
 
@@ -155,17 +132,25 @@ async def _reserve_as_it_is(prompt: Prompt, size: Size) -> tuple[e.Requested | R
 def _stop_at_limit(driver: Driver, limit: Reason, size: Size) -> None:
     ended = end(driver.state, limit)
     if not driver.run.iterations:
+        why = f"Limits.{limit} leaves no room for a first request, {_its_size(driver, size)}"
         # Its sender is told that nothing was done. Left in, it would be acted on later, or never fit.
         driver.add(e.Withdrawn(["message", "instruction"]))
-        tokens = (
-            f"has {size.likely:,}"
-            if size.counted
-            else f"could not be counted, and may have up to {size.bound:,}"
-        )
-        why = f"Limits.{limit} leaves no room for a first request, whose prompt {tokens} tokens."
         log.warning("Conversation %s: %s", driver.header.id, why)
         ended = replace(ended, error=why)
     driver.add(ended)
+
+
+def _its_size(driver: Driver, size: Size) -> str:
+    for _, block in outline.media(driver.state.transcript.unsent):
+        if block["type"] == "document" and (address := outline.address(block)):
+            name = scrubbing.scrub(driver.vault, _SECRETS_OF_A_URL.sub("", address))
+            return (
+                f"since the document {name} could not be counted, and may fill the model's context. "
+                "Send its bytes in place of a URL or a file id."
+            )
+    if size.counted:
+        return f"whose prompt has {size.likely:,} tokens."
+    return f"whose prompt could not be counted, and may have up to {size.bound:,} tokens."
 
 
 def _responded(driver: Driver, reserved: e.Requested, reply: ModelReply) -> e.Responded:

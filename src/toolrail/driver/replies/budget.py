@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -111,12 +113,23 @@ async def send(driver: Driver, request: dict[str, Any], on_delta: Callable[..., 
             telemetry.note_reply(span, reply)
             return reply
     except (RequestFailed, SetupError) as error:
-        lost = isinstance(error, RequestFailed) and error.lost
-        gone = isinstance(error, RequestFailed) and error.refused and "container" in str(error).lower()
-        driver.add(
-            e.Settled(reserved.request, scrubbing.scrub(driver.vault, error), lost, container_gone=gone)
-        )
+        driver.add(_failed(driver, reserved, error))
         raise
+
+
+def _failed(driver: Driver, reserved: e.Requested, error: RequestFailed | SetupError) -> e.Settled:
+    settled = e.Settled(reserved.request, scrubbing.scrub(driver.vault, error))
+    if isinstance(error, SetupError):
+        return settled
+    is_gone = error.refused and "container" in str(error).lower()
+    settled = replace(settled, lost=error.lost, container_gone=is_gone)
+    if error.used is None:
+        return settled
+    regional = driver.setup.claude.platform.regional
+    usage, cost, _ = _booked(
+        error.used, driver.setup.prices.cost(reserved.model, error.used, regional=regional)
+    )
+    return replace(settled, usage=usage, cost=cost, estimated=True)
 
 
 def charge(driver: Driver, reserved: e.Requested, reply: ModelReply) -> Charge:
@@ -130,6 +143,10 @@ def charge(driver: Driver, reserved: e.Requested, reply: ModelReply) -> Charge:
             {"input_tokens": reserved.tokens - output, "output_tokens": output}, reserved.cost, True
         )
     cost = driver.setup.prices.charge(reserved.model, reply, regional=driver.setup.claude.platform.regional)
+    return _booked(usage, cost)
+
+
+def _booked(usage: Usage, cost: Decimal | None) -> Charge:
     counts: dict[str, int] = {name: count for name in Usage.__match_args__ if (count := getattr(usage, name))}
     return Charge(counts, None if cost is None else to_nano(cost))
 

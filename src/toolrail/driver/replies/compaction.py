@@ -4,19 +4,17 @@ Old bulky results and media give way first, which costs nothing. Then older turn
 last the newest results are cut. Each decision is a `Compacted` event, and the journal keeps everything.
 """
 
-from toolrail.claude import RequestFailed
 from toolrail.claude.bounds import BYTES_PER_TOKEN
 from toolrail.core import events as e
 from toolrail.core import stand_ins
 from toolrail.core.limits import Allowance
 from toolrail.core.transcript import text_of
 from toolrail.driver.driver import Driver
+from toolrail.driver.replies import retries
 from toolrail.driver.replies.prompt import Prompt, Size
-from toolrail.driver.replies.summaries import summarise
+from toolrail.driver.replies.summaries import CannotPayNow, summarise
 from toolrail.driver.replies.weights import SMALL, Context
-from toolrail.errors import ModelError, SetupError
 from toolrail.logs import log
-from toolrail.privacy import scrubbing
 
 WINDOW_SHARE = 0.8
 """The part of the model's context at which a conversation is compacted."""
@@ -31,6 +29,10 @@ _LEAST_LAST_RESORT = 200
 
 async def compact(driver: Driver) -> None:
     """Summarises all but the most recent turns now, whatever their size. It needs an open run."""
+    await retries.or_pause(driver, lambda _: _compact(driver))
+
+
+async def _compact(driver: Driver) -> None:
     prompt = Prompt(driver)
     size = prompt.size()
     context = Context(prompt, size, between_runs=True)
@@ -39,20 +41,7 @@ async def compact(driver: Driver) -> None:
     if not context.movable(end):
         return
     limit = min(_size_limit(prompt), _cap_limit(full, context.prefix))
-    try:
-        await _drop(context, "asked", end, limit, spare=min(left))
-    except (RequestFailed, SetupError) as error:
-        raise pause(driver, error) from None
-
-
-def pause(driver: Driver, error: RequestFailed | SetupError) -> ModelError | SetupError:
-    """Leaves the run open to be resumed, and gives the error for its caller."""
-    if isinstance(error, SetupError):
-        driver.add(e.Paused(str(error), "settings"))
-        return error
-    message = scrubbing.scrub(driver.vault, error)
-    driver.add(e.Paused(message, error.cause))
-    return ModelError(message, cause=error.cause)
+    await _drop(context, "asked", end, limit, spare=min(left))
 
 
 async def keep_short(prompt: Prompt, size: Size) -> bool:
@@ -70,11 +59,25 @@ async def keep_short(prompt: Prompt, size: Size) -> bool:
     usual = _cap_limit(full, context.prefix)
     by_caps = min(usual, max(min(left) / 2, usual / 2, _LEAST_LIMIT))
     spare = (min(left) - context.fixed) / 2
+    if _waits_for_the_round(context, size, min(most, usual)):
+        return False
     if size.likely > most:
         # Where the prefix and the message alone are too much, compacting at every turn would not help.
         limit = min(by_caps, most if context.fixed >= most else max(most - context.fixed, most / 4))
         return context.weight() > limit and await _shorten(context, "size", limit, spare)
     return context.weight(0, context.last) > by_caps and await _shorten(context, "limit", by_caps, spare)
+
+
+def _waits_for_the_round(context: Context, size: Size, limit: float) -> bool:
+    """Whether to put a compaction off, because Claude is about to read the results of its calls.
+
+    The thinking behind those calls is bound to all earlier turns, and would go with them. Only a run that
+    outgrows the limit by itself, or nears the window, cannot wait for its end.
+    """
+    if all(part.source != "result" for part in context.prompt.transcript.unsent):
+        return False
+    is_long_run = context.weight(context.current, context.last) > limit
+    return not is_long_run and size.likely <= context.prompt.window * WINDOW_SHARE
 
 
 async def make_room(prompt: Prompt, size: Size, tokens: float, cause: e.Shortening) -> bool:
@@ -100,8 +103,9 @@ async def make_room(prompt: Prompt, size: Size, tokens: float, cause: e.Shorteni
     if aside and (may_drop or earlier + min(context.fresh, SMALL) <= available):
         return _replace(driver, cause, aside)
     if may_drop and context.movable(context.last) >= SMALL:
-        await _drop(context, cause, context.last, allowed, spare)
-        return True
+        if await _drop(context, cause, context.last, allowed, spare):
+            return True
+        return _replace(driver, cause, context.cut_fresh(available - earlier))
     if may_drop and earlier + min(context.fresh, SMALL) > available and _cut_summary(context, cause, allowed):
         return True
     return _replace(driver, cause, context.cut_fresh(available - earlier))
@@ -116,8 +120,7 @@ async def drop_refused(prompt: Prompt, part: int) -> bool:
         return False
     full, left = prompt.allowances(size.likely)
     limit = min(_size_limit(prompt), _cap_limit(full, context.prefix))
-    await _drop(context, "refused", end, limit, spare=(min(left) - context.fixed) / 2)
-    return True
+    return await _drop(context, "refused", end, limit, spare=(min(left) - context.fixed) / 2)
 
 
 def _size_limit(prompt: Prompt) -> float:
@@ -140,8 +143,7 @@ async def _shorten(context: Context, cause: e.Shortening, limit: float, spare: f
     aside = context.put_aside(end)
     if aside and context.movable(end) <= limit / 4:
         return _replace(context.prompt.driver, cause, aside)
-    await _drop(context, cause, end, limit, spare)
-    return True
+    return await _drop(context, cause, end, limit, spare)
 
 
 def _cut_summary(context: Context, cause: e.Shortening, limit: float) -> bool:
@@ -163,13 +165,19 @@ def _replace(driver: Driver, cause: e.Shortening, texts: dict[str, str]) -> bool
     return bool(texts)
 
 
-async def _drop(context: Context, cause: e.Shortening, end: int, limit: float, spare: float) -> None:
-    """Puts a summary and the journal's record of calls in the place of the parts before `end`."""
+async def _drop(context: Context, cause: e.Shortening, end: int, limit: float, spare: float) -> bool:
+    """Puts a summary and the journal's record of calls in the place of the parts before `end`.
+
+    False if they stay, because only a later run can pay for their summary.
+    """
     prompt, driver = context.prompt, context.prompt.driver
     least, most = _STAND_IN
     characters = int(min(max(limit * BYTES_PER_TOKEN / 8, least), most))
     leaving = [part for index, part in enumerate(context.parts[:end]) if index not in context.pinned]
-    new = await summarise(prompt, leaving, characters=characters, spare=spare)
+    try:
+        new = await summarise(prompt, leaving, characters=characters, spare=spare)
+    except CannotPayNow:
+        return False
     summary = new or stand_ins.beginning(prompt.transcript.summary or "", characters) or None
     notice = stand_ins.for_turns(driver.state, summary, is_whole=bool(new), room=characters, detail="results")
     kept = sorted(index for index in context.pinned if index < end)
@@ -181,3 +189,4 @@ async def _drop(context: Context, cause: e.Shortening, end: int, limit: float, s
     )
     driver.add(e.Compacted(cause, {}, end, kept, notice, summary, summarised=bool(new)))
     await driver.commit()
+    return True

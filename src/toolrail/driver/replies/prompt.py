@@ -1,6 +1,5 @@
 """The next request for a reply: what it holds, how large it is, and how large the caps let it be."""
 
-import asyncio
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from toolrail.claude import (
     profile,
     with_container,
 )
+from toolrail.claude.counting import countable
 from toolrail.core.limits import Allowance, allowance
 from toolrail.core.transcript import Measured, Part, references
 from toolrail.core.vocabulary import Block
@@ -23,7 +23,6 @@ from toolrail.errors import SetupError
 
 COUNT_MARGIN = 1.1
 """The API calls its own count an estimate, so this many times as much is reserved."""
-_COUNT_PAUSE = 0.5
 
 
 class Size(NamedTuple):
@@ -79,8 +78,8 @@ class Prompt:
 
     async def counted(self, size: Size) -> Size:
         """The size by the API's count, or as it was if there is no count to be had."""
-        tokens = await count(self.driver, self.request(self.driver.settings.max_tokens))
-        return size if tokens is None else Size(with_margin(tokens), tokens, counted=True)
+        counted = await count(self.driver, self.request(self.driver.settings.max_tokens))
+        return counted._replace(bound=min(counted.bound, size.bound)) if counted else size
 
     def plan(self, input_tokens: int) -> budget.Plan:
         settings, prefix = self.driver.settings, [*self.prefix.tools, *self.prefix.system]
@@ -110,6 +109,19 @@ class Prompt:
             extra=with_container(self.driver.settings.request, self.transcript.container),
         )
 
+    def probe(self, messages: list[Block], max_tokens: int) -> dict[str, Any]:
+        """A request that only asks whether the API takes these messages. No server tool runs."""
+        return build_request(
+            model=self.model,
+            system=self.prefix.system,
+            tools=self.prefix.tools,
+            messages=messages,
+            max_tokens=max_tokens,
+            tool_choice={"type": "none"},
+            effort=self._effort,
+            extra=self.driver.settings.request,
+        )
+
     def _choice(self) -> Block | None:
         run, settings = self.driver.run, self.driver.settings
         choice = {"type": "none"} if run.closing else run.choice
@@ -126,20 +138,21 @@ def with_margin(tokens: int) -> int:
     return int(tokens * COUNT_MARGIN) + REQUEST_OVERHEAD
 
 
-async def count(driver: Driver, request: dict[str, Any]) -> int | None:
+async def count(driver: Driver, request: dict[str, Any]) -> Size | None:
     """Asks the API for a request's size. None if it will not say, as on Bedrock and many gateways.
 
-    If it names media that it cannot read, that is raised, since the request itself would fail too.
+    A passing fault is raised, so that no turn gives way over it. A plain 500 is not, since some gateways
+    answer every count so. Media that the API cannot read are raised, since the request would fail too.
     """
-    for pause in (0, _COUNT_PAUSE):
-        await asyncio.sleep(pause)
-        try:
-            return await driver.setup.claude.count(request)
-        except SetupError:
-            break
-        except RequestFailed as failure:
-            if failure.cause == "media" and failure.code:
-                raise
-            if not failure.retryable:
-                break
-    return None
+    if (fit := countable(request)) is None:
+        return None
+    try:
+        tokens = await driver.setup.claude.count(fit.request)
+    except SetupError:
+        return None
+    except RequestFailed as failure:
+        if (failure.retryable and failure.cause != "server") or (failure.cause == "media" and failure.code):
+            raise
+        return None
+    bound = with_margin(tokens) + sum(map(input_bound, fit.left_out))
+    return Size(bound, tokens + sum(map(input_estimate, fit.left_out)), counted=True)

@@ -9,12 +9,13 @@ from toolrail.core import outline, stand_ins
 from toolrail.core.transcript import Part
 from toolrail.core.vocabulary import Block, Source
 from toolrail.driver.driver import Driver
-from toolrail.driver.replies import compaction
+from toolrail.driver.replies import compaction, probes
 from toolrail.driver.replies.prompt import Prompt
 
 REFUSALS_BEFORE_A_FRESH_START = 3
 """When Claude refuses this many turns in a row, the cause may lie further back, and all earlier turns go."""
 _LEFTOVERS: list[Source] = ["message", "result", "note"]
+_ONLY_IF_BLAMED: list[Source] = ["result", "note", "briefing"]
 _RECORD = 2_000  # characters about calls, in the place of what is withdrawn
 _AFTER_THINNING = 0.5  # of each limit on media, so that the next image does not cost the cache again
 _TOO_LONG = re.compile(r"(\d{3,}) tokens\D{1,60}(\d{3,})")
@@ -42,8 +43,9 @@ def hold_media_limits(driver: Driver) -> None:
 async def repair(driver: Driver, failure: RequestFailed) -> bool:
     """Changes what stands in the way of a refused request. True if it is worth sending again."""
     prompt = Prompt(driver)
-    parts = prompt.transcript.parts
-    named = [place for path in failure.paths if (place := outline.place_of(parts, path))]
+    if not failure.blames_input:
+        return await probes.blames_earlier_turns(prompt, failure) and await _leave_earlier_turns(prompt)
+    named = _named(driver, failure)
     if texts := _for_media(driver, failure, named):
         driver.add(e.Compacted("media", texts))
         return True
@@ -52,6 +54,22 @@ async def repair(driver: Driver, failure: RequestFailed) -> bool:
     if named and driver.settings.compact is not False:
         return await compaction.drop_refused(prompt, outline.part_of(named[0]))
     return False
+
+
+def _named(driver: Driver, failure: RequestFailed) -> list[str]:
+    parts = driver.state.transcript.parts
+    return [place for path in failure.paths if (place := outline.place_of(parts, path))]
+
+
+async def _leave_earlier_turns(prompt: Prompt) -> bool:
+    """What the API has never accepted is the likelier cause, and goes first. Then turns are summarised."""
+    driver = prompt.driver
+    if withdrawn := without_leftovers(driver):
+        driver.add(withdrawn)
+        return True
+    if driver.settings.compact is False or not prompt.transcript.accepted:
+        return False
+    return await compaction.drop_refused(prompt, len(prompt.transcript.accepted) - 1)
 
 
 async def _make_room(prompt: Prompt, said: str) -> bool:
@@ -105,11 +123,23 @@ def _older_half(media: Media) -> Media:
     return dict(list(media.items())[: (len(media) + 1) // 2])
 
 
-def withdraw_unsent(driver: Driver) -> None:
-    """Withdraws all that the API has not accepted, since it refuses something in it for good."""
-    unsent = driver.state.transcript.unsent
-    sources: list[Source] = ["history", "message", "result", "note", "briefing", "instruction"]
-    driver.add(e.Withdrawn(sources, notice=_record(driver) if _has_notes(unsent) else None))
+def withdraw_refused(driver: Driver, failure: RequestFailed) -> None:
+    """Withdraws what the API refuses for good. If it points at nothing that is there, the failure is raised.
+
+    The message goes in any case, since its sender is told that it failed.
+    """
+    if not failure.blames_input:
+        raise failure
+    transcript, named = driver.state.transcript, _named(driver, failure)
+    if not named and failure.status and failure.cause != "too_long":
+        raise RequestFailed(str(failure), "unrecognised")
+    blamed = transcript.unsent
+    if named and all(".content." in path for path in failure.paths):
+        places = set(map(outline.part_of, named))
+        blamed = [part for index, part in enumerate(blamed, len(transcript.accepted)) if index in places]
+    sources: list[Source] = ["history", "message", "instruction"]
+    sources += [source for source in _ONLY_IF_BLAMED if any(part.source == source for part in blamed)]
+    driver.add(e.Withdrawn(sources, notice=_record(driver) if _has_notes(blamed) else None))
 
 
 def withdraw_turn(driver: Driver) -> None:

@@ -90,6 +90,10 @@ class Meter(Claude):
                 )
         except (RequestFailed, SetupError) as error:
             cost = reserved if isinstance(error, RequestFailed) and error.lost else 0
+            if isinstance(error, RequestFailed) and error.used:
+                cost = to_nano(
+                    self._prices.cost(request["model"], error.used, regional=self.platform.regional) or 0
+                )
             raise
         finally:
             self._purse.settle(reserved, cost)

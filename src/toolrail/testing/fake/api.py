@@ -5,7 +5,7 @@ import inspect
 import json
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from toolrail.testing.fake.prompt import Piece, blocks_of, estimate, read_prompt
 from toolrail.testing.fake.replies import Draft, draft, events, new_id
 from toolrail.testing.fake.rules.conversation import check_conversation
 from toolrail.testing.fake.rules.media import check_media
-from toolrail.testing.fake.rules.settings import check_settings
+from toolrail.testing.fake.rules.settings import check_settings, check_workspace
 from toolrail.testing.fake.rules.tools import check_references, check_tools
 from toolrail.testing.fake.script import Fault, Reply, Step
 from toolrail.testing.fake.thinking import Prefix, check_thinking
@@ -65,6 +65,7 @@ class FakeClaude:
         refuses: Words that make it stop with `refusal` whenever a request's messages hold one.
         context: A context window smaller than the model's, in tokens.
         count_tokens: If false, answer `count_tokens` with a 404, as many gateways do.
+        workspaces: The ids that the key reaches. With several, each request must name one.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class FakeClaude:
         refuses: Sequence[str] = (),
         context: int | None = None,
         count_tokens: bool = True,
+        workspaces: Sequence[str] = (),
     ) -> None:
         if isinstance(script, str | dict | Reply | Fault) or not (
             callable(script) or hasattr(script, "__iter__")
@@ -94,6 +96,7 @@ class FakeClaude:
         self._refuses = [refuses] if isinstance(refuses, str) else refuses
         self._context = context
         self._count_tokens = count_tokens
+        self._workspaces = [workspaces] if isinstance(workspaces, str) else workspaces
         self._script = script if callable(script) else deque(script)
         self._thinking = thinking
         self._deferred_loading = deferred_loading
@@ -119,10 +122,11 @@ class FakeClaude:
 
         return listen(self._handle, port)
 
-    async def _handle(self, path: str, body: bytes) -> Response | None:
+    async def _handle(self, path: str, headers: Mapping[str, str], body: bytes) -> Response | None:
         request: Json = {}
         try:
             request = _parse(path, body)
+            check_workspace(headers.get("anthropic-workspace-id"), self._workspaces)
             counting = path.endswith("/count_tokens")
             if counting and self._record:
                 self.counted.append(request)
@@ -146,7 +150,7 @@ class FakeClaude:
 
     def _accept(self, request: Json, counting: bool) -> _Accepted:
         model = check_settings(request, counting)
-        check_tools(request, model)
+        check_tools(request, model, counting=counting)
         check_conversation(request, model, self._paused)
         prompt = read_prompt(request)
         check_references(request, prompt, self._deferred_loading)

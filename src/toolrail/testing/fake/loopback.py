@@ -56,19 +56,20 @@ class _Connection:
                 return
             self._http.start_next_cycle()
 
-    async def _receive(self) -> tuple[str, bytes] | None:
-        path, body = "", bytearray()
+    async def _receive(self) -> tuple[str, dict[str, str], bytes] | None:
+        path, headers, body = "", {}, bytearray()
         while True:
             match self._http.next_event():
                 case h11.NEED_DATA:
                     self._http.receive_data(await self._reader.read(1 << 18))
-                case h11.Request(target=target):
+                case h11.Request(target=target, headers=given):
                     path = target.decode().partition("?")[0]
+                    headers = {name.decode(): value.decode("latin-1") for name, value in given}
                 case h11.Data(data=data):
                     if len(body) <= MAX_BODY_BYTES:  # enough is kept for it to be refused
                         body += data
                 case h11.EndOfMessage():
-                    return path, bytes(body)
+                    return path, headers, bytes(body)
                 case _:
                     return None
 

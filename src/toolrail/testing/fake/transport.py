@@ -16,7 +16,7 @@ class Transport(httpx2.AsyncBaseTransport):
         try:
             # Timeouts are the transport's job, so without this a client's would never fire.
             async with asyncio.timeout(request.extensions.get("timeout", {}).get("read")):
-                response = await self._handle(request.url.path, await request.aread())
+                response = await self._handle(request.url.path, request.headers, await request.aread())
         except TimeoutError:
             raise httpx2.ReadTimeout("FakeClaude did not answer in time") from None
         if response is None:

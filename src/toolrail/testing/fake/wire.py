@@ -34,8 +34,9 @@ class Response:
     ending: Ending = "close"
 
 
-# Takes a path and a body. None means that the connection breaks before any answer.
-Handler = Callable[[str, bytes], Awaitable[Response | None]]
+# Takes a path, headers by their lower-case names, and a body.
+# None means that the connection breaks before any answer.
+Handler = Callable[[str, Mapping[str, str], bytes], Awaitable[Response | None]]
 
 
 class Refusal(Exception):

@@ -1,6 +1,7 @@
 """Rules for the images, documents and files of a whole request."""
 
 import base64
+import re
 import struct
 from collections.abc import Container, Iterator
 
@@ -14,8 +15,8 @@ def check_media(prompt: list[Piece], model: Model, gone: Container[str], *, coun
     media = dict(_media(prompt))
     sources = {path: block.get("source", block) for path, block in media.items()}
     for path, source in sources.items():
-        if counting and "file_id" in source:
-            raise Refusal(f"{path}: count_tokens does not take file sources")
+        if counting and ("file_id" in source or "url" in source):
+            raise Refusal(f"{path}: count_tokens does not take media by URL or by file id")
         if source.get("file_id") in gone:
             raise Refusal("The file has expired.", 404, error_code="file_expired")
     if paths := [path for path, source in sources.items() if source.get("url") in gone]:
@@ -23,6 +24,8 @@ def check_media(prompt: list[Piece], model: Model, gone: Container[str], *, coun
     images = [path for path, block in media.items() if block["type"] == "image"]
     if len(images) > (most := 100 if model.context <= 200_000 else 600):
         raise Refusal(f"A request may have at most {most} images")
+    if sum(map(_pages, sources.values())) > most:
+        raise Refusal(f"A maximum of {most} PDF pages may be provided.")
     side = 2000 if len(images) > 20 else 8000
     if paths := [path for path in images if _longest_side(sources[path]) > side]:
         raise Refusal(
@@ -43,6 +46,13 @@ def _media(prompt: list[Piece]) -> Iterator[tuple[str, Json]]:
         for path, block in blocks:
             if block.get("type") in ("image", "document", "container_upload"):
                 yield path, block
+
+
+def _pages(source: Json) -> int:
+    """Only pages whose objects are not compressed are seen."""
+    if source.get("media_type") != "application/pdf":
+        return 0
+    return len(re.findall(rb"/Type\s*/Page\b", base64.b64decode(source.get("data", ""))))
 
 
 def _longest_side(source: Json) -> int:

@@ -1,5 +1,7 @@
 """Rules for a request's own fields, most of which depend on the model."""
 
+from collections.abc import Sequence
+
 from toolrail.testing.fake.models import Model, find_model
 from toolrail.testing.fake.rules.fields import MARK, Fields, Types
 from toolrail.testing.fake.wire import Json, Refusal
@@ -42,6 +44,14 @@ _CHOICES = {
     "tool": Fields({"type": str, "name": str}, {"disable_parallel_tool_use": bool}),
     "none": Fields({"type": str}),
 }
+
+
+def check_workspace(named: str | None, reached: Sequence[str]) -> None:
+    if named is None:
+        if len(reached) > 1:
+            raise Refusal("anthropic-workspace-id is required, since this key reaches several workspaces.")
+    elif not named.strip() or (reached and named not in reached):
+        raise Refusal("anthropic-workspace-id must name a workspace that this key reaches.")
 
 
 def check_settings(request: Json, counting: bool) -> Model:

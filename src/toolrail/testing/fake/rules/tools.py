@@ -12,6 +12,7 @@ from toolrail.testing.fake.rules.schemas import check_schema, check_strict
 from toolrail.testing.fake.wire import Json, Refusal
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_SERVER_TOOL = re.compile(r"web_search|web_fetch|code_execution|tool_search|mcp_toolset")
 _CUSTOM = Fields(
     {"name": str, "input_schema": dict},
     {
@@ -29,7 +30,10 @@ _FORMAT = Fields({"type": str, "schema": dict})
 _STRICT_LIMITS = {"strict tools": 20, "optional parameters": 24, "parameters with union types": 16}
 
 
-def check_tools(request: Json, model: Model) -> None:
+def check_tools(request: Json, model: Model, *, counting: bool) -> None:
+    for i, tool in enumerate(request.get("tools", []) if counting else ()):
+        if isinstance(tool, dict) and _SERVER_TOOL.match(str(tool.get("type"))):
+            raise Refusal(f"tools.{i}: count_tokens does not take server tools")
     output = request.get("output_config", {}).get("format") or request.get("output_format")
     _check_definitions(json.dumps([request.get("tools", []), output]), model)
 
