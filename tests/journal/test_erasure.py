@@ -16,8 +16,8 @@ from toolrail.journal.db import database, schema
 from toolrail.journal.db.database import Database
 from toolrail.journal.db.tables import metadata
 from toolrail.journal.log import erasure
+from toolrail.journal.store import Store
 from toolrail.runtime.drivers import Drivers
-from toolrail.runtime.late_results import LateResults
 from toolrail.testing import Call, FakeClaude, Fault
 
 TRACES = ["zebra", "erika@example.org", "user-erika"]
@@ -179,8 +179,15 @@ async def test_an_old_driver_cannot_commit_to_a_new_conversation_that_is_just_as
 
 
 async def test_a_late_result_stays_out_of_the_conversation_that_has_its_id_now(scripted, db, monkeypatch):
-    held, tried, store = Held(effect="write", timeout=0.05), [], LateResults._store
-    monkeypatch.setattr(LateResults, "_store", lambda *given: tried.append(store(*given)))
+    held, tried, post_late = Held(effect="write", timeout=0.05), [], Store.post_late
+
+    def post_and_note(*given):
+        try:
+            post_late(*given)
+        finally:
+            tried.append(True)
+
+    monkeypatch.setattr(Store, "post_late", post_and_note)
     agent, _ = scripted([Call("fetch", {}), "I will check.", "Hello, Max."], held.tool, db=db)
     assert (await agent.run("zebra", user="erika", conversation="c")).status == "needs_review"
     agent.journal.erase(conversation="c", force=True)
