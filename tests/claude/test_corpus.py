@@ -6,8 +6,8 @@ import httpx2
 import pytest
 from anthropic import AsyncAnthropic
 
-from toolrail import Usage
 from toolrail.claude import REQUEST_OVERHEAD, RequestFailed, input_bound
+from toolrail.claude.usage import usage_from_api
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def assert_same(reply, message):
     assert (reply.id, reply.model) == (message["id"], message["model"])
     assert (reply.stop_reason, reply.stop_details) == (message["stop_reason"], message.get("stop_details"))
     assert reply.container == (message.get("container") or {}).get("id")
-    assert reply.usage == Usage.from_api(message["usage"])
+    assert reply.usage == usage_from_api(message["usage"])
     assert reply.usage.output_tokens >= message["usage"]["output_tokens"]
 
 
@@ -148,7 +148,7 @@ def test_the_bound_holds_for_every_recorded_prompt(recordings):
         if "encrypted_content_REDACTED" in json.dumps(request):
             continue  # the recording has lost the text that was counted
         parts = [request.get(name) for name in ("system", "tools", "messages", "output_config")]
-        assert Usage.from_api(usage).prompt_tokens <= input_bound(parts) + REQUEST_OVERHEAD, row[
+        assert usage_from_api(usage).prompt_tokens <= input_bound(parts) + REQUEST_OVERHEAD, row[
             "conversation"
         ]
         checked += 1

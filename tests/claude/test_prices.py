@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from toolrail import Price, SetupError, Usage
 from toolrail.claude import Prices
+from toolrail.claude.usage import usage_from_api
 
 SONNET, HAIKU = "claude-sonnet-5-6", "claude-haiku-5-5"
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
@@ -16,7 +17,7 @@ LIST = Prices(None)
 
 @pytest.mark.parametrize("price", [Price(3, 15), Price(3.0, "15", 0.3, 3.75, 6), {"input": 3, "output": 15}])
 def test_each_cache_write_is_charged_once_at_its_own_rate(price):
-    usage = Usage.from_api(
+    usage = usage_from_api(
         {
             "input_tokens": 10,
             "cache_creation_input_tokens": 3000,
@@ -50,7 +51,7 @@ def test_each_cache_write_is_charged_once_at_its_own_rate(price):
     ],
 )
 def test_cost(model, usage, dollars):
-    assert LIST.cost(model, Usage.from_api(usage)) == Decimal(dollars)
+    assert LIST.cost(model, usage_from_api(usage)) == Decimal(dollars)
 
 
 @pytest.mark.parametrize("read", [1000, 150_000, 300_000])
@@ -102,7 +103,7 @@ def test_no_response_costs_more_than_its_ceiling(model, counts, slack, extra):
     plain, output, read, short, long = counts
     written = {"ephemeral_5m_input_tokens": short, "ephemeral_1h_input_tokens": long}
     reported = {"input_tokens": plain, "output_tokens": output, "cache_read_input_tokens": read}
-    usage = Usage.from_api(reported | extra | {"cache_creation": written})
+    usage = usage_from_api(reported | extra | {"cache_creation": written})
     prompt, token = LIST.ceiling(model, usage.prompt_tokens + slack, extra | (HOUR if long else {}))
     assert LIST.cost(model, usage) <= prompt + token * output
 

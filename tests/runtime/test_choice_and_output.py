@@ -1,9 +1,13 @@
+import contextlib
 import json
+import subprocess
+import sys
 
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.agents import assert_each_extends_the_last, last_texts, outcomes
+from tests.agents import assert_each_extends_the_last, eventually, last_texts, outcomes
+from tests.channels.receivers import Inbox
 from toolrail import NonComplianceError, SetupError, tool
 from toolrail.testing import Call
 
@@ -97,6 +101,29 @@ async def test_output_that_never_validates_is_a_named_error(scripted):
     agent, _ = scripted(lambda _: "Sure!")
     with pytest.raises(NonComplianceError, match="`output` type"):
         await agent.run("Sort this", output=Triage)
+
+
+@pytest.mark.parametrize("last", ['{"topic": "a", "urgency": 3}', "Wrong."], ids=["corrected", "given up"])
+async def test_a_rejected_answer_is_said_to_no_reader(scripted, sqlite_db, last):
+    said = ["Looking."] if last == "Wrong." else ["Looking.", last]
+    inbox, streamed = Inbox(), []
+
+    def show(event):
+        if event.kind == "text":
+            streamed.extend(event.text)
+        elif event.kind == "discard":
+            del streamed[len(streamed) - event.characters :]
+
+    agent, _ = scripted([["Looking.", EXTRACT], "Wrong.", "Wrong.", last], extract, deliver=[inbox])
+    with pytest.raises(NonComplianceError) if last == "Wrong." else contextlib.nullcontext():
+        assert (await agent.run("Sort", output=Triage, conversation="c", on_event=show)).replies == said
+    assert [it.text for it in agent.journal.messages("c") if it.role == "assistant"] == said
+    assert "".join(streamed).splitlines() == said
+    await eventually(lambda: len(inbox.got) >= 2)
+    assert inbox.texts()[: len(said)] == said and "Wrong." not in inbox.texts()
+    command = [sys.executable, "-m", "toolrail", "show", "c", "--db", str(sqlite_db)]
+    timeline = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert {"dropped" in line for line in timeline.splitlines() if "Wrong." in line} == {True}
 
 
 async def test_a_type_beyond_strict_mode_is_asked_for_in_words(scripted):

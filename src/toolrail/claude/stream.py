@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from toolrail.claude.bounds import input_estimate
 from toolrail.claude.reply import ModelReply
-from toolrail.claude.usage import Usage
+from toolrail.claude.usage import Usage, usage_from_api
 from toolrail.core.vocabulary import Block
 from toolrail.display import clean_text
 
@@ -68,7 +68,7 @@ class Reader:
         streamed = [[block, "".join(self._pieces[index])] for index, block in self._blocks.items()]
         try:
             output = max(input_estimate(_sendable(streamed)), self._usage.get("output_tokens") or 0)
-            usage = Usage.from_api({**self._usage, "output_tokens": output})
+            usage = usage_from_api({**self._usage, "output_tokens": output})
         except (AttributeError, TypeError, ValueError):
             return None
         return usage if usage.prompt_tokens else None
@@ -94,7 +94,7 @@ class Reader:
             content=content,
             stop_reason=message["stop_reason"],
             stop_details=_sendable(message.get("stop_details")),
-            usage=Usage.from_api(self._usage),
+            usage=usage_from_api(self._usage),
             container=(message.get("container") or {}).get("id"),
             malformed=frozenset(malformed),
             has_usage=self._has_final_usage and self._usage.get("input_tokens") is not None,

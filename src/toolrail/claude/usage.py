@@ -37,24 +37,6 @@ class Usage:
             self.web_searches + other.web_searches,
         )
 
-    @staticmethod
-    def from_api(usage: Mapping[str, Any]) -> "Usage":
-        # Compaction and advisors are counted only in `iterations`, which also repeat the top-level counts.
-        passes = tuple(
-            Pass(
-                _tokens(part),
-                part.get("model"),
-                usage.get("speed"),
-                usage.get("inference_geo"),
-                part.get("type"),
-            )
-            for part in usage.get("iterations") or [usage]
-        )
-        searches = int((usage.get("server_tool_use") or {}).get("web_search_requests") or 0)
-        total = sum((part.tokens for part in passes), Usage(web_searches=searches))
-        object.__setattr__(total, "_passes", passes)
-        return total
-
 
 class Pass(NamedTuple):
     """One pass of a model over a prompt, which is the unit that has a price."""
@@ -65,6 +47,24 @@ class Pass(NamedTuple):
     inference_geo: str | None = None
     kind: str | None = None
     """Its type among the response's `iterations`, if there are any."""
+
+
+def usage_from_api(usage: Mapping[str, Any]) -> Usage:
+    # Compaction and advisors are counted only in `iterations`, which also repeat the top-level counts.
+    passes = tuple(
+        Pass(
+            _tokens(part),
+            part.get("model"),
+            usage.get("speed"),
+            usage.get("inference_geo"),
+            part.get("type"),
+        )
+        for part in usage.get("iterations") or [usage]
+    )
+    searches = int((usage.get("server_tool_use") or {}).get("web_search_requests") or 0)
+    total = sum((part.tokens for part in passes), Usage(web_searches=searches))
+    object.__setattr__(total, "_passes", passes)
+    return total
 
 
 def passes(usage: Usage) -> tuple[Pass, ...]:

@@ -5,8 +5,9 @@ from decimal import Decimal
 import pytest
 
 from tests.testing.cases.shop import LOOKUP, REFUND, TICKET, agent_with, stepping
-from toolrail import Agent, Limits, SetupError, Usage
+from toolrail import Agent, Limits, SetupError
 from toolrail.claude import Prices
+from toolrail.claude.usage import usage_from_api
 from toolrail.routing import ClassifierRouter
 from toolrail.testing import Case, FakeClaude, Fault, Reply, run_cases
 from toolrail.testing.cases.output.saved import as_json
@@ -22,7 +23,7 @@ def failing(times, out_of):
 
 
 def billed(fake):
-    return sum(Prices().cost(SONNET, Usage.from_api(usage)) for usage in fake.usages)
+    return sum(Prices().cost(SONNET, usage_from_api(usage)) for usage in fake.usages)
 
 
 async def test_a_case_that_fails_three_times_in_ten_is_judged_on_its_rate():

@@ -87,7 +87,7 @@ async def _attempt(driver: Driver, setback: RequestFailed | None) -> None:
     driver.add(responded)
     if responded.reason == "refusal":
         repairs.withdraw_turn(driver)
-    if live and responded.keep and responded.then != "retry":
+    if live and not responded.is_dropped:
         live.flush()
         if responded.then == "continue":
             live.end_line()
