@@ -148,3 +148,35 @@ def test_depth_is_bounded():
         agent = Agent(f"level {level}", tools=[agent.as_tool("Helps.")])
     with pytest.raises(SetupError, match="3 deep"):
         agent.as_tool("Helps.")
+
+
+FINDING = "They were charged twice."
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [[FINDING, Call("read_mail", {})], "See above."],
+        [[FINDING, Call("read_mail", {})], ["Paying.", Call("refund", {"euros": 5})], "That is all."],
+        [[FINDING, Call("read_mail", {})], "", "", ""],
+    ],
+    ids=["see above", "two turns before", "no last words"],
+)
+async def test_the_parent_reads_all_that_its_child_said(team, script):
+    agent, top, _, _ = team([ask(), "Done."], script, read_mail, refund)
+    await agent.run("Why?")
+    assert results(top.requests[-1])[0]["content"].startswith(FINDING)
+
+
+async def test_the_parent_reads_all_that_its_child_said_around_an_approval(team):
+    script = [
+        [FINDING, Call("refund", {"euros": 5})],
+        "See above.",
+        ["Paid.", Call("read_mail", {})],
+        "Ditto.",
+    ]
+    agent, top, _, _ = team([ask(), "It waits.", "Done."], script, read_mail, refund.replace(approval=True))
+    [approval] = (await agent.run("Why?")).approvals
+    assert FINDING in results(top.requests[-1])[0]["content"]
+    await agent.approve(approval.id, by="ops")
+    assert "Paid." in last_texts(top.requests[-1])[0]

@@ -53,7 +53,7 @@ from toolrail.core.events import Received
 from toolrail.core.goals import Goal
 from toolrail.core.limits import to_nano
 from toolrail.core.state import Call, Header, State
-from toolrail.core.transcript import text_block, text_of
+from toolrail.core.transcript import text_block
 from toolrail.driver.driver import Driver, LateResult
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.loop import drive
@@ -61,7 +61,7 @@ from toolrail.driver.precedence import reservation
 from toolrail.driver.shutdown import Shutdown, StoppedError
 from toolrail.errors import JournalError, ModelError, SetupError, in_conversation
 from toolrail.journal.log.checkpoints import Loaded, StateCache
-from toolrail.journal.log.children import child_id
+from toolrail.journal.log.children import child_id, words
 from toolrail.journal.log.conversations import Sender
 from toolrail.journal.log.writer import DisplacedError, Writer
 from toolrail.journal.store import Store
@@ -254,7 +254,7 @@ class Drivers:
         try:
             async with self.reaching(id, goal, _relay(parent), message=task, parent=parent) as child:
                 assert child is not None
-                return text_of(child.state.runs_by_message[call.id].reply)
+                return words(child.state.runs_by_message[call.id])
         except (ModelError, SetupError, StoppedError, DisplacedError):
             # Its run is stored and due, and whoever resumes it sends the answer.
             return "The agent has the task, but is delayed."

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from toolrail.core import events as e
 from toolrail.core import prompts, steps
 from toolrail.core.state import Call, Run, State
-from toolrail.core.transcript import text_of
 from toolrail.journal.log import conversations
 from toolrail.privacy.vault import Vault
 
@@ -26,15 +25,20 @@ def news(child: str, state: State, event: e.Event, vault: Vault) -> Iterator[e.E
     awaits, untrusted = steps.awaited(state, state.held.values()), sorted(state.tainted_by)
     used = dict(run.usage), run.tokens, run.cost
     yield e.ChildReported(child, run.id, *used, awaits, untrusted, sorted(state.gated))
-    if said := vault.redact(text_of(run.reply)):
+    if run.updates and (said := vault.redact(words(run))):
         for call in run.updates:
             yield e.CallDeferred(call, prompts.deferred(said), None, 1, 0, child)
     for call, led_to in run.answers.items():
         yield e.CallFinished(call, "ok", answer(run, led_to, vault), is_error=False, attempts=1, late=True)
 
 
+def words(run: Run) -> str:
+    """All that a child said in a run, since its last reply may only refer to what stood beside a call."""
+    return "\n\n".join(run.said)
+
+
 def answer(run: Run, calls: list[Call], vault: Vault) -> str:
-    text = vault.redact(text_of(run.reply))
+    text = vault.redact(words(run))
     if run.ended is None or run.status == "completed" or run.ended.reason in steps.WAITS:
         return str(text)
     effects = [[call.tool, call.arguments, call.outcome] for call in calls if call.may_have_acted]
