@@ -1,10 +1,12 @@
 import asyncio
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -223,3 +225,13 @@ async def test_only_a_refused_request_counts_as_nothing_happened(shop, code, kin
     with pytest.raises(kind, match="no such order") as raised:
         await shop.call("fail", {"code": code})
     assert raised.type is kind
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_a_forked_process_opens_its_own_connection_and_leaves_its_parents(sample, shop, tmp_path, transport):
+    address = json.dumps((shop if transport == "http" else sample()).address)
+    command = [sys.executable, Path(__file__).with_name("forking.py"), address, tmp_path / "journal.db"]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=110, check=True)
+    who, outcomes, pids = zip(*map(str.split, printed.stdout.splitlines()), strict=True)
+    assert (who, outcomes) == (("parent", "child", "worker", "parent"), ("ok",) * 4)
+    assert pids[0] == pids[-1] and len(set(pids)) == (3 if transport == "stdio" else 1)
