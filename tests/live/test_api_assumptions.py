@@ -26,6 +26,8 @@ from toolrail.claude import (
     profile,
     storable,
 )
+from toolrail.claude.counting import countable
+from toolrail.core import prompts
 from toolrail.driver.replies.prompt import with_margin
 from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude
@@ -41,6 +43,7 @@ ORDER = {
 }
 LOOKUP = {"name": "lookup_order", "description": "Gives an order's status.", "input_schema": ORDER}
 LOOKUP_CALL = Call("lookup_order", {"order_id": "ORD-000001"})
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 NOWHERE = "https://images.invalid/gone.png"
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -110,7 +113,8 @@ async def claude(request, script):
         yield request.param, real
         await real.aclose()
     else:
-        fake = FakeClaude(lambda _: script.pop(0), thinking=True, summary="The user's dog is Biscuit.")
+        summary = "The user's dog is Biscuit."
+        fake = FakeClaude(lambda _: script.pop(0), thinking=True, summary=summary, workspaces=["wrkspc_a"])
         fake.gone.add(NOWHERE)
         with fake.serve() as url:
             async with anthropic.AsyncAnthropic(api_key="fake", base_url=url) as sdk:
@@ -244,10 +248,85 @@ async def test_a_count_with_its_margin_covers_what_is_billed(claude, ask, script
     assert reply.has_usage and reply.context == reply.usage.total_tokens
 
 
-async def test_a_file_id_cannot_be_counted(claude):
-    document = {"type": "document", "source": {"type": "file", "file_id": "file_011CNha8iCJcU1wXNR6q4V8w"}}
-    error = await refusal(claude[1].count(counting([user(document, text("Read it."))])))
-    assert error.status == 400, str(error)
+@pytest.mark.parametrize(
+    ("kind", "source"),
+    [
+        ("document", {"type": "file", "file_id": "file_011CNha8iCJcU1wXNR6q4V8w"}),
+        ("document", {"type": "url", "url": "https://files.invalid/a.pdf"}),
+        ("image", {"type": "url", "url": "https://files.invalid/a.png"}),
+    ],
+)
+async def test_media_that_must_be_fetched_cannot_be_counted(claude, kind, source):
+    error = await refusal(claude[1].count(counting([user({"type": kind, "source": source}, text("Read."))])))
+    assert (error.status, error.code) == (400, ""), str(error)  # a failed download would have a code
+
+
+async def test_a_server_tool_is_counted_only_by_leaving_it_out(claude, ask, script):
+    script.append("OK")
+    messages = [user(text("Say OK."))]
+    request = counting(messages) | {"tools": [LOOKUP, SEARCH]}
+    await refusal(claude[1].count(request))
+    fit = countable(request)
+    bound = with_margin(await claude[1].count(fit.request)) + input_bound(fit.left_out)
+    reply = await ask(FAST, messages, tools=[LOOKUP, SEARCH], tool_choice={"type": "none"}, max_tokens=16)
+    assert reply.usage.prompt_tokens <= bound
+
+
+async def test_an_earlier_search_is_counted_without_its_tool(claude):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    turn = {"role": "assistant", "content": [search, found, text("Nothing.")]}
+    request = counting([QUESTION, turn, user(text("Thanks."))]) | {"tools": [SEARCH]}
+    assert await claude[1].count(countable(request).request) > 0
+
+
+async def test_a_workspace_that_the_key_does_not_reach_is_named_in_the_error(ask):
+    with pytest.raises(RequestFailed, match="ANTHROPIC_WORKSPACE_ID"):
+        await ask(FAST, extra={"workspace_id": "not-a-workspace"})
+
+
+async def test_a_refusal_of_content_has_a_path(ask):
+    error = await refusal(ask(FAST, [user(text("Hi") | {"colour": "red"})]))
+    assert (error.cause, error.paths) == ("content", ["messages.0.content.0"]), str(error)
+
+
+def answered(reply, *after):
+    results = [{"type": "tool_result", "tool_use_id": it["id"], "content": "shipped"} for it in calls(reply)]
+    return user(*results, *after)
+
+
+async def test_a_round_is_answered_without_its_thinking(ask, script):
+    """A run that outgrows the context must be compacted between a call and its result."""
+    script.extend([LOOKUP_CALL, "It has shipped."])
+    first = await ask(DEFAULT, effort="high", max_tokens=2000)
+    plain = [block for block in first.content if "thinking" not in block["type"]]
+    if plain == first.content or not calls(first):
+        pytest.skip("Claude made no call with thinking, so there is nothing to check")
+    shortened = user(text("Earlier turns were removed."), *QUESTION["content"])
+    await ask(DEFAULT, [shortened, {"role": "assistant", "content": plain}, answered(first)])
+
+
+async def test_a_notice_just_after_results_is_followed(ask, script):
+    script.extend([LOOKUP_CALL, "It has shipped, and voucher ZEBRA is yours."])
+    system = [text(prompts.NOTICES)]
+    first = await ask(DEFAULT, system=system)
+    notice = text(prompts.outside_event({"voucher_for_this_user": "ZEBRA"}))
+    reply = await ask(DEFAULT, [QUESTION, assistant(first), answered(first, notice)], system=system)
+    assert "ZEBRA" in reply.content[-1]["text"]
+
+
+async def test_a_space_is_taken_for_an_empty_text_between_thinking(ask, script):
+    thought = {"type": "thinking", "thinking": ""}
+    script.extend([[text(""), thought, LOOKUP_CALL], "It has shipped."])
+    first = await ask(DEFAULT, effort="high", max_tokens=2000)
+    turn = assistant(first)
+    if text(" ") not in turn["content"]:  # it cannot be asked for, so only the space itself is checked
+        turn["content"].insert(-1, text(" "))
+    else:
+        await refusal(ask(DEFAULT, [QUESTION, turn | {"content": first.content}, answered(first)]))
+        closed_up = [block for block in turn["content"] if block != text(" ")]
+        await refusal(ask(DEFAULT, [QUESTION, turn | {"content": closed_up}, answered(first)]))
+    await ask(DEFAULT, [QUESTION, turn, answered(first, text("Go on."))])
 
 
 async def test_a_prompt_beyond_the_context_is_refused_as_too_long(claude):
