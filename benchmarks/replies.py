@@ -18,6 +18,24 @@ FALSE = {(14, 0), (17, 0), (17, 1), (17, 2), (23, 2), (26, 2), (2, 3), (27, 3)}
 MOST_OTHERS = 6
 
 
+def change_by(call, balances):
+    """How a call changed the sum of a reservation's `payment_history`. `balances` has the last sums seen."""
+    if not isinstance(call.result, dict) or "payment_history" not in call.result:
+        return 0
+    reservation, amounts = (
+        call.result["reservation_id"],
+        [it["amount"] for it in call.result["payment_history"]],
+    )
+    if call.tool == "book_reservation":  # new bookings reuse ids
+        before = 0
+    elif call.tool == "cancel_reservation":  # it adds a refund for each entry
+        before = sum(amounts[: len(amounts) // 2])
+    else:
+        before = sum(amounts) if call.tool == "get_reservation_details" else balances[reservation]
+    balances[reservation] = sum(amounts)
+    return sum(amounts) - before
+
+
 def after_payments(log):
     """Each text that follows a payment within one answer to the customer, with what had moved by then."""
     balances = {}
@@ -27,13 +45,8 @@ def after_payments(log):
             if moved and reply.text:
                 yield reply.text, list(moved)
             for call in reply.calls:
-                if isinstance(call.result, dict) and "payment_history" in call.result:
-                    reservation = call.result["reservation_id"]
-                    balance = sum(it["amount"] for it in call.result["payment_history"])
-                    before = 0 if call.tool == "book_reservation" else balances.get(reservation)
-                    balances[reservation] = balance
-                    if call.tool != "get_reservation_details" and before not in (None, balance):
-                        moved.append(Money(abs(balance - before), "USD"))
+                if change := change_by(call, balances):
+                    moved.append(Money(abs(change), "USD"))
 
 
 def main(options):

@@ -117,7 +117,7 @@ def test_a_bad_entry_is_named_with_its_file_and_cause(load, entry, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{"mcpServers": {\n// none yet\n}}', "line 2 column 1.*no comments"),
+        (b'{/* one\ntwo */ "mcpServers": {\n/* never closed\n}}', "line 3 column 1"),
         (b"", "not JSON"),
         (b'{"mcpServers": {"b\xfccher": {}}}', "Save it as UTF-8"),
         (b"[" * 100_000, "not JSON"),
@@ -195,3 +195,18 @@ async def test_a_tilde_means_the_home_folder_in_the_command_its_arguments_and_it
         "env\n",
         f"--db={tmp_path}/db\n",
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '// "mine"\n{"mcpServers": {"a": {"command": "x", "args": ARGS} // , "b": {"command": "y"}\r\n}}',
+        '{"servers": {"a": {"command": "x", /* it\'s "odd\n */ "args": ARGS,},},\n}',
+        '\ufeff{"mcp": {"servers": {"a": {"command": "x", "args": ARGS, // last\n}}}}',
+    ],
+)
+def test_comments_and_trailing_commas_are_read_as_editors_write_them(file, text):
+    arguments = ["http://h/*a*/", "C:\\", '",]']
+    file.write_bytes(text.replace("ARGS", json.dumps(arguments)[:-1] + ", ]").encode())
+    [(name, program)] = addresses(load_servers(file)).items()
+    assert (name, list(program.args)) == ("a", arguments)

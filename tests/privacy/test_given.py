@@ -89,3 +89,32 @@ def test_the_agents_own_rules_can_follow_the_default_ones():
     redacted = own.from_staff(stored)
     assert "078" not in redacted and own.from_staff(redacted) == redacted
     assert own.display(redacted) == unredacted.from_staff(stored) == written
+
+
+@pytest.mark.parametrize(
+    ("given", "typed", "unrelated"),
+    [
+        ("Jürgen Möller", "Juergen Moeller|jurgen moller|Jürgen Moeller|Möller, Jürgen|J. Moeller", "Möller"),
+        ("Juergen Moeller", "Jürgen Möller|Jürgen M.|J Möller", "Jürgen macht"),
+        ("Dr. José-María Núñez", "Jose Maria Nunez|José Núñez|M. Nunez", "Maria"),
+        ("Søren O'Brien", "Soeren OBrien|Soren O’Brien", "Brien"),
+        ("Anna Brown", "A. Brown|Brown Anna", "a brown dog"),
+        ("Doe", "DOE", "do"),
+        (
+            "Königstraße 12a",
+            "Koenigstr. 12a|Königstr.12 a|Konig-Strasse 12a|Königstraße12a",
+            "Königstraße 120",
+        ),
+        ("Berliner Str. 5", "Berliner Straße 5|Berlinerstrasse 5|berliner str 5", "Berliner 5"),
+        ("12 North Main Street", "12 N. Main St|12 north main st", "112 N Main St"),
+    ],
+)
+def test_usual_spellings_of_a_given_value_are_masked_also_in_a_stream(given, typed, unrelated):
+    vault = Vault(Redactor(), "salt")
+    vault.learn(check_personal({"address" if re.search("[0-9]", given) else "name": given}))
+    assert vault.mask(unrelated) == unrelated
+    for spelling in typed.split("|"):
+        text, stream = f"It is {spelling}; thanks", vault.stream("mask")
+        assert re.fullmatch(r"It is \[\w+\]; thanks", vault.mask(text)), spelling
+        assert "".join(map(stream.feed, text)) + stream.flush() == vault.mask(text)
+        assert restarted(vault).mask(text) == vault.mask(text)

@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 import json
 import sqlite3
+import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tests.agents import outcomes
 from toolrail import tool
@@ -74,7 +76,7 @@ def test_a_table_arrives_as_rows_with_named_fields(kind, returns):
     assert data(TABLES[kind], returns) == PEOPLE
 
 
-@pytest.mark.parametrize("kind", [kind for kind in TABLES if kind != "named tuples"])
+@pytest.mark.parametrize("kind", TABLES)
 def test_a_table_inside_another_value_does_too(kind):
     @dataclasses.dataclass
     class Report:
@@ -105,7 +107,7 @@ def test_the_librarys_own_class_may_be_the_return_type(kind, returns):
 
 def test_a_return_type_can_ask_for_bare_rows_but_never_gets_bare_column_names():
     assert data(sqlalchemy_rows(), list[tuple[int, str]]) == [[1, "5550142"], [2, "5550199"]]
-    assert data({Contact(1, "5550142")}, set[Contact]) == [[1, "5550142"]]
+    assert data({Contact(1, "5550142")}, set[Contact]) == PEOPLE[:1]
     with pytest.raises(InvalidResult, match="must be a valid string"):
         data(pd.DataFrame(PEOPLE), list[str])
 
@@ -163,3 +165,52 @@ async def test_a_phone_column_is_masked(scripted, kind):
     agent, claude = scripted([Call("people"), "Done."], returning(TABLES[kind]))
     assert outcomes(await agent.run("Who?")) == ["ok"]
     assert "5550142" not in json.dumps(claude.requests)
+
+
+@pytest.mark.parametrize("is_typed", [True, False])
+def test_a_named_tuple_in_a_model_keeps_its_names(is_typed):
+    @dataclasses.dataclass
+    class Team:
+        members: dict[str, list[Contact]]
+
+    class Account(BaseModel):
+        owner: Contact | None = Field(serialization_alias="Owner")
+        team: Team
+
+    first, second = (Contact(**person) for person in PEOPLE)
+    account = Account(owner=first, team=Team({"sales": [second]}))
+    item = returning(account, Account if is_typed else Any)
+    expected = {"Owner": PEOPLE[0], "team": {"members": {"sales": [PEOPLE[1]]}}}
+    assert item.check_result(account).data == expected
+    assert not is_typed or item.output_schema["$defs"]["Contact"]["required"] == ["id", "phone"]
+
+
+DJANGO = """
+import json, django
+from django.conf import settings
+settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}})
+django.setup()
+from django.db import connection, models
+from toolrail import tool
+
+class Customer(models.Model):
+    phone = models.TextField()
+    password = models.TextField(default="hash")
+    class Meta:
+        app_label = "shop"
+
+with connection.schema_editor() as editor:
+    editor.create_model(Customer)
+Customer.objects.bulk_create(Customer(phone=it) for it in ("5550142", "5550199"))
+rows, found = Customer.objects.order_by("id"), []
+for query in (rows, rows.values("id", "phone"), rows.values_list("id", "phone")[:2]):
+    for returns in (object, list[dict], models.QuerySet[Customer]):
+        def customers() -> returns: ...
+        found.append(tool(effect="read")(customers).check_result(query.all()).data)
+print(json.dumps(found))
+"""
+
+
+def test_a_lazy_queryset_arrives_as_rows_with_names_and_no_password():
+    # In a process of its own, since Django's settings are global.
+    assert json.loads(subprocess.check_output([sys.executable, "-c", DJANGO])) == [PEOPLE] * 9

@@ -31,7 +31,7 @@ def record(
     conversations: Annotated[list[str] | None, typer.Argument(help="Only these conversations.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for the recordings.")] = Path("recordings"),
     source: Annotated[
-        Path | None, typer.Option("--from", help="Read an OpenAI-format chat log or a recording instead.")
+        Path | None, typer.Option("--from", help="Read a chat log or a recording instead.")
     ] = None,
     as_cases: Annotated[Path | None, typer.Option(help="Write a new YAML file of cases instead.")] = None,
     app: Annotated[

@@ -21,6 +21,10 @@ _TRANSPORTS = {"stdio": "command", "local": "command", "http": "url", "streamabl
 _IGNORED_KEYS = {"alwaysAllow", "autoApprove", "description", "name", "timeout", "trust"}
 _ALLOW_LISTS = {"allow", "allowedTools", "includeTools", "tools"}  # these say something even when empty
 _KNOWN_KEYS = {*_ADDRESS_KEYS, *_TRANSPORT_KEYS, *_IGNORED_KEYS, "disabled", "enabled", "untrusted"}
+# Each takes strings too, so that it looks at nothing inside one.
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)|/\*.*", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]+?)(?::-(?P<default>[^}]*))?\}")
 
 
@@ -68,15 +72,21 @@ def _untrusted(name: str, entry: dict[str, Any]) -> list[str]:
 
 def _entries(content: bytes) -> dict[str, Any]:
     try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        text = content.decode(json.detect_encoding(content))
+        document = json.loads(
+            _LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, text)), object_pairs_hook=_without_repeats
+        )
     except (ValueError, RecursionError) as error:
-        raise SetupError(
-            f"not JSON ({error}). Save it as UTF-8, with no comments or trailing commas."
-        ) from None
+        raise SetupError(f"not JSON ({error}). Save it as UTF-8, with straight double quotes.") from None
     match document:
-        case {"mcpServers": dict(entries)} | {"servers": dict(entries)}:
+        case {"mcpServers": dict(entries)} | {"servers": dict(entries)} | {"mcp": {"servers": dict(entries)}}:
             return entries
     raise SetupError('no servers found. The file should read {"mcpServers": {"NAME": {"command": ...}}}.')
+
+
+def _blank(found: re.Match[str]) -> str:
+    """Spaces for what editors allow beyond JSON, so that an error still has the right line and column."""
+    return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pydantic
 
+from toolrail.core.terminal_codes import without_escapes
 from toolrail.privacy.known import tokens_in
 from toolrail.privacy.leaves import texts
 from toolrail.privacy.marks import Marked
@@ -24,6 +25,7 @@ _COSTLY = re.compile(r"[0-9](?:[0-9]{5}|[ ./()-]{1,3}(?=[0-9]))")
 _COST = 30  # each of these may be looked up in numbering plans, and counts as so many characters
 _SAFE_LIMIT = 10 * QUICK  # a small value stays under it, also with placeholders
 _MARGIN = 4_000  # the longest value that a cut cannot split
+_LONGEST = 1_100_000  # what is read of one string, escape sequences included
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
 _HALF_A_PLACEHOLDER = re.compile(r"\[(?:[A-Z][A-Z0-9_]{0,32}[a-z0-9]{0,8})?\Z")
 _SCALARS = (int, float, type(None), Decimal, date, Enum)
@@ -42,7 +44,9 @@ def redact_within(vault: Vault, value: Any, limit: int, marked: Iterable[Marked]
 
     More than the limit is redacted, and the end of that is dropped, since a value may have been split there.
     """
-    if limit >= _SAFE_LIMIT and _strings_if_small(value) is not None:
+    marked = [it._replace(value=without_escapes(it.value)) for it in marked]
+    small = _strings_if_small(value) if limit >= _SAFE_LIMIT else None
+    if small is not None and all(without_escapes(text) == text for text in small):
         text = _as_text(vault.redact(value, marked))
         return Shown(shortened(text, limit), len(text) <= limit)
     head = _Head(limit + 2 * _MARGIN)
@@ -75,7 +79,7 @@ def _with_notice(text: str, limit: int, size: int) -> str:
 
 
 class _Head:
-    """Copies the start of a JSON value, up to about `room` characters."""
+    """Copies the start of a JSON value, up to about `room` characters, without escape sequences."""
 
     def __init__(self, room: int) -> None:
         self._room = room
@@ -83,8 +87,9 @@ class _Head:
 
     def take(self, value: Any) -> Any:
         if isinstance(value, str):
-            kept = value[: max(self._room, 0)]
-            self.is_cut |= len(kept) < len(value)
+            whole = without_escapes(value[:_LONGEST])
+            kept = whole[: max(self._room, 0)]
+            self.is_cut |= len(kept) < len(whole) or len(value) > _LONGEST
             self._room -= len(kept) + 2
             return kept
         if isinstance(value, dict):

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 
-from toolrail.privacy import phones
+from toolrail.privacy import phones, spellings
 from toolrail.privacy.detect import NUMBER
 from toolrail.privacy.escapes import narrowed
 from toolrail.privacy.leaves import Texts
@@ -43,11 +43,20 @@ def _folded(token: str) -> str:
     )
 
 
+def _forms(token: str) -> list[str]:
+    return spellings.of_word(_folded(token))
+
+
+def _step(nodes: list[_Node], token: str) -> list[_Node]:
+    found = {id(it): it for form in _forms(token) for node in nodes if (it := node.next.get(form))}
+    return list(found.values())
+
+
 def tokens_in(text: str) -> list[str]:
-    """Its words and punctuation marks, in the form in which they are compared."""
+    """Its words and punctuation marks, in the forms in which they are compared."""
     if text.isascii():
         return _TOKEN.findall(text.lower())
-    return [_folded(token) for token in _TOKEN.findall(narrowed(text))]
+    return [form for token in _TOKEN.findall(narrowed(text)) for form in _forms(token)]
 
 
 def words_of(value: str) -> list[str]:
@@ -79,12 +88,16 @@ class Known:
         tokens = words_of(value)
         if not tokens or not (always or is_distinctive(value)):
             return
-        node = self._root
-        for token in tokens:
-            node = node.next.setdefault(token, _Node())
-        if node.kind is None or always:
-            node.needs_capital = value.isalpha() and not (always or value.islower())  # Mr Brown is no colour
-            node.kind = kind
+        needs_capital = value.isalpha() and not (always or value.islower())  # Mr Brown is no colour
+        written = [*spellings.of_value(tokens)]
+        for name in spellings.of_name(tokens) if always and kind.endswith("name") else ():
+            written += spellings.as_typed(name)
+        for spelling in written:
+            node = self._root
+            for token in spelling:
+                node = node.next.setdefault(token, _Node())
+            if node.kind is None or always:
+                node.kind, node.needs_capital = kind, needs_capital
 
     def suspects(self, found: Texts) -> set[str]:
         """The ids that are known, and the texts with the first word of a known value."""
@@ -106,15 +119,18 @@ class Known:
         """The matches from `start` on, and the offset from which more text could change them."""
         spans, undecided = self._find_numbers(text, start) if self._numbers else [], len(text)
         for first in _TOKEN.finditer(text, start) if self._root.next else ():
-            node, end = self._root.next.get(_folded(first[0])), first.end()
-            while node:
-                if node.kind and not (node.needs_capital and first[0].islower()):
-                    spans.append(Span(node.kind, first.start(), end))
-                if (node.next or end == len(text)) and _OPEN_END.match(text, end):
+            reached, end = _step([self._root], first[0]), first.end()
+            skipping: list[_Node] = []  # those that have let a punctuation mark pass
+            while nodes := reached + skipping:
+                for node in reached:
+                    if node.kind and not (node.needs_capital and first[0].islower()):
+                        spans.append(Span(node.kind, first.start(), end))
+                if (end == len(text) or any(node.next for node in nodes)) and _OPEN_END.match(text, end):
                     undecided = min(undecided, first.start())
                 if not (token := _NEXT_TOKEN.match(text, end)):
                     break
-                node, end = node.next.get(_folded(token[1])), token.end()
+                skipping = [it for it in reached if it.next] if token[1] in spellings.BETWEEN_WORDS else []
+                reached, end = _step(nodes, token[1]), token.end()
         return spans, undecided
 
     def _find_numbers(self, text: str, start: int) -> list[Span]:

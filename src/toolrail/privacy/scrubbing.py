@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from toolrail.core.terminal_codes import without_escapes
 from toolrail.core.vocabulary import Block
 from toolrail.display import clean_text
 from toolrail.logs import log
@@ -92,7 +93,7 @@ def scrub_within(vault: Vault, text: object, limit: int, marked: Iterable[Marked
 
 
 def _cleaned(text: object) -> str:
-    return _SHORTENED_INPUT.sub("...", clean_text(str(text)))
+    return _SHORTENED_INPUT.sub("...", without_escapes(clean_text(str(text))))
 
 
 def scrub_arguments(vault: Vault, arguments: Any, marked: Iterable[Marked] = ()) -> Any:

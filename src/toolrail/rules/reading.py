@@ -122,6 +122,15 @@ def numbers_in(text: str) -> list[Written]:
     return [number for number, _ in _numbers(_plain(text))]
 
 
+def only_number(text: str) -> Written | None:
+    """What a text says if it is one number, with its currency or without, and nothing else."""
+    numbers = numbers_in(text)
+    if len(numbers) != 1:
+        return None
+    rest = re.sub(r"[0-9](?:[0-9.,' ]*[0-9])?", "", _plain(text), count=1).strip()
+    return numbers[0] if not rest or _currencies(rest) else None
+
+
 def decimal_mark(numbers: Iterable[Written]) -> str | None:
     """The mark that all of one writer's amounts agree on. A bare `12.03` may be a date, and shows nothing."""
     marks = {".", ","}

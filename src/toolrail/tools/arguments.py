@@ -18,6 +18,7 @@ from toolrail.tools.schemas import Place, Schema, compile_schema, map_children, 
 from toolrail.tools.typed import (
     ALIASES,
     DECIMAL,
+    GENERATED,
     NONE_DEFAULT,
     ONE_WAY,
     SET,
@@ -198,6 +199,7 @@ class TypedInput:
             it["default"] for it in parts if it.get("type") == "default" and "default" in it
         )
         self._has_models = any(it.get("type") == "model" for it in parts)
+        self._generates = any(GENERATED in it for it in subschemas(self._marked))
         self._reader = _Reader(self._marked, whole)
         self._shape = compile_schema(_shape(self.schema))
         self._full = compile_schema(self.schema)
@@ -232,6 +234,8 @@ class TypedInput:
         data = identity = self._dump(values, private)
         if shown is not values or hidden != private:
             data = self._dump(shown, hidden)
+        if self._generates:
+            identity = _canonical(_without_generated(identity, [given], root), root)
         if problems:  # They stand unless a validator has put the value right.
             unmended = {problem.path for problem in self._problems(data)}
             if problems := [problem for problem in problems if problem.path in unmended]:
@@ -256,6 +260,35 @@ class TypedInput:
 
     def _problems(self, value: Any) -> list[Problem]:
         return list(schema_problems(self._full.iter_errors(value), self._reader.root))
+
+
+def _without_generated(value: Any, given: list[Any], place: Place) -> Any:
+    """Without what a default factory made. `given` has what Claude may have sent in this place."""
+    if isinstance(value, list):
+        lists = [it for it in given if isinstance(it, list)]
+        # Which item of a set came from which is not known, so any of them may have.
+        in_order = len(lists) == 1 and len(lists[0]) == len(value) and not _always(place, "array", SET)
+        every = [item for it in lists for item in it]
+        sources = [[item] for item in every] if in_order else [_one_of_each_shape(every)] * len(value)
+        return [_without_generated(it, sources[i], place.child(i)) for i, it in enumerate(value)]
+    objects = [it for it in given if isinstance(it, dict)]
+    if not isinstance(value, dict) or (given and not objects):  # a validator may have made it of a text
+        return value
+    return {
+        key: _without_generated(item, sent, place.child(key))
+        for key, item in value.items()
+        if (sent := [it[key] for it in objects if key in it])
+        or not any(GENERATED in it for it in place.child(key).schemas)
+    }
+
+
+def _one_of_each_shape(items: list[Any]) -> list[Any]:
+    def shape(value: Any) -> Any:
+        if isinstance(value, dict):
+            return frozenset((key, shape(item)) for key, item in value.items())
+        return (frozenset(map(shape, value)),) if isinstance(value, list) else None
+
+    return list({shape(item): item for item in items}.values())
 
 
 def _best_worded(found: Iterable[Problem], by_schema: list[Problem]) -> list[Problem]:

@@ -15,7 +15,7 @@ from toolrail.tools.marked import announce_marks, has_marks, replaced_mark
 from toolrail.tools.media import split
 from toolrail.tools.problems import InvalidResult, pydantic_problems, schema_problems, sentence
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
-from toolrail.tools.tables import with_names
+from toolrail.tools.tables import named, named_if_table, named_or_stored, with_names
 from toolrail.tools.typed import DECIMAL, describing, marked_schema, published
 from toolrail.tools.values import MAX_DEPTH, dump, to_json
 
@@ -45,6 +45,8 @@ class SchemaResult:
         self._root = Place.root(normalised(schema or {}))
 
     def check(self, value: object) -> Output:
+        if isinstance(value, InvalidResult):
+            raise value
         value, media = split(value)
         data = to_json(value)
         announce_marks(value)
@@ -112,17 +114,19 @@ class TypedResult:
         return Output(data, media)
 
     def _validated_with_names(self, value: object) -> object:
-        """Rows get their names, unless the return type asks for bare values, as `list[tuple]` does."""
-        fully_named = with_names(value, MAX_DEPTH)
-        if fully_named is value:
-            return self._validated(value)
+        """Rows get their names, unless the return type asks for bare values, as `list[tuple]` does.
+
+        An ORM's objects become dicts last, since a model with `from_attributes` can read more of them.
+        """
+        first = with_names(value, MAX_DEPTH, named)
         try:
-            return self._validated(fully_named)
-        except InvalidResult as error:
-            try:
-                return self._validated(with_names(value, MAX_DEPTH, only_tables=True))
-            except InvalidResult:
-                raise error from None
+            return self._validated(first)
+        except InvalidResult:
+            for convert in (named_if_table, named_or_stored):
+                if (other := with_names(value, MAX_DEPTH, convert)) is not first:
+                    with contextlib.suppress(InvalidResult):
+                        return self._validated(other)
+            raise
 
     def _validated(self, value: object) -> object:
         if isinstance(value, Iterator):

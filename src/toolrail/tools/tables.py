@@ -16,7 +16,8 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 def is_tabular(kind: type) -> bool:
     """Whether this is another library's class for a table, a column or a row."""
     is_row = _is_from("sqlalchemy", kind, "RowMapping") or (_is_row(kind) and not issubclass(kind, tuple))
-    return is_row or _is_table(kind) or _is_from("pandas", kind, "Series")
+    is_stored = _is_from("django", kind, "QuerySet", "Model") or _is_from("sqlalchemy", kind, "Query")
+    return is_row or is_stored or _is_table(kind) or _is_from("pandas", kind, "Series")
 
 
 def _is_table(kind: type) -> bool:
@@ -31,6 +32,19 @@ def named(value: Any) -> Any:
     """A table as a list of dicts, a row as a dict, and pandas' own scalars as plain ones. Else `value`."""
     convert = _converter(value.__class__)
     return convert(value) if convert else value
+
+
+def named_if_table(value: Any) -> Any:
+    return named(value) if _is_table(type(value)) else value
+
+
+def named_or_stored(value: Any) -> Any:
+    """Like `named`, and a Django object as the fields that were loaded. A password's hash stays out."""
+    if _is_from("django", type(value), "FieldFile"):
+        return value.name
+    if not _is_from("django", type(value), "Model"):
+        return named(value)
+    return {key: it for key, it in vars(value).items() if not key.startswith("_") and key != "password"}
 
 
 @lru_cache(maxsize=1024)
@@ -49,23 +63,27 @@ def _converter(kind: type) -> Callable[[Any], Any] | None:
         return _arrow_records
     if _is_from("numpy", kind, "ndarray", "generic"):
         return _array
+    if _is_from("django", kind, "QuerySet", "RawQuerySet"):
+        return _queried
+    if _is_from("sqlalchemy", kind, "Query"):
+        return list
     if _is_row(kind):
         return lambda row: _row(row._fields if hasattr(kind, "_fields") else row.keys(), row)
     return None
 
 
-def with_names(value: Any, room: int, *, only_tables: bool = False) -> Any:
-    """Applies `named` inside plain containers, to `room` levels. What has no table or row is not copied."""
+def with_names(value: Any, room: int, convert: Callable[[Any], Any]) -> Any:
+    """Applies `convert` inside plain containers, to `room` levels. What has no table or row is not copied."""
     kind = type(value)
     if kind in _SCALARS or room < 0:
         return value
     if kind not in (dict, list, tuple):
-        plain = value if only_tables and not _is_table(kind) else named(value)
-        return value if plain is value else with_names(plain, room - 1, only_tables=only_tables)
+        plain = convert(value)
+        return value if plain is value else with_names(plain, room - 1, convert)
     before = value.values() if kind is dict else value
     if _SCALARS.issuperset(map(type, before)):
         return value
-    after = [with_names(item, room - 1, only_tables=only_tables) for item in before]
+    after = [with_names(item, room - 1, convert) for item in before]
     if all(new is old for new, old in zip(after, before, strict=True)):
         return value
     return dict(zip(value, after, strict=True)) if kind is dict else kind(after)
@@ -96,6 +114,14 @@ def _records(frame: Any) -> list[dict[str, Any]]:
         names = taken[len(names) :] + names
         columns = [frame.index.get_level_values(level).tolist() for level in levels] + columns
     return _rows(names, zip(*columns, strict=True))
+
+
+def _queried(query: Any) -> list[Any]:
+    """`values_list` gives bare values, so its query is run for their names."""
+    fields = getattr(query, "_fields", None)
+    if fields is None:
+        return list(query)
+    return list(query.values(*fields))
 
 
 def _arrow_records(table: Any) -> list[dict[str, Any]]:

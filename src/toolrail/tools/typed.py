@@ -20,7 +20,8 @@ ONE_WAY = "x-toolrail-one-way"
 ALIASES = "x-toolrail-aliases"
 FIELD = "x-toolrail-field"
 NONE_DEFAULT = "x-toolrail-none-default"
-_MARKS = (DECIMAL, SET, ONE_WAY, ALIASES, FIELD, NONE_DEFAULT)
+GENERATED = "x-toolrail-generated"
+_MARKS = (DECIMAL, SET, GENERATED, ONE_WAY, ALIASES, FIELD, NONE_DEFAULT)
 
 _DECIMAL_PATTERN = r"^-?[0-9]+(\.[0-9]+)?$"
 
@@ -75,12 +76,26 @@ class _Generator(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Schema:
         result = super().default_schema(schema)
+        if schema.get("default_factory", list) not in (list, dict, set, frozenset, tuple):
+            result = {**result, GENERATED: True}
         if schema.get("default", ...) is not None or schema["schema"]["type"] in ("nullable", "none", "any"):
             return result
         # This is `note: str = None`, whose type does not admit its own default.
         if self.mode == "validation":
             return {**result, NONE_DEFAULT: True}
         return {"anyOf": [without(result, "default"), {"type": "null"}], "default": None}
+
+    def generate_inner(self, schema: Any) -> Schema:
+        """A named tuple in a result is written as an object."""
+        result = super().generate_inner(schema)
+        kind = schema.get("cls") or schema.get("function")
+        if self.mode == "serialization" and isinstance(kind, type) and hasattr(kind, "_fields"):
+            described = self.resolve_ref_schema(result)
+            if "prefixItems" in described:
+                fields = dict(zip(kind._fields, described.pop("prefixItems"), strict=True))
+                described.clear()
+                described.update(type="object", properties=fields, required=list(fields))
+        return result
 
     def model_schema(self, schema: Any) -> Schema:
         with self._inside(schema):

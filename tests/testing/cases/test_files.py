@@ -9,6 +9,7 @@ from tests.testing.cases.shop import TOOLS
 from toolrail import SetupError
 from toolrail.testing import Case
 from toolrail.testing.cases import dump_cases, load_cases
+from toolrail.testing.cases.matching import contains
 
 OPENING = "- messages: [Hi]\n"
 VALID = OPENING + "  must_call: [lookup_order]\n"
@@ -53,7 +54,7 @@ def test_a_file_from_windows_reads_the_same(load):
     ],
 )
 def test_only_what_json_would_read_is_a_number_or_a_boolean(load, written, value):
-    [case] = load(f"{OPENING}  must_call:\n  - create_ticket:\n      note: {written}")
+    [case] = load(f"{OPENING}  must_call:\n  - create_ticket:\n      note: {written}", tools=None)
     read = case.must_call[0]["create_ticket"]["note"]
     assert read == value and type(read) is type(value)
 
@@ -115,6 +116,21 @@ BOMB = "".join(f"  - &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1
         (OPENING + "  must_call:\n  - send_email:\n      to: {$from: lookup_order.mail}", 4, 'field "mail"'),
         (OPENING + "  must_call:\n  - send_email:\n      to: {$form: x}", 4, 'did you mean "$from"'),
         (OPENING + "  must_call:\n  - send_email:\n    to: x", 3, "further in"),
+        *(
+            (f"{OPENING}  must_not_call:\n  - {call}", line, says)
+            for call, line, says in [
+                ("create_refund:\n      amount: 19,90", 4, 'never has "19,90" as amount'),
+                ("create_refund: {amount: 19.90 €}", 3, "with no currency"),
+                ("create_refund: {amount: 1,200}", 3, "splits this number"),
+                ("lookup_order: {order_id: ord 1}", 3, "It takes: ^ORD-"),
+                ("send_email: {to: [a@example.org]}", 3, "It takes: string"),
+                ("send_email: {to: “a@example.org”}", 3, "straight quotes"),
+            ]
+        ),
+        (OPENING + "  must_not_say: „erstattet“", 2, "straight quotes"),
+        (OPENING + "  must_not_say: [«remboursé», x]", 2, "straight quotes"),
+        (OPENING + "  must_say: [19,90 €]", 2, "splits this number"),
+        (OPENING + "  must_say: [We paid $1,200]", 2, "splits this number"),
         ("- must_call: [send_email]", 1, "no `messages`"),
         ("- messages: [{role: assistant, content: Hi}]\n  must_say: x", 1, "must end with"),
         ("- messages: [{role: system, content: Hi}]\n  must_say: x", 1, "user or assistant"),
@@ -185,3 +201,19 @@ def test_dumped_cases_load_unchanged(tmp_path_factory, text, value):
     path = tmp_path_factory.getbasetemp() / "dumped.yaml"
     path.write_text(dump_cases(cases), encoding="utf-8")
     assert load_cases(path, ["a"]) == cases
+
+
+@pytest.mark.parametrize(
+    ("said", "part", "is_found"),
+    [
+        ("We refunded €1,249.90.", "1.249,90 €", True),
+        ("Wir erstatten 19,90 Euro.", "19.90", True),
+        ("We refunded $500.", "$50", False),
+        ("We refunded $50.", "50 EUR", False),
+        ("It has been **refunded**.", "been refunded", True),
+        ("Als „erstat\xadtet“ markiert", '"erstattet"', True),
+        ("Order ORD-1042", "1042", True),
+    ],
+)
+def test_a_text_is_found_however_it_is_typeset(said, part, is_found):
+    assert contains(said, part) == is_found

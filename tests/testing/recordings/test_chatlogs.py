@@ -62,6 +62,40 @@ async def test_a_chat_log_imports_without_personal_data_and_replays(tmp_path):
     assert await replay(shop(), recording, offline=True) == []
 
 
+@pytest.mark.parametrize("in_parts", [False, True])
+async def test_a_log_in_anthropics_format_imports_and_replays(tmp_path, in_parts):
+    blocks = [
+        {"type": "thinking", "thinking": "Hm.", "signature": "x"},
+        {"type": "tool_use", "id": "a", "name": "send_email", "input": {"to": "kim@home.test", "body": "Hi"}},
+        {
+            "type": "tool_use",
+            "id": "b",
+            "name": "create_ticket",
+            "input": {"customer_id": "cus_0001", "summary": "x"},
+        },
+    ]
+    results = [
+        {
+            "type": "tool_result",
+            "tool_use_id": "b",
+            "content": [{"type": "text", "text": '{"ticket": "T-1"}'}],
+        },
+        {"type": "tool_result", "tool_use_id": "a", "content": "The mailbox is full", "is_error": True},
+    ]
+    asked = [{"role": "assistant", "content": it} for it in ([[b] for b in blocks] if in_parts else [blocks])]
+    answer = {"role": "assistant", "content": [{"type": "text", "text": "It failed."}]}
+    log = {"system": "Be brief.", "messages": [HELLO, *asked, {"role": "user", "content": results}, answer]}
+    [recording] = imported(tmp_path, json.dumps(log))
+    [turn] = recording.turns
+    assert [reply.text for reply in turn.replies] == ["", "It failed."]
+    assert turn.calls[0].arguments["to"] == "person1@example.com"
+    assert [(call.outcome, call.result) for call in turn.calls] == [
+        ("error", None),
+        ("ok", {"ticket": "T-1"}),
+    ]
+    assert await replay(shop(), recording, offline=True) == []
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -81,7 +115,10 @@ def test_lines_and_arrays_of_conversations_read_alike(tmp_path, text):
         ([{"role": "robot"}], r"`messages\[0\].role` must be"),
         ([HELLO, answers("a", "5")], r"`messages\[1\]` is a result for no call"),
         ([{"role": "system", "content": "Hi"}], "no message from a user"),
-        ([HELLO, {"role": "assistant", "content": [{"type": "tool_use"}]}], "Anthropic's format"),
+        (
+            [HELLO, {"role": "assistant", "content": [{"type": "tool_use"}]}],
+            "tool_use that cannot.*`name` is required",
+        ),
     ],
 )
 def test_a_bad_log_is_refused_with_its_line(tmp_path, log, cause):

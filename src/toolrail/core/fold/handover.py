@@ -1,5 +1,6 @@
 """Folds a handover, and keeps what is said meanwhile for Claude."""
 
+import re
 from typing import Any
 
 from toolrail.core import events as e
@@ -8,6 +9,8 @@ from toolrail.core.transcript import attachments_of, text_of
 
 LINES_KEPT = 100
 LINE_LENGTH = 2_000
+_NEAR = 100
+_OPEN_END = re.compile(r"(?:\[\w{0,42}|[0-9.,]+)\Z", re.ASCII)
 
 
 def apply(state: State, event: e.HandoverEvent) -> None:
@@ -40,5 +43,8 @@ def _note(state: State, line: dict[str, Any]) -> None:
 
 
 def _cut(text: str) -> str:
-    """At a space, so that no placeholder is split."""
-    return text if len(text) <= LINE_LENGTH else text[:LINE_LENGTH].rpartition(" ")[0] + " (cut)"
+    """At a space if one is near, since many scripts have none. It splits no placeholder."""
+    if len(text) <= LINE_LENGTH:
+        return text
+    start, end = text[: LINE_LENGTH - _NEAR], text[LINE_LENGTH - _NEAR : LINE_LENGTH]
+    return start + (end.rpartition(" ")[0] if " " in end else _OPEN_END.sub("", end)) + " (cut)"

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolrail.core.values import are_same, values_at
+from toolrail.rules.reading import Written, numbers_in, only_number
 from toolrail.tools import to_json
 
-_TYPED = str.maketrans("‘’“”‐–—", "''\"\"---")
+_TYPED = str.maketrans("‘’‚“”„«»‐–—", "'''" + '"' * 5 + "---", "\xad\u200b\u200e\u200f\u2060\ufeff")
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,18 @@ class Comparison:
 
 
 def contains(text: str, part: str) -> bool:
-    """Whatever the case, the spacing and the shape of quotes and dashes."""
-    return _folded(part) in _folded(text)
+    """Whatever the case, spacing, emphasis, shape of quotes and dashes, and an amount's locale."""
+    if wanted := only_number(part):
+        if any(_is_amount(wanted, number) for number in numbers_in(text)):
+            return True
+        if wanted.currencies:  # "$50" is not in "$500"
+            return False
+    return any(_folded(part) in _folded(it) for it in (text, text.replace("*", "")))
+
+
+def _is_amount(wanted: Written, number: Written) -> bool:
+    is_same_money = not wanted.currencies or not wanted.currencies.isdisjoint(number.currencies)
+    return is_same_money and not {*wanted.readings.values()}.isdisjoint(number.readings.values())
 
 
 def _folded(text: str) -> str:

@@ -23,6 +23,7 @@ NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _TEXT_KEYS = ("name", "user", "messages", "must_say", "must_not_say")
 _UNTAGGED = "?"
+_CURLY_QUOTES = tuple("“”„‘’‚«»")
 
 
 class Unreadable(Mistake):
@@ -110,6 +111,8 @@ class _Reader:
         if node.tag != _UNTAGGED:
             raise _at(node, "Tags are not read. Put quotes round a text that begins with `!`.")
         self.lines.setdefault(where, node.start_mark.line + 1)
+        if isinstance(node, yaml.CollectionNode) and node.flow_style:
+            self._refuse_split_numbers(node, where)
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node, where)
         if isinstance(node, yaml.MappingNode):
@@ -117,6 +120,20 @@ class _Reader:
         if where[1:] == ("messages",) and node.flow_style and sum(map(_is_bare, node.value)) > 1:  # type: ignore[attr-defined]
             raise _at(node, "Between brackets, a comma ends a message. Put quotes round each message.")
         return [self.value(item, (*where, index), depth + 1) for index, item in enumerate(node.value)]
+
+    def _refuse_split_numbers(self, node: yaml.CollectionNode, where: Where) -> None:
+        """Between brackets a comma ends a value, so `19,90` is two. Only a list of numbers can mean that."""
+        is_mapping = isinstance(node, yaml.MappingNode)
+        if not is_mapping and not _holds_text(where) and all(_is_number(item) for item in node.value):
+            return
+        for item in (pair[1] for pair in node.value) if is_mapping else node.value:
+            end = item.end_mark.index
+            if _is_bare(item) and re.match(r"\d,\d", self._text[end - 1 : end + 2]):
+                raise _at(
+                    item,
+                    "Between brackets, a comma ends a value, so it splits this number. Put quotes round a "
+                    "text, write a number as 1249.90, or put a space after the comma.",
+                )
 
     def _mapping(self, node: yaml.MappingNode, where: Where, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -144,6 +161,10 @@ class _Reader:
             return text
         if re.match(r" #[^\s#]", self._text[node.end_mark.index : node.end_mark.index + 3]):
             raise _at(node, "` #` begins a comment. Put quotes round the text, or a space after the #.")
+        if text.startswith(_CURLY_QUOTES) and where[1:2] not in (("messages",), ("name",)):
+            raise _at(
+                node, f'YAML takes {text[0]} for a part of the text. Use straight quotes, as in "text".'
+            )
         if _holds_text(where) and text.lower() not in ("", "~", "null"):
             return text
         return json.loads(text) if NUMBER.fullmatch(text) else _WORDS.get(text.lower(), text)
@@ -165,6 +186,10 @@ def _is_bare(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style
 
 
+def _is_number(node: yaml.Node) -> bool:
+    return _is_bare(node) and bool(NUMBER.fullmatch(node.value))
+
+
 def _at(node: yaml.Node, message: str) -> Unreadable:
     return Unreadable(node.start_mark.line + 1, message)
 
@@ -177,7 +202,11 @@ class _Dumper(yaml.SafeDumper):
         # The dumper quotes what YAML 1.1 would misread; this adds what our own reader would.
         style = (
             '"'
-            if text.isdigit() or NUMBER.fullmatch(text) or text.lower() in _WORDS or not text.isprintable()
+            if text.isdigit()
+            or NUMBER.fullmatch(text)
+            or text.lower() in _WORDS
+            or not text.isprintable()
+            or text.startswith(_CURLY_QUOTES)
             else None
         )
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)

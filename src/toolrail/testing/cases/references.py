@@ -1,14 +1,18 @@
-"""Holds the names in a case against the agent's tools. A misspelt one would otherwise pass for ever."""
+"""Holds a case's names and values against the agent's tools. A misspelt one would pass for ever."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from toolrail.core.values import are_same, exact
 from toolrail.options import takes
+from toolrail.privacy.vault import has_placeholder
 from toolrail.rules.paths import mistake
 from toolrail.testing.cases.model import Case, Expected, Mistake, Where, matchers
 from toolrail.tools import InvalidResult, Tool
 from toolrail.tools.problems import shown, suggestion
-from toolrail.tools.schemas import Place, Schema, normalised
+from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
+
+_SHAPE = ("type", "enum", "const", "pattern", "format")
 
 
 def check_references(case: Case, tools: Collection[str]) -> None:
@@ -53,6 +57,9 @@ def _check_arguments(tool: Tool | None, arguments: Any, tools: Collection[str], 
 
 
 def _check_fields(value: Any, place: Place, what: str, where: Where) -> None:
+    if (problem := _misfit(value, place)) is not None:
+        field = next(step for step in reversed(where) if isinstance(step, str))
+        raise Mistake(where, f"{what} never has {shown(value)} as {field}, so this cannot match. {problem}")
     if isinstance(value, list):
         for index, item in enumerate(value):
             _check_fields(item, place.child(index), what, (*where, index))
@@ -60,6 +67,36 @@ def _check_fields(value: Any, place: Place, what: str, where: Where) -> None:
         for key, item in value.items():
             if not key.startswith("$"):
                 _check_fields(item, _field(place, key, what, (*where, key)), what, (*where, key))
+
+
+def _misfit(value: Any, place: Place) -> str | None:
+    """What a place takes, if that is never this value. Bounds are left out: a case may forbid passing one."""
+    is_matcher = isinstance(value, dict) and any(key.startswith("$") for key in value)
+    if value is None or is_matcher or (isinstance(value, str) and has_placeholder(value)):
+        return None
+    shapes = [{key: it[key] for key in _SHAPE if key in it} for it in place.schemas if it.keys() & _SHAPE]
+    if not shapes or any(
+        not it.keys() & {*_SHAPE, "anyOf", "oneOf", "allOf", "$ref"} for it in place.schemas
+    ):
+        return None
+    if any(compile_schema(shape).is_valid(it) for shape in shapes for it in _spellings(value)):
+        return None
+    if choices := [
+        choice for it in shapes for choice in it.get("enum", [it["const"]] if "const" in it else [])
+    ]:
+        return f"It takes: {', '.join(map(shown, choices))}."
+    if place.types & {"number", "integer"}:
+        return "Write a number as 1249.90 or 20, with no currency."
+    forms = [it[key] for it in shapes for key in ("pattern", "format") if key in it]
+    return f"It takes: {', '.join(forms or sorted(place.types)).replace('boolean', 'true or false')}."
+
+
+def _spellings(value: Any) -> list[Any]:
+    """A number matches its plain spelling as text."""
+    number = exact(value) if isinstance(value, str | int | float) else None
+    if number is None or not are_same(value, number):
+        return [value]
+    return [value, f"{number:f}", f"{number:.2f}", float(number)]
 
 
 def _field(place: Place, key: str, what: str, where: Where) -> Place:

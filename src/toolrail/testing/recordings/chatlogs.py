@@ -1,11 +1,11 @@
-"""Imports chat logs in the format of OpenAI's Chat Completions."""
+"""Imports chat logs in the format of Anthropic's Messages or OpenAI's Chat Completions."""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pydantic
 from pydantic import BaseModel
@@ -25,8 +25,11 @@ from toolrail.testing.recordings.format import (
 from toolrail.tools import InvalidResult, to_json
 from toolrail.tools.problems import pydantic_problems, sentence
 
+M = TypeVar("M", bound=BaseModel)
+
 _FAILURE = re.compile(r"(?i)\s*error\b")
-"""The format has no flag for a failed call."""
+"""Tells a failed call where the log has no flag for one."""
+_THINKING = ("thinking", "redacted_thinking")
 
 
 class _Function(BaseModel):
@@ -42,6 +45,13 @@ class _ToolCall(BaseModel):
 class _Content(BaseModel):
     type: str
     text: str | None = None
+    # Anthropic's calls and results
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
 
 
 class _Message(BaseModel):
@@ -50,6 +60,7 @@ class _Message(BaseModel):
     tool_calls: list[_ToolCall] | None = None
     function_call: _Function | None = None
     tool_call_id: str | None = None
+    is_error: bool | None = None
 
     @property
     def text(self) -> str:
@@ -61,6 +72,7 @@ class _Message(BaseModel):
 class _Log(BaseModel):
     messages: list[_Message]
     user: str | None = None
+    metadata: Any = None
 
 
 def import_file(path: Path, redactor: Redactor) -> Iterator[tuple[str, Recording]]:
@@ -89,28 +101,24 @@ def _split(value: Any) -> list[Any]:
 
 def from_log(value: Any) -> Recording:
     """One conversation, with its real values still in it."""
-    value = value if isinstance(value, dict) else {"messages": value}
-    try:
-        log = _Log.model_validate(value)
-    except pydantic.ValidationError as error:
-        raise SetupError(sentence(pydantic_problems(error, value), "The conversation")) from None
-    parts = (part for m in log.messages if isinstance(m.content, list) for part in m.content)
-    if any(part.type in ("tool_use", "tool_result") for part in parts):
-        raise SetupError("Its calls are in Anthropic's format. Only OpenAI's `tool_calls` can be imported.")
+    log = _read(_Log, value if isinstance(value, dict) else {"messages": value}, "The conversation")
+    messages = [(index, it) for index, given in enumerate(log.messages) for it in _unpacked(given, index)]
     turns: list[RecordedRun] = []
     history: list[Earlier] = []
     unanswered: list[tuple[str | None, RecordedCall]] = []
-    count = 0
-    for index, message in enumerate(log.messages):
+    count, last_role = 0, ""
+    for index, message in messages:
         if message.role == "user" and message.text.strip():
             _add_message(turns, message.text)
         elif message.role == "assistant":
             asked = _calls(message)
-            # Logs reuse ids, so a result can only answer the latest reply.
-            unanswered = [(call.id, _call(call.function, count + n)) for n, call in enumerate(asked, 1)]
+            calls = [(call.id, _call(call.function, count + n)) for n, call in enumerate(asked, 1)]
+            # Logs reuse ids, so a result can only answer the latest reply. That may come in several parts.
+            unanswered = unanswered + calls if last_role == "assistant" else calls
             count += len(asked)
             if turns:
-                _add_reply(turns[-1], RecordedReply(text=message.text, calls=[c for _, c in unanswered]))
+                reply = RecordedReply(text=message.text, calls=[c for _, c in calls])
+                _add_reply(turns[-1], reply, is_continued=last_role == "assistant")
             elif message.text.strip():
                 history.append(Earlier(role="assistant", content=message.text))
         elif message.role in ("tool", "function"):
@@ -118,11 +126,44 @@ def from_log(value: Any) -> Recording:
             if waiting is None:
                 raise SetupError(f"`messages[{index}]` is a result for no call of the reply before it.")
             unanswered.remove(waiting)
-            _answer(waiting[1], message.text)
+            _answer(waiting[1], message)
+        else:
+            continue
+        last_role = message.role
     if not turns:
         raise SetupError("It has no message from a user.")
     opening = [Earlier(role="user", content="[The chat was opened.]")] if history else []
-    return Recording(user=(log.user or "").strip() or None, history=opening + history, turns=turns)
+    user = log.user or (log.metadata.get("user_id") if isinstance(log.metadata, dict) else None)
+    return Recording(user=str(user or "").strip() or None, history=opening + history, turns=turns)
+
+
+def _read(kind: type[M], value: Any, what: str) -> M:
+    try:
+        return kind.model_validate(value)
+    except pydantic.ValidationError as error:
+        raise SetupError(sentence(pydantic_problems(error, value), what)) from None
+
+
+def _unpacked(message: _Message, index: int) -> Iterator[_Message]:
+    """Anthropic's format has calls and results inside a message's content. This takes them out."""
+    if not isinstance(message.content, list):
+        yield message
+        return
+    calls, rest = list(message.tool_calls or ()), []
+    for part in message.content:
+        try:
+            if part.type == "tool_result":
+                result = {"role": "tool", "tool_call_id": part.tool_use_id, "is_error": part.is_error}
+                yield _read(_Message, {**result, "content": part.content}, "It")
+            elif part.type == "tool_use":
+                function = _read(_Function, part.model_dump(include={"name"}, exclude_none=True), "It")
+                function.arguments = part.input
+                calls.append(_ToolCall(id=part.id, function=function))
+            elif part.type not in _THINKING:
+                rest.append(part)
+        except SetupError as error:
+            raise SetupError(f"`messages[{index}]` has a {part.type} that cannot be read: {error}") from None
+    yield message.model_copy(update={"content": rest, "tool_calls": calls})
 
 
 def _calls(message: _Message) -> list[_ToolCall]:
@@ -136,9 +177,10 @@ def _add_message(turns: list[RecordedRun], text: str) -> None:
         turns.append(RecordedRun(message=text))
 
 
-def _add_reply(turn: RecordedRun, reply: RecordedReply) -> None:
-    if turn.replies and not turn.replies[-1].calls:
-        reply.text = f"{turn.replies.pop().text}\n\n{reply.text}".strip()
+def _add_reply(turn: RecordedRun, reply: RecordedReply, is_continued: bool) -> None:
+    if turn.replies and is_continued:
+        before = turn.replies.pop()
+        reply.text, reply.calls = f"{before.text}\n\n{reply.text}".strip(), before.calls + reply.calls
     turn.replies.append(reply)
     turn.status = None if reply.calls else "completed"
 
@@ -151,10 +193,11 @@ def _call(function: _Function, id: int) -> RecordedCall:
     return RecordedCall(id=id, tool=function.name, arguments=arguments, outcome="running")
 
 
-def _answer(call: RecordedCall, text: str) -> None:
+def _answer(call: RecordedCall, result: _Message) -> None:
+    text = result.text
     if call.arguments is None:
         call.outcome, call.error = "invalid_arguments", text
-    elif _FAILURE.match(text):
+    elif result.is_error or (result.is_error is None and _FAILURE.match(text)):
         call.outcome, call.error = "error", text
     else:
         value = _structured(text)
