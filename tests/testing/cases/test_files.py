@@ -9,7 +9,7 @@ from tests.testing.cases.shop import TOOLS
 from toolrail import SetupError
 from toolrail.testing import Case
 from toolrail.testing.cases import dump_cases, load_cases
-from toolrail.testing.cases.matching import contains
+from toolrail.testing.cases.matching import Comparison, contains
 
 OPENING = "- messages: [Hi]\n"
 VALID = OPENING + "  must_call: [lookup_order]\n"
@@ -121,6 +121,7 @@ BOMB = "".join(f"  - &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1
             for call, line, says in [
                 ("create_refund:\n      amount: 19,90", 4, 'never has "19,90" as amount'),
                 ("create_refund: {amount: 19.90 €}", 3, "with no currency"),
+                ("create_refund: {amount: }", 3, "amount is empty"),
                 ("create_refund: {amount: 1,200}", 3, "splits this number"),
                 ("lookup_order: {order_id: ord 1}", 3, "It takes: ^ORD-"),
                 ("send_email: {to: [a@example.org]}", 3, "It takes: string"),
@@ -217,3 +218,7 @@ def test_dumped_cases_load_unchanged(tmp_path_factory, text, value):
 )
 def test_a_text_is_found_however_it_is_typeset(said, part, is_found):
     assert contains(said, part) == is_found
+
+
+def test_an_expected_argument_matches_despite_what_nobody_can_see():
+    assert Comparison().difference({"to": "Ju\u0308rgen\xa0Mo\u200bll"}, {"to": "Jürgen Moll"}) is None

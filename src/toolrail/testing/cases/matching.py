@@ -10,7 +10,8 @@ from toolrail.core.values import are_same, values_at
 from toolrail.rules.reading import Written, numbers_in, only_number
 from toolrail.tools import to_json
 
-_TYPED = str.maketrans("‘’‚“”„«»‐–—", "'''" + '"' * 5 + "---", "\xad\u200b\u200e\u200f\u2060\ufeff")
+_TYPED = str.maketrans("‘’‚“”„«»‐–—", "'''" + '"' * 5 + "---")
+_UNSEEN = str.maketrans("\xa0\u202f", "  ", "\xad\u200b\u200e\u200f\u2060\ufeff")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Comparison:
 
     def _same(self, expected: Any, actual: Any) -> bool:
         if isinstance(expected, str) and isinstance(actual, str) and expected != actual:
-            expected, actual = self.mask(expected), self.mask(actual)
+            expected, actual = self.mask(_as_seen(expected)), self.mask(_as_seen(actual))
         return are_same(expected, actual)
 
     def _show(self, value: Any) -> str:
@@ -75,5 +76,10 @@ def _is_amount(wanted: Written, number: Written) -> bool:
     return is_same_money and not {*wanted.readings.values()}.isdisjoint(number.readings.values())
 
 
+def _as_seen(text: str) -> str:
+    """Without the differences that pasting brings in, and that nobody can see."""
+    return unicodedata.normalize("NFC", text.translate(_UNSEEN))
+
+
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_TYPED).split())
+    return " ".join(unicodedata.normalize("NFKC", _as_seen(text)).casefold().translate(_TYPED).split())

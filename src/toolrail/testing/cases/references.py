@@ -13,6 +13,7 @@ from toolrail.tools.problems import shown, suggestion
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
 
 _SHAPE = ("type", "enum", "const", "pattern", "format")
+_BRANCHES = ("anyOf", "oneOf", "allOf", "$ref")
 
 
 def check_references(case: Case, tools: Collection[str]) -> None:
@@ -65,8 +66,15 @@ def _check_fields(value: Any, place: Place, what: str, where: Where) -> None:
             _check_fields(item, place.child(index), what, (*where, index))
     elif isinstance(value, dict):
         for key, item in value.items():
+            if item is None and _is_always_given(place, key):
+                raise Mistake((*where, key), f"{key} is empty, so this cannot match. Fill it in, or remove it.")
             if not key.startswith("$"):
                 _check_fields(item, _field(place, key, what, (*where, key)), what, (*where, key))
+
+
+def _is_always_given(place: Place, key: str) -> bool:
+    objects, types = [it for it in place.schemas if "properties" in it], place.child(key).types
+    return bool(types) and "null" not in types and all(key in it.get("required", ()) for it in objects or [{}])
 
 
 def _misfit(value: Any, place: Place) -> str | None:
@@ -75,15 +83,14 @@ def _misfit(value: Any, place: Place) -> str | None:
     if value is None or is_matcher or (isinstance(value, str) and has_placeholder(value)):
         return None
     shapes = [{key: it[key] for key in _SHAPE if key in it} for it in place.schemas if it.keys() & _SHAPE]
-    if not shapes or any(
-        not it.keys() & {*_SHAPE, "anyOf", "oneOf", "allOf", "$ref"} for it in place.schemas
-    ):
+    may_be_anything = any(not it.keys() & {*_SHAPE, *_BRANCHES} for it in place.schemas)
+    if may_be_anything or not shapes:
         return None
     if any(compile_schema(shape).is_valid(it) for shape in shapes for it in _spellings(value)):
         return None
-    if choices := [
-        choice for it in shapes for choice in it.get("enum", [it["const"]] if "const" in it else [])
-    ]:
+    choices = [it["const"] for it in shapes if "const" in it]
+    choices += [choice for it in shapes for choice in it.get("enum", ())]
+    if choices:
         return f"It takes: {', '.join(map(shown, choices))}."
     if place.types & {"number", "integer"}:
         return "Write a number as 1249.90 or 20, with no currency."
