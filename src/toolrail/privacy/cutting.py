@@ -10,10 +10,11 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
 import pydantic
+import pydantic_core
 
 from toolrail.core.terminal_codes import without_escapes
 from toolrail.privacy.known import tokens_in
-from toolrail.privacy.leaves import texts
+from toolrail.privacy.leaves import CUT_NOTICE, cut_json, texts
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.vault import Vault
 
@@ -30,6 +31,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan
 _HALF_A_PLACEHOLDER = re.compile(r"\[(?:[A-Z][A-Z0-9_]{0,32}[a-z0-9]{0,8})?\Z")
 _SCALARS = (int, float, type(None), Decimal, date, Enum)
 _PER_ITEM = 8
+_MOST_FIELDS = 200  # an object with more is a table
 
 
 class Shown(NamedTuple):
@@ -49,7 +51,9 @@ def redact_within(vault: Vault, value: Any, limit: int, marked: Iterable[Marked]
     if small is not None and all(without_escapes(text) == text for text in small):
         text = _as_text(vault.redact(value, marked))
         return Shown(shortened(text, limit), len(text) <= limit)
-    head = _Head(limit + 2 * _MARGIN)
+    trial = _Head(limit)
+    trial.take(value)
+    head = _Head(limit + 2 * _MARGIN, small_first=trial.is_cut)
     start = head.take(value)
     if head.is_cut or isinstance(value, str):
         marked = _mentioned(marked, start)
@@ -59,6 +63,16 @@ def redact_within(vault: Vault, value: Any, limit: int, marked: Iterable[Marked]
     text = _with_notice(text[:-_MARGIN], limit, _size(value)) if head.is_cut else shortened(text, limit)
     vault.adopt(draft, text)
     return Shown(text, is_whole)
+
+
+def as_shown(output: Any) -> Any:
+    """A stored result as data. Of one that was cut, it has the values that Claude was shown whole."""
+    if (text := cut_json(output)) is None:
+        return output
+    try:  # the parser drops a string that is not closed, but would take the start of a number
+        return pydantic_core.from_json(text.rstrip("0123456789+-.eE"), allow_partial=True)
+    except ValueError:
+        return output
 
 
 def _as_text(value: Any) -> str:
@@ -71,7 +85,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def _with_notice(text: str, limit: int, size: int) -> str:
-    notice = f"\n[Result truncated: it had {size:,} characters. Ask for less to see the rest.]"
+    notice = CUT_NOTICE.format(size)
     kept = text[: max(limit - len(notice), 0)]
     if half := _HALF_A_PLACEHOLDER.search(kept, max(len(kept) - 43, 0)):
         kept = kept[: half.start()]
@@ -81,8 +95,9 @@ def _with_notice(text: str, limit: int, size: int) -> str:
 class _Head:
     """Copies the start of a JSON value, up to about `room` characters, without escape sequences."""
 
-    def __init__(self, room: int) -> None:
-        self._room = room
+    def __init__(self, room: int, *, small_first: bool = False) -> None:
+        """With `small_first`, an object's short fields come first, so that a long list cuts off no total."""
+        self._room, self._small_first = room, small_first
         self.is_cut = False
 
     def take(self, value: Any) -> Any:
@@ -93,7 +108,10 @@ class _Head:
             self._room -= len(kept) + 2
             return kept
         if isinstance(value, dict):
-            return {self.take(key): self.take(value[key]) for key in self._while_there_is_room(value)}
+            keys: Iterable[Any] = value
+            if self._small_first and len(value) <= _MOST_FIELDS:
+                keys = sorted(value, key=lambda key: _bulk(value[key]))
+            return {self.take(key): self.take(value[key]) for key in self._while_there_is_room(keys)}
         if isinstance(value, list):
             return [self.take(item) for item in self._while_there_is_room(value)]
         self._room -= len(str(value))
@@ -106,6 +124,13 @@ class _Head:
                 return
             self._room -= 1
             yield item
+
+
+def _bulk(value: Any) -> int:
+    """0 for a small value, 1 for a large object, which may have short fields of its own, and else 2."""
+    if _strings_if_small(value) is not None:
+        return 0
+    return 1 if isinstance(value, dict) else 2
 
 
 def _mentioned(marked: Iterable[Marked], start: Any) -> list[Marked]:

@@ -1,5 +1,6 @@
 """Reads and rewrites the strings, numbers and keys of a JSON value."""
 
+import re
 from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
@@ -7,6 +8,9 @@ from toolrail.privacy import codes
 from toolrail.privacy.context import Label, key_label
 
 _CONTAINERS = (dict, list, tuple)
+
+CUT_NOTICE = "\n[Result truncated: it had {:,} characters. Ask for less to see the rest.]"
+_CUT_JSON = re.compile(r"([\[{].*)" + re.escape(CUT_NOTICE).replace(re.escape("{:,}"), "[0-9,]+"))
 
 Rewrite = Callable[[str, str | None, Label], Any]
 """Takes a leaf's text, the key that it is under (None for a key itself), and that key's label."""
@@ -71,6 +75,12 @@ def texts(value: Any) -> Texts:
         elif text := number_text(item):
             todo.append((key, text))
     return found
+
+
+def cut_json(value: object) -> str | None:
+    """The JSON text before the notice, if this is a result that was cut."""
+    found = _CUT_JSON.fullmatch(value) if isinstance(value, str) and value.endswith(CUT_NOTICE[-9:]) else None
+    return found[1] if found else None
 
 
 def number_text(item: object) -> str | None:

@@ -1,6 +1,7 @@
 """A conversation's placeholders, and the real values behind them."""
 
 import copy
+import json
 import re
 import threading
 from collections import Counter
@@ -15,7 +16,7 @@ from toolrail.privacy.context import Label
 from toolrail.privacy.entries import Entries, Unsaved
 from toolrail.privacy.escapes import Unescaped
 from toolrail.privacy.known import is_distinctive
-from toolrail.privacy.leaves import rewrite
+from toolrail.privacy.leaves import cut_json, rewrite
 from toolrail.privacy.marks import Marked
 from toolrail.privacy.placeholders import PLACEHOLDER, has_placeholder
 from toolrail.privacy.redactor import Redactor
@@ -196,7 +197,13 @@ class Vault:
         def real(match: re.Match[str]) -> str:
             return entry.value if (entry := self._entry(match[0])) else match[0]
 
-        return rewrite(value, lambda text, key, label: placeholders.EXACT.sub(real, text))
+        def escaped(match: re.Match[str]) -> str:
+            """A result that was cut is JSON in a text, to which a value with quotes could add fields."""
+            return json.dumps(real(match), ensure_ascii=False)[1:-1]
+
+        return rewrite(
+            value, lambda text, *_: placeholders.EXACT.sub(escaped if cut_json(text) else real, text)
+        )
 
     def reveal_for_hashing(self, value: Any) -> Any:
         """Like `reveal`, but a card is shortened. Two that would then be alike keep their placeholders."""

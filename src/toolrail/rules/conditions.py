@@ -10,6 +10,7 @@ from toolrail.core.durations import Duration
 from toolrail.core.values import are_same, exact, values_at
 from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import TEXT, duration, function
+from toolrail.privacy.cutting import as_shown
 from toolrail.rules import paths, reading
 from toolrail.rules.rule import Facts, Objection, Rule, RuleOptions
 from toolrail.tools import Context, Tool, unknown_tool
@@ -186,7 +187,8 @@ def _offers(source: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
         mark = cache(lambda: reading.decimal_mark(numbers))
         return (_gives(text, mark) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
-    return (partial(_is_in_result, call, path) for call in successes(facts.ctx, tool, {}))
+    calls = successes(facts.ctx, tool, {})
+    return (partial(_is_in_result, call, values_at(as_shown(call.stored_output), path)) for call in calls)
 
 
 def _gives(text: str, mark: Callable[[], str | None]) -> Callable[[Any], bool]:
@@ -207,8 +209,7 @@ def _gives(text: str, mark: Callable[[], str | None]) -> Callable[[Any], bool]:
     return gives
 
 
-def _is_in_result(call: EarlierCall, path: str, value: Any) -> bool:
-    found = values_at(call.stored_output, path)
+def _is_in_result(call: EarlierCall, found: list[Any], value: Any) -> bool:
     if not any(are_same(it, value) or _differ_in_spacing(it, value) for it in found):
         return False
     call.note_use()

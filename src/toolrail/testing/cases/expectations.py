@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolrail.display import count
+from toolrail.privacy.cutting import as_shown
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord, Result, Verdict
 from toolrail.rules.paths import with_numbers
@@ -39,7 +40,7 @@ class Observed:
             return None
         results = defaultdict(list)
         for earlier in self.calls[: self.known[index]]:
-            results[earlier.name].append(self.vault.reveal(earlier.output))
+            results[earlier.name].append(as_shown(self.vault.reveal(earlier.output)))
         actual = self.vault.reveal(self.calls[index].arguments)
         if tool := self.tools.get(self.calls[index].name):
             actual = with_numbers(tool.input_schema, actual)

@@ -67,14 +67,18 @@ def _check_fields(value: Any, place: Place, what: str, where: Where) -> None:
     elif isinstance(value, dict):
         for key, item in value.items():
             if item is None and _is_always_given(place, key):
-                raise Mistake((*where, key), f"{key} is empty, so this cannot match. Fill it in, or remove it.")
+                raise Mistake(
+                    (*where, key), f"{key} is empty, so this cannot match. Fill it in, or remove it."
+                )
             if not key.startswith("$"):
                 _check_fields(item, _field(place, key, what, (*where, key)), what, (*where, key))
 
 
 def _is_always_given(place: Place, key: str) -> bool:
     objects, types = [it for it in place.schemas if "properties" in it], place.child(key).types
-    return bool(types) and "null" not in types and all(key in it.get("required", ()) for it in objects or [{}])
+    return (
+        bool(types) and "null" not in types and all(key in it.get("required", ()) for it in objects or [{}])
+    )
 
 
 def _misfit(value: Any, place: Place) -> str | None:
