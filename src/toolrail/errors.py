@@ -16,6 +16,10 @@ class TransientError(ToolError):
     """Raised by a tool: nothing happened, and the same call may work in a moment."""
 
 
+class UncertainError(ToolError):
+    """A stranger's server has reported a failure. That may have come after it acted."""
+
+
 class ToolrailError(Exception):
     """A fault of set-up, storage or the API. The conversation can go on once it is mended."""
 

@@ -1,5 +1,6 @@
 """An exact sum of money, and a quote: what a call will do and what it moves."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import total_ordering
@@ -10,6 +11,7 @@ from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
 
 from toolrail.core.values import exact, total
+from toolrail.display import call_in_words
 
 DECIMALS: dict[str, int] = {it.code: it.exponent for it in iso4217.Currency if it.exponent is not None}
 """How many decimals each currency has. ISO 4217 gives none for what is not paid with, such as gold."""
@@ -115,3 +117,39 @@ class Quote:
         for name, money in (("pays", self.pays), ("charges", self.charges)):
             if money is not None and not isinstance(money, Money):
                 raise TypeError(f'Quote: {name} must be Money, such as Money("89.90", "EUR"), not {money!r}.')
+
+    def __str__(self) -> str:
+        sums = [
+            f"{words} {money}"
+            for words, money in (("you get", self.pays), ("you pay", self.charges))
+            if money
+        ]
+        return f"{self.text} ({', '.join(sums)})" if sums else self.text
+
+
+def to_stored(quote: Quote, text: str) -> dict[str, Any]:
+    """A quote as the journal holds it, with its redacted text."""
+    return {
+        "text": text,
+        "pays": quote.pays and str(quote.pays),
+        "charges": quote.charges and str(quote.charges),
+    }
+
+
+def from_stored(stored: Mapping[str, Any] | None, show: Callable[[str], str] = str) -> Quote | None:
+    """`show` may put the real values into its text."""
+    if stored is None:
+        return None
+    return Quote(
+        show(stored["text"]), *(stored[it] and Money.parse(stored[it]) for it in ("pays", "charges"))
+    )
+
+
+def money_in_words(stored: Mapping[str, Any]) -> str:
+    """For staff and for Claude, such as "pays 89.90 EUR"."""
+    return ", ".join(f"{it} {stored[it]}" for it in ("pays", "charges") if stored.get(it)) or "moves no money"
+
+
+def summary_of(tool: str, arguments: Any, stored: Mapping[str, Any] | None) -> str:
+    """What a person is asked to agree to: the quote with its money, or else the call in words."""
+    return str(from_stored(stored) or call_in_words(tool, arguments))

@@ -1,7 +1,8 @@
 """What callers get back: a run's result, and the records of calls, approvals and conversations."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
@@ -10,6 +11,7 @@ from toolrail.claude import Usage
 from toolrail.core.events import CallFinished, Reread
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.vocabulary import Decision, Outcome, Reason, RunEnding, Status
+from toolrail.money import Money, Quote
 
 T = TypeVar("T")
 
@@ -66,6 +68,51 @@ class Approval:
     reason: str | None = None
     cause: str | None = None
     """The rule or the obstacle that sent it here, if it was not the tool's own `approval`."""
+    quote: Quote | None = None
+    earlier_quote: Quote | None = None
+    """The one that was agreed to before, if it has changed since."""
+    signed_by: tuple[str, ...] = ()
+    """The reviewers who have approved so far."""
+    missing: str | None = None
+    """Whose approval a `Signoff` still needs, in words."""
+
+
+ReceiptState = Literal["done", "waiting", "in_doubt", "not_done"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerEntry:
+    """A side effect that has started, or that was recorded."""
+
+    call_id: str
+    time: datetime
+    """Of its effect: when it started, or when a deferred call's result came."""
+    agent: str
+    user: str | None
+    conversation: str | None
+    """None if it was recorded."""
+    tool: str
+    state: ReceiptState
+    pays: Money | None
+    charges: Money | None
+    confirmed: bool
+    decided_by: list[str]
+    agreed: str | None = None
+    """The money of its quote, in words, if its receipt has given other money."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause:
+    """A stop on a tool, on an agent, or with neither on all."""
+
+    tool: str | None
+    agent: str | None
+    by: str
+    reason: str | None
+    time: datetime
+    lifted_at: datetime | None = None
+    lifted_by: str | None = None
+    lifted_reason: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +172,24 @@ class Message:
 
 def utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
+
+
+def state_of(outcome: Outcome, *, uncertain: bool) -> ReceiptState:
+    stage = STAGES[outcome]
+    if stage.is_in_doubt or uncertain:
+        return "in_doubt"
+    if stage.is_open:
+        return "waiting"
+    return "done" if stage.is_done else "not_done"
+
+
+def revealed(approval: Approval, reveal: Callable[[Any], Any]) -> Approval:
+    """The same, with the real values in place of placeholders."""
+    quote, earlier = (
+        it and replace(it, text=reveal(it.text)) for it in (approval.quote, approval.earlier_quote)
+    )
+    shown = {"arguments": reveal(approval.arguments), "summary": reveal(approval.summary)}
+    return replace(approval, **shown, quote=quote, earlier_quote=earlier)
 
 
 def output_of(finished: CallFinished | Reread | None) -> Any:

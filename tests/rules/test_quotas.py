@@ -1,5 +1,4 @@
 import time
-from decimal import Decimal
 
 import pytest
 from mcp import Client
@@ -9,11 +8,12 @@ from tests.rules.desk import IBAN, looking_up, pay, paying
 from toolrail import Context, SetupError, Tool, tool
 from toolrail.mcp.server import ToolServer
 from toolrail.rules import After, Once, Total
-from toolrail.rules.quotas import Owners
 from toolrail.testing import Call
 
 HUNDRED = Total("euros", at_most=100)
-KIM = Owners("kim", "c", "support")
+LOOSE = Tool.from_schema(
+    {"name": "send", "input_schema": {"type": "object"}}, lambda ctx, a: "sent", effect="write"
+)
 
 
 async def test_a_total_holds_across_conversations_and_tells_claude_what_is_left(desk, db):
@@ -34,10 +34,7 @@ async def test_money_is_exact(desk):
     "amount", [-50, "-0.01", None, "NaN", "-Infinity", "sNaN", "1e999", "ten", True, [], {}]
 )
 async def test_an_amount_that_cannot_be_counted_breaks_the_rule_and_makes_no_room(desk, amount):
-    loose = Tool.from_schema(
-        {"name": "send", "input_schema": {"type": "object"}}, lambda ctx, a: "sent", effect="write"
-    )
-    it = desk(tools=[loose.replace(rules=[Total("euros", at_most=100, otherwise="log")])])
+    it = desk(tools=[LOOSE.replace(rules=[Total("euros", at_most=100, otherwise="log")])])
     sent = await it.ask(*(Call("send", {"euros": euros}) for euros in (100, amount, 1)))
     assert [call.verdicts[0].detail for call in sent.calls] == [
         None,
@@ -47,16 +44,17 @@ async def test_an_amount_that_cannot_be_counted_breaks_the_rule_and_makes_no_roo
 
 
 @pytest.mark.parametrize(
-    ("items", "amount"),
+    ("items", "detail"),
     [
-        ([{"price": "0.10"}, {"price": 0.2}], Decimal("0.3")),
-        ([{"price": 5}, {"price": -5}], None),
-        ([{"price": 5}, {}], None),
-        ([{"price": 5}, {"price": None}], None),
+        ([{"price": "0.10"}, {"price": 0.2}], "0.30 of 0 items.price for this user"),
+        ([{"price": 5}, {"price": -5}], "items.price cannot be counted"),
+        ([{"price": 5}, {}], "items.price cannot be counted"),
+        ([{"price": 5}, {"price": None}], "items.price cannot be counted"),
     ],
 )
-def test_a_list_counts_as_its_sum_if_every_item_has_an_amount(items, amount):
-    assert Total("items.price", at_most=1).share({"items": items}, KIM, "pay").amount == amount
+async def test_a_list_counts_as_its_sum_if_every_item_has_an_amount(desk, items, detail):
+    it = desk(tools=[LOOSE.replace(rules=[Total("items.price", at_most=0)])])
+    assert (await it.ask(Call("send", {"items": items}))).calls[0].verdicts[0].detail == detail
 
 
 @pytest.mark.parametrize(
@@ -130,8 +128,9 @@ async def test_an_edit_counts_with_its_new_amount(desk):
     assert [await it.outcome(paying(euros)) for euros in (81, 80)] == ["vetoed", "ok"]
 
 
-async def test_a_rule_that_tools_share_or_that_has_one_name_counts_them_together(desk):
-    for mine, theirs, expected in [
+@pytest.mark.parametrize(
+    ("mine", "theirs", "expected"),
+    [
         (HUNDRED, HUNDRED, "vetoed"),
         (Total("euros", at_most=100), Total("euros", at_most=100), "ok"),
         (
@@ -139,26 +138,13 @@ async def test_a_rule_that_tools_share_or_that_has_one_name_counts_them_together
             Total("euros", at_most=100, name="goodwill"),
             "vetoed",
         ),
-    ]:
-        it = desk(mine, tools=[pay.replace(name="credit", rules=[theirs])])
-        assert outcomes(await it.ask(paying(60), Call("credit", {"euros": 60}))) == ["ok", expected]
-
-
-async def test_calls_from_before_a_rule_was_turned_on_are_not_counted_but_logged_ones_are(desk):
-    await desk().ask(paying(500))
-    assert await desk(Total("euros", at_most=10, otherwise="log")).outcome(paying(60)) == "ok"
-    it = desk(HUNDRED)
-    assert [await it.outcome(paying(euros)) for euros in (41, 40)] == ["vetoed", "ok"]
-
-
-async def test_claims_survive_erasure_but_a_wholly_erased_user_starts_afresh(desk, db):
-    it = desk(HUNDRED, Once("order"), db=db)
-    await it.ask(paying(100), conversation="first")
-    await it.ask(conversation="second")
-    it.agent.journal.erase(conversation="first")
-    assert await it.outcome(paying(1, "B")) == "vetoed"
-    it.agent.journal.erase(user="kim")
-    assert [await it.outcome(paying(100, order)) for order in "AB"] == ["vetoed", "ok"]
+    ],
+)
+async def test_a_rule_that_tools_share_or_that_has_one_name_counts_them_together(
+    desk, mine, theirs, expected
+):
+    it = desk(mine, tools=[pay.replace(name="credit", rules=[theirs])])
+    assert outcomes(await it.ask(paying(60), Call("credit", {"euros": 60}))) == ["ok", expected]
 
 
 async def test_erasing_a_waiting_call_frees_its_claim(desk):

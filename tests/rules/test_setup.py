@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from tests.rules.desk import lookup, pay
-from toolrail import Agent, SetupError, tool
-from toolrail.rules import After, Check, From, Once, Total, Untainted
+from toolrail import Agent, Money, SetupError, tool
+from toolrail.rules import After, Check, From, Once, Signoff, Total, Untainted
 
 
 class Item(BaseModel):
@@ -22,10 +22,10 @@ def on(tool, *rules):
     return Agent("shop", tools=[lookup, tool.replace(rules=rules)])
 
 
-def sharing(*pairs):
-    return Agent(
-        "shop", tools=[pay.replace(name=f"pay{n}", rules=[rule]) for n, rule in enumerate(pairs * 2)]
-    )
+@tool(effect="write")
+def send(amount: int, currency: str) -> str:
+    """Sends money."""
+    return "sent"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,10 @@ def sharing(*pairs):
         (lambda: on(pay, Once("order", name="x"), Untainted(name="x")), "Two rules of pay have the name 'x'"),
         (lambda: Agent("shop", tools=[lookup], rules=[Once("order")]), "no tool with a side effect"),
         (lambda: Agent("shop", tools=[pay], rules=Untainted()), "a list of rules"),
-        (lambda: sharing(Once("order"), Once("order")), "Give one of them a name="),
+        (lambda: on(send, Total("amount", at_most=500)), 'bound that: Total(at_most=Money(500, "EUR"))'),
+        (lambda: Total(at_most=100), "must be Money"),
+        (lambda: Total("euros", at_most=Money(1, "EUR")), "Leave the argument 'euros' out"),
+        (lambda: Signoff(2, by=["lea", "LEA "]), "2 must approve, but by names only 1"),
         (lambda: After(lookup), "the name of the tool"),
         (lambda: After("lookup", within="soon"), '"30 days"'),
         (lambda: From("iban"), "at least one source"),

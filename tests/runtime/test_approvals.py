@@ -236,7 +236,7 @@ async def test_wrong_decisions_name_their_cause(queued):
     with pytest.raises(SetupError, match="`by`"):
         await agent.approve(id, by="")
     with pytest.raises(SetupError, match="Approve or deny"):
-        await agent.resolve(id, happened=True, by="ops")
+        await agent.resolve(id, happened=False, by="ops")
     with pytest.raises(AccessError, match="another agent"):
         await agent.replace(name="sales").approve(id, by="ops")
     assert len(agent.journal.approvals()) == 1

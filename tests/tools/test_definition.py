@@ -272,15 +272,10 @@ async def test_a_replaced_handler_stands_behind_the_same_checks():
         mocked.check_result(result)
 
 
-def test_approval_and_summary_get_python_values():
+def test_approval_gets_python_values():
     item = tool(effect="write", approval=lambda ctx, arguments: arguments["amount"] > 50)(refund)
     small, large = (item.validate({"order_id": "A\n\x1b[2J", "amount": n}) for n in ("50", "50.5"))
     assert [item.approval(Context(), arguments.values) for arguments in (small, large)] == [False, True]
-    assert item.summarise(large) == r'refund(order_id="A\n\u001b[2J", amount="50.5")'
-    worded = item.replace(
-        summary=lambda arguments: f"Pay {arguments['amount']:.2f} for {arguments['order_id']}"
-    )
-    assert worded.summarise(large) == "Pay 50.50 for A [2J"
 
 
 def test_an_invented_name_gets_the_nearest_real_one():

@@ -14,7 +14,7 @@ from toolrail.privacy import Redactor
 from toolrail.privacy.scrubbing import OpenVault
 from toolrail.privacy.vault import Vault
 from toolrail.rules import Rule
-from toolrail.rules.book import RuleBook, check_names
+from toolrail.rules.book import Pools, RuleBook, check_names
 from toolrail.tools import Tool
 from toolrail.tools.threads import check_host
 
@@ -34,6 +34,7 @@ class Setup:
         self._own: list[Any] = [item for item in settings.tools if not isinstance(item, ToolSource | dict)]
         self.catalogue = Catalogue(settings, self._redactor, self._own)
         self.rules = self._rule_book(self._own)
+        self._pools: Pools | None = None
         self._checked: list[Tool] | None = None
         if parent is None and not any(setup._sources for _, setup in self.family()):
             self._check_rules()
@@ -64,6 +65,13 @@ class Setup:
     def owner_of(self, rule: Rule) -> "Setup":
         """The agent that was given a rule, whose `deps` that rule expects."""
         return next((setup for setup in self.lineage if rule.origin in setup.settings.rules), self)
+
+    def pools(self) -> Pools:
+        top = self.lineage[0]
+        books = [setup.rules for _, setup in top.family()]
+        if top._pools is None or top._pools.books != books:
+            top._pools = Pools(books)
+        return top._pools
 
     def family(self, path: str = "") -> Iterator[tuple[str, "Setup"]]:
         """This setup and those of the agents that it uses, by the names of the tools that lead to them."""

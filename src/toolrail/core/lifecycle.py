@@ -26,6 +26,8 @@ class Stage(NamedTuple):
     """The tool was asked, and its run no longer waits for it."""
     gated: bool = False
     """It stands at a confirmation or an approval, or ended there."""
+    is_with_reviewers: bool = False
+    """It waits for them, or they have approved it."""
     moves: tuple[Outcome, ...] = ()
     """The outcomes that may follow."""
 
@@ -65,6 +67,11 @@ class Stage(NamedTuple):
         return self.acted == "yes"
 
     @property
+    def counts(self) -> bool:
+        """It holds its share under `Once` and `Total`. While only its customer is asked, it holds none."""
+        return self.acted != "no" or self.is_with_reviewers
+
+    @property
     def succeeded(self) -> bool:
         return self.is_done and self.fault is None
 
@@ -92,8 +99,20 @@ STAGES: dict[Outcome, Stage] = {
         "confirmation", stands=True, gated=True, moves=("confirmed", "declined", "replaced", "expired")
     ),
     "confirmed": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "confirmed", "unknown_tool")),
-    "pending_approval": Stage("approval", stands=True, gated=True, moves=("approved", "denied", "expired")),
-    "approved": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "approved", "unknown_tool")),
+    "pending_approval": Stage(
+        "approval",
+        stands=True,
+        gated=True,
+        is_with_reviewers=True,
+        moves=("approved", "denied", "expired", "happened"),
+    ),
+    "approved": Stage(
+        "turn",
+        stands=True,
+        gated=True,
+        is_with_reviewers=True,
+        moves=(*_AT_A_START, "approved", "unknown_tool"),
+    ),
     "running": Stage(
         "tool",
         "maybe",

@@ -17,9 +17,9 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
     match posted:
         case e.Received():
             return None if state.received(posted.message) else posted
-        case e.Decided(decision="happened" | "not_happened"):
+        case e.Decided(decision="happened" | "not_happened") if state.calls[posted.call].reviews:
             return _second_opinion(state.calls[posted.call], posted, happened=posted.decision == "happened")
-        case e.Decided():
+        case e.Decided() | e.Signed():
             call = state.calls[posted.call]
             is_awaited = call.stage.is_at_gate and call.approval and call.approval.approval == posted.approval
             return posted if is_awaited else None
@@ -55,7 +55,7 @@ def subject(posted: e.Event) -> str | None:
     """The id of the message or the call that a piece of mail is about."""
     if isinstance(posted, e.Received):
         return posted.message
-    return posted.call if isinstance(posted, e.Move) else None
+    return posted.call if isinstance(posted, e.Move | e.Signed) else None
 
 
 def _second_opinion(call: Call, posted: e.Decided | e.CallFinished, *, happened: bool) -> e.Event | None:

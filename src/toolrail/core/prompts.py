@@ -115,6 +115,17 @@ def blocked(tool: str) -> str:
     )
 
 
+def under_way(outcome: Outcome, *, is_done: bool) -> str:
+    """For a call that the user has asked for in another conversation too, or through another agent."""
+    if is_done:
+        return _state("duplicate", "Not run again: the same call has just been carried out by another agent.")
+    return _state(
+        "under_way",
+        "Not run again: the same call was asked for already, and is still under way. Tell the user so.",
+        earlier_call=outcome,
+    )
+
+
 def budget_exceeded(tool: str, limit: int) -> str:
     return _state(
         "budget_exceeded",

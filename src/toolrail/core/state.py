@@ -17,6 +17,7 @@ from toolrail.core.events import (
     Requested,
     Routed,
     RunEnded,
+    StoredQuote,
 )
 from toolrail.core.lifecycle import STAGES, Stage
 from toolrail.core.transcript import Transcript
@@ -60,6 +61,9 @@ class Agreement(NamedTuple):
     digest: str
     """Of the arguments, which a reviewer may have edited."""
     shown: ApprovalRequested
+    quote: StoredQuote | None = None
+    """The one that was shown, or that of a reviewer's own arguments."""
+    signed_by: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -87,7 +91,12 @@ class Call:
     decision: Decided | None = None
     """The reviewer's, or whatever else ended it at a gate."""
     agreed: dict[Gate, Agreement] = field(default_factory=dict)
+    signed_by: list[str] = field(default_factory=list)
+    """The reviewers who have approved the latest request so far."""
+    quote: StoredQuote | None = None
     held_at: float = 0
+    counts_since: float | None = None
+    """When it first held a share under `Once` and `Total`."""
     not_before: float = 0
     obstacle: str | None = None
     """What keeps it from running, although it is approved."""
@@ -98,6 +107,7 @@ class Call:
     started_at: float | None = None
     starts: int = 0
     finished: CallFinished | None = None
+    finished_at: float | None = None
     finished_seq: int | None = None
     deferred: CallDeferred | None = None
     reviews: int = 0
@@ -158,9 +168,17 @@ class Call:
         return self.started is not None and self.started.effect != "read"
 
     @property
-    def uses_slot(self) -> bool:
-        """Whether it counts towards a rate. A side effect always does, in case one is set later."""
-        return self.may_have_acted or (self.started is not None and self.started.rated)
+    def is_effect(self) -> bool:
+        """Whether it is a side effect of its own that has started, or that staff have carried out by hand."""
+        if self.started is None:
+            return self.resolution is not None
+        is_agent = self.started.delegates or bool(self.deferred and self.deferred.child)
+        return self.may_have_acted and not is_agent
+
+    @property
+    def receipt(self) -> StoredQuote | None:
+        """What it has done, or else what it is to do."""
+        return (self.finished and self.finished.receipt) or self.quote
 
     @property
     def review(self) -> str:

@@ -1,6 +1,7 @@
 """JSON values as checks see them: exact numbers, when two values are the same, and what a path leads to."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation, localcontext
 from itertools import zip_longest
@@ -8,6 +9,9 @@ from typing import Any
 
 _MAX_DIGITS = 30  # on each side of the point, so that every sum is exact
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_INVISIBLE = re.compile("[\\u034f\\u115f\\u1160\\u2800\\ufe00-\\ufe0f]")  # beside the category Cf
+# Cyrillic and Greek letters that look Latin in either case, and the minus sign.
+_LOOK_ALIKES = dict(zip("авекмнорстухіјѕαβεζηικμνορτυχ−", "abekmhopctyxijsabezhikmnoptyx-", strict=True))
 
 
 def exact(value: object) -> Decimal | None:
@@ -98,3 +102,22 @@ def slots_at(value: Any, path: str) -> list[Any]:
     if not path:
         return [value]
     return slots_at(value.get(step), rest) if isinstance(value, dict) else [None]
+
+
+def folded(text: str) -> str:
+    """One spelling for an id: without case, spacing, invisible characters, look-alikes or a leading #."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    if not plain.isascii():
+        plain = "".join(map(_look_alike, _INVISIBLE.sub("", plain)))
+    return "".join(plain.split()).lstrip("#")
+
+
+def _look_alike(char: str) -> str:
+    match unicodedata.category(char):
+        case "Cf":
+            return ""
+        case "Pd":
+            return "-"
+        case "Nd":
+            return str(unicodedata.decimal(char))
+    return _LOOK_ALIKES.get(char, char)

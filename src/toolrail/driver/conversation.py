@@ -15,6 +15,7 @@ from toolrail.core.transcript import text_of
 from toolrail.driver.deps import HOOK_SECONDS, Deps
 from toolrail.errors import SetupError
 from toolrail.journal.store import Store
+from toolrail.money import Quote, from_stored
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord
@@ -66,8 +67,11 @@ class Conversation:
     def __init__(self, agent: Setup, store: Store, stored: Stored) -> None:
         self.setup, self.store, self._stored = agent.of(stored.header), store, stored
         self.settings, self.vault = self.setup.settings, stored.vault
-        # An MCP server can change an agent's tools at any time. These two stay as they were.
+        # An MCP server can change an agent's tools at any time. These stay as they were.
         self.catalogue, self.rules = self.setup.catalogue, self.setup.rules
+        self.pools = self.setup.pools()
+        self.quotes: dict[Call, Quote | None] = {}
+        """Those that were made just now, with real values."""
         self.reads: dict[Call, Reads] = {}
         self._deps: dict[tuple[int, int], Deps] = {}
 
@@ -95,8 +99,12 @@ class Conversation:
             deps=self.deps(owner).value,
             data=json.loads(self.header.data) if self.header.data else None,
             calls=EarlierCalls(partial(self._earlier_calls, call, self.reads.get(call) if call else None)),
+            quote=self._quote(call) if call else None,
             **more,
         )
+
+    def _quote(self, call: Call) -> Quote | None:
+        return self.quotes[call] if call in self.quotes else from_stored(call.quote, self.vault.reveal)
 
     def said_by_user(self) -> Iterator[str]:
         """The user's own texts, newest first, with real values."""

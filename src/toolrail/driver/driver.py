@@ -1,24 +1,27 @@
 """A conversation in this process's hands, with all that a step needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from toolrail.config.setup import Setup
 from toolrail.core import events as e
+from toolrail.core.claims import Claim, Findings
 from toolrail.core.goals import Goal
 from toolrail.core.state import Call, Run
 from toolrail.driver.conversation import Conversation
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.shutdown import Shutdown
 from toolrail.journal.db.locks import Locks
-from toolrail.journal.log.writer import Claim, Writer
+from toolrail.journal.log.accounts import Spend
+from toolrail.journal.log.writer import Writer
 from toolrail.journal.store import Store
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import Vault
 from toolrail.tools import OutputFormat
 from toolrail.views.events import announcements
 
+T = TypeVar("T")
 LateResult = Callable[[Vault], e.CallFinished]
 
 
@@ -114,13 +117,21 @@ class Driver(Conversation):
             return replace(event, arguments=scrubbing.scrub_arguments(self.vault, call.input))
         return event
 
-    async def commit(self, claim: Claim | None = None) -> None:
+    async def commit(self) -> None:
         """Stores the events that were added. Listeners hear of them only then."""
-        if claim is None and not self.writer.has_changes:
-            return
+        if self.writer.has_changes:
+            await self._commit(self.writer.commit)
+
+    async def claim(self, claims: Sequence[Claim]) -> list[Findings]:
+        return await self._commit(self.writer.claim, claims)
+
+    async def reserve(self, request: e.Requested, user_cap: int) -> Spend | None:
+        return await self._commit(self.writer.reserve, request, user_cap)
+
+    async def _commit(self, commit: Callable[..., T], *arguments: object) -> T:
         entries = self.writer.uncommitted
         try:
-            await self.store.run(self.writer.commit, claim)
+            found = await self.store.run(commit, *arguments)
         finally:
             if self.listeners and entries is not self.writer.uncommitted:
                 self._announce(entries)
@@ -129,6 +140,7 @@ class Driver(Conversation):
         if self.must_stop and self.state.request:
             self.add(e.Settled(self.state.request.request, "The run was stopped before this was sent."))
             raise TakenOver
+        return found
 
     async def read_mail(self) -> None:
         await self.store.run(self.writer.read_mail)

@@ -1,8 +1,9 @@
 """`Journal`: the audit log, the approval queue and erasure, for anyone who can reach the database."""
 
+import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Unpack
 
@@ -11,13 +12,18 @@ import sqlalchemy as sa
 from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.journal.db.database import Database
-from toolrail.journal.db.resealing import EncryptingDatabase
+from toolrail.journal.db.resealing import encrypt_old_values
+from toolrail.journal.ledger import entries, pauses
+from toolrail.journal.ledger import upgrade as ledger_upgrade
+from toolrail.journal.ledger.entries import LedgerFilter
 from toolrail.journal.log import approvals, conversations, erasure, outbox
+from toolrail.journal.log.decisions import MAX_REASON
 from toolrail.journal.log.erasure import Erasure
 from toolrail.journal.log.outbox import Undelivered
 from toolrail.journal.queries import audit, search_index
 from toolrail.journal.queries.audit import CallFilter
-from toolrail.records import Approval, CallRecord, ConversationRecord, Message
+from toolrail.options import check_name
+from toolrail.records import Approval, CallRecord, ConversationRecord, LedgerEntry, Message, Pause, revealed
 
 if TYPE_CHECKING:  # loading the detectors is slow, and most commands need none
     from toolrail.privacy.vault import Vault
@@ -29,9 +35,9 @@ class Journal:
     """Its methods block while they query. With `create=False`, a missing journal is an error."""
 
     def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        kind = EncryptingDatabase if create else Database
-        self._database = kind(db, create=create)
-        self._new_vault: Callable[[Header], Vault] = _default_vault
+        chores = (ledger_upgrade.finish, encrypt_old_values) if create else (ledger_upgrade.finish,)
+        self._database = Database(db, create=create, chores=chores)
+        self._new_vault: Callable[[Header], Vault] = lambda header: conversations.default_vault(header.salt)
 
     def calls(self, *, limit: int | None = None, **wanted: Unpack[CallFilter]) -> list[CallRecord]:
         """Rows of the audit log, oldest first. `limit` keeps the newest."""
@@ -50,6 +56,47 @@ class Journal:
             if len(page) < _PAGE:
                 return
             after = (page[-1][0], page[-1][1].id)
+
+    def ledger(self, **wanted: Unpack[LedgerFilter]) -> list[LedgerEntry]:
+        """The side effects that have started or were recorded, by the time of their effect."""
+        return list(self.iter_ledger(**wanted))
+
+    def iter_ledger(self, **wanted: Unpack[LedgerFilter]) -> Iterator[LedgerEntry]:
+        """Like `ledger`, a page at a time."""
+        for name in wanted.keys() - LedgerFilter.__optional_keys__:
+            raise SetupError(f"The ledger has no filter {name!r}.")
+        after = (-math.inf, "")
+        while page := self._database.read(entries.page, wanted, after, _PAGE):
+            yield from (entry for _, entry in page)
+            after = (page[-1][0], page[-1][1].call_id)
+
+    def pause(
+        self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str | None = None
+    ) -> None:
+        """Stops a tool, an agent, or with neither all, in every process from the moment that this returns."""
+        _check_pause(tool, agent, by, reason)
+        with self._database.writing() as connection:
+            pauses.pause(connection, tool, agent, by, reason)
+
+    def unpause(
+        self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str | None = None
+    ) -> int:
+        """Lifts the pauses of that tool or agent, or with neither all. Returns how many there were."""
+        _check_pause(tool, agent, by, reason)
+        with self._database.writing() as connection:
+            lifted = pauses.lift(connection, tool, agent, by, reason)
+        for conversation, call in self._database.read(pauses.held_up):
+            with (
+                contextlib.suppress(NotFoundError),
+                self._database.writing() as connection,
+            ):  # erased meanwhile
+                pauses.wake(connection, conversation, call)
+        return lifted
+
+    def pauses(self, *, active: bool = True) -> list[Pause]:
+        """Those in force, oldest first, or all that there have been."""
+        with self._database.reading() as connection:
+            return pauses.listed(connection, active=active)
 
     def approvals(
         self,
@@ -184,15 +231,17 @@ class Journal:
         self._database.close()
 
 
-def _default_vault(header: Header) -> "Vault":
-    from toolrail.privacy import Redactor
-    from toolrail.privacy.vault import Vault
-
-    return Vault(Redactor(), header.salt)
-
-
 def _revealed(connection: sa.Connection, approval: Approval) -> Approval:
-    vault = conversations.load_vault(connection, approval.conversation, _default_vault)
-    return replace(
-        approval, arguments=vault.reveal(approval.arguments), summary=vault.reveal(approval.summary)
-    )
+    vault = conversations.load_vault(connection, approval.conversation)
+    return revealed(approval, vault.reveal)
+
+
+def _check_pause(tool: str | None, agent: str | None, by: str, reason: str | None) -> None:
+    check_name("by", by)
+    for what, name in (("tool", tool), ("agent", agent)):
+        if name is not None:
+            check_name(what, name)
+    if reason is not None and not (
+        isinstance(reason, str) and reason.isprintable() and len(reason) <= MAX_REASON
+    ):
+        raise SetupError(f"A reason is one line of at most {MAX_REASON:,} characters.")

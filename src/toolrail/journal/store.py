@@ -12,6 +12,7 @@ from toolrail.core.state import Header
 from toolrail.errors import AccessError
 from toolrail.journal.db.locks import Locks, NoLocks, key_of
 from toolrail.journal.journal import Journal
+from toolrail.journal.ledger import claims, entries, pauses
 from toolrail.journal.log import (
     approvals,
     chats,
@@ -113,7 +114,8 @@ class Store:
 
     def vault(self, conversation: str, agent: str | None = None) -> Vault:
         with self._database.reading() as connection:
-            return conversations.load_vault(connection, conversation, self._new_vault, agent)
+            empty = self._new_vault(conversations.find(connection, conversation, agent))
+            return conversations.load_vault(connection, conversation, empty)
 
     def loaded(self, conversation: str, cache: StateCache) -> tuple[Header, Loaded]:
         """Like `vault`, but it reads only the values that the cache does not have."""
@@ -221,6 +223,12 @@ class Store:
     complete = _writing(completions.record)
     post_from_staff = _writing(handover.post)
     with_staff = _reading(handover.waiting)
+
+    # The ledger
+    record = _writing(entries.record)
+    look = _reading(claims.look)
+    replace_confirmations = _writing(approvals.replace)
+    pauses_in_force = _reading(pauses.in_force)
 
     # The outbox
     due_lanes = _reading(outbox.due_lanes)

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from toolrail.errors import SetupError, missing_extra
+from toolrail.errors import SetupError, ToolError, UncertainError, missing_extra
 from toolrail.mcp.address import address_of
 from toolrail.mcp.connection import Connection
 from toolrail.mcp.content import StructuredResult, result_value
@@ -146,7 +146,11 @@ class MCPServer:
     def _build(self, remote: types.Tool) -> Tool:
         async def call(ctx: Context, arguments: dict[str, Any]) -> Any:
             result = await self._connection.call(remote.name, arguments, ctx.progress, tool.timeout)
-            return result_value(result, has_schema=bool(remote.output_schema))
+            try:
+                return result_value(result, has_schema=bool(remote.output_schema))
+            except ToolError as error:
+                # The official SDK reports a crash in the same way, also one after the tool has paid.
+                raise error if self._trusted else UncertainError(*error.args) from None
 
         options = {
             "name": _joined_name(self.name, remote.name),

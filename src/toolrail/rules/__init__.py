@@ -3,5 +3,6 @@
 from toolrail.rules.conditions import After, Check, From, Untainted
 from toolrail.rules.quotas import Once, Total
 from toolrail.rules.rule import Rule
+from toolrail.rules.signoff import Signoff
 
-__all__ = ["After", "Check", "From", "Once", "Rule", "Total", "Untainted"]
+__all__ = ["After", "Check", "From", "Once", "Rule", "Signoff", "Total", "Untainted"]

@@ -1,44 +1,57 @@
 """Which rules hold for which of an agent's tools."""
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from toolrail.core.claims import Deployment, Member, Pool
 from toolrail.errors import SetupError
 from toolrail.rules.quotas import Quota
 from toolrail.rules.rule import Rule
 from toolrail.tools import Tool
-
-_SHARED = "*"
 
 
 class RuleBook:
     """The rules of each tool: its own, and those of its agent that fit it."""
 
     def __init__(self, own: Sequence[Rule], tools: Sequence[Tool]) -> None:
-        given = {tool.name: _collect(own, tool, None) for tool in tools}
-        holders: dict[Rule, set[str]] = {rule: set() for rule in own}
-        for name, rules in given.items():
-            for rule in rules:
-                holders.setdefault(rule, set()).add(name)
-        shared = {rule: names for rule, names in holders.items() if rule in own or len(names) > 1}
-        _check_shared_counts(shared)
-
-        self._by_tool = {name: _told_apart(name, rules) for name, rules in given.items()}
-        self._shared = {
-            named
-            for name, rules in given.items()
-            for rule, named in zip(rules, self._by_tool[name], strict=True)
-            if rule in shared
-        }
+        self._by_tool = {tool.name: _told_apart(tool.name, _collect(own, tool, None)) for tool in tools}
 
     def of(self, tool: Tool) -> Sequence[Rule]:
         """The tool's own rules, then the agent's. No two have the same name."""
         return self._by_tool.get(tool.name, ())
 
-    def pool(self, rule: Rule, tool: Tool) -> str:
-        """Names the tools whose calls count together. A rule that several tools share counts them all."""
-        return _SHARED if rule in self._shared else tool.name
+
+class Pools:
+    """Which tools each `Once` and `Total` counts together, among an agent and those that it uses.
+
+    That is all which share the rule, and all whose rule has the same `name=`.
+    """
+
+    def __init__(self, books: Sequence[RuleBook]) -> None:
+        self.books = books
+        members: dict[object, set[Member]] = defaultdict(set)
+        quotas = []
+        for tool, rules in (item for book in books for item in book._by_tool.items()):
+            for rule in rules:
+                if isinstance(rule, Quota):
+                    members[_shared_as(rule)].add(Member(tool, rule.counted))
+                    quotas.append(rule)
+        self.of = {
+            rule.origin: Pool(
+                type(rule).__name__,
+                rule.name if rule.is_named else None,
+                rule.per,
+                frozenset(members[_shared_as(rule)]),
+            )
+            for rule in quotas
+        }
+        tools = frozenset(tool for book in books for tool in book._by_tool)
+        self.deployment = Deployment(tools, frozenset(self.of.values()))
+
+
+def _shared_as(rule: Quota) -> object:
+    return (type(rule), rule.name) if rule.is_named else rule.origin
 
 
 def check_names(own: Sequence[Rule], tools: Sequence[Tool], known: Sequence[Tool]) -> None:
@@ -77,16 +90,3 @@ def _told_apart(tool: str, rules: Sequence[Rule]) -> list[Rule]:
             rule.name = f"{rule.name} #{seen[rule.name]}"
         distinct.append(rule)
     return distinct
-
-
-def _check_shared_counts(shared: Mapping[Rule, set[str]]) -> None:
-    """A shared count is not known by its tools, so that adding a tool does not start it afresh."""
-    counted: dict[str, set[str]] = {}
-    for rule, tools in shared.items():
-        if not isinstance(rule, Quota) or rule.is_named:
-            continue
-        if counted.setdefault(rule.counter(_SHARED), tools) != tools:
-            raise SetupError(
-                f"Two rules {rule.name} each count several tools, but not the same ones. "
-                "Give one of them a name=, so that each has its own count."
-            )

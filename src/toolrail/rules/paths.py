@@ -1,5 +1,7 @@
 """Holds a path such as "flights.date" against a schema. `core/values.py` walks one through a value."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from toolrail.core.values import exact
@@ -31,6 +33,18 @@ def types_at(schema: Schema, path: str) -> set[str]:
         is_index = step.isdecimal() and "array" in place.types
         place = place.child(0) if is_index else _item(place).child(step)
     return set(_item(place).types)
+
+
+def varying_beside(schema: Schema, path: str, names: re.Pattern[str]) -> Iterator[str]:
+    """The paths of the fields with such a name, beside or above a value, that can vary."""
+    place, steps = Place.root(normalised(schema)), path.split(".")
+    for number, step in enumerate(steps):
+        for name in filter(names.fullmatch, (place := _item(place)).fields):
+            schemas = place.child(name).schemas
+            choices = [it.get("enum") or [it["const"]] for it in schemas if it.keys() & {"enum", "const"}]
+            if sum(map(len, choices)) != 1:
+                yield ".".join([*steps[:number], name])
+        place = place.child(step)
 
 
 def _item(place: Place) -> Place:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Literal, NamedTuple, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from toolrail.errors import SetupError
+from toolrail.money import Money, Quote
 from toolrail.options import TEXT, Expected
 from toolrail.rules import paths
 from toolrail.tools import Arguments, Context, Tool
@@ -36,6 +37,8 @@ class Facts:
     said_by_user: Callable[[], Iterable[str]]
     untrusted: Collection[str]
     """The tools whose untrusted results have entered the conversation."""
+    quote: Quote | None = None
+    """None if the money that the call moves is not known."""
     now: datetime = field(default_factory=lambda: datetime.fromtimestamp(time.time(), UTC))
 
 
@@ -48,6 +51,24 @@ class Objection(NamedTuple):
     """For people, with the figures."""
     figure: Decimal | None = None
     """How far the call goes, if the rule can measure that. A person's yes covers no higher one."""
+    signoff: dict[str, Any] | None = None
+    """Who must approve, if not just any one reviewer."""
+
+
+NO_QUOTE = Objection(
+    "It cannot be used just now; tell the user.", "the tool has no quote, so its money is not known"
+)
+
+
+def by_currency(what: str, given: object) -> dict[str, Decimal]:
+    """The amounts of one `Money`, or of a list with one for each currency."""
+    sums = given if isinstance(given, list | tuple) else [given]
+    found = {it.currency: it.amount for it in sums if isinstance(it, Money)}
+    if not found or len(found) < len(sums):
+        raise SetupError(
+            f'{what} must be Money, such as Money(100, "EUR"), or a list with one for each currency.'
+        )
+    return found
 
 
 class Rule:

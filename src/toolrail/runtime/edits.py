@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from toolrail.core.events import Reread
+from toolrail.core.events import Reread, StoredQuote
 from toolrail.core.state import Call
-from toolrail.driver.calls import arguments, guards
+from toolrail.driver.calls import arguments, guards, quotes
 from toolrail.driver.calls.gates import causes
 from toolrail.driver.calls.rereads import on_todays_facts
 from toolrail.driver.calls.rules import Ruling
@@ -17,7 +17,7 @@ from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import has_placeholder
 from toolrail.records import Approval
 from toolrail.runtime import intake
-from toolrail.tools import Arguments, Tool
+from toolrail.tools import Tool
 from toolrail.tools.execution import ask
 
 
@@ -29,8 +29,9 @@ async def check(conversation: Conversation, approval: Approval, edited: Mapping[
     given = intake.as_json(edited, "The edited arguments")
     try:
         redacted, checked = await ask(_validate, conversation, tool, given, seconds=tool.timeout)
+        quote = None
         if approval.state == "pending":  # a repeat of a decision that stands is not judged again
-            await _judge(conversation, conversation.state.calls[approval.call_id], tool, checked.arguments)
+            quote = await _judge(conversation, conversation.state.calls[approval.call_id], tool, checked)
     except JournalError:
         raise
     except ToolError as error:
@@ -43,28 +44,29 @@ async def check(conversation: Conversation, approval: Approval, edited: Mapping[
         raise SetupError(
             f"The edit could not be checked, so nothing is decided. Try again. {cause}"
         ) from None
-    return Edit(redacted, checked.redacted, checked.digest)
+    return Edit(redacted, checked.redacted, checked.digest, quote)
 
 
-async def _judge(conversation: Conversation, call: Call, tool: Tool, edited: Arguments) -> None:
-    database, ruling = (
-        conversation.store.journal._database,
-        Ruling(conversation, conversation.setup.rules, call, tool, edited),
-    )
+async def _judge(
+    conversation: Conversation, call: Call, tool: Tool, edited: arguments.Checked
+) -> StoredQuote | None:
+    """Returns the quote for the new arguments."""
+    store, ruling = conversation.store, Ruling(conversation, call, tool, edited.arguments)
     conversation.reads[call] = Reads()
     log: list[Reread] = []
+    proposed = conversation, call, tool, edited.arguments
     try:
-        await on_todays_facts(
-            conversation, call, partial(guards.consult, conversation, call, tool, edited), log
-        )
-        await on_todays_facts(conversation, call, ruling.test_conditions, log)
+        quote = await on_todays_facts(conversation, call, partial(quotes.make, *proposed), log)
+        await on_todays_facts(conversation, call, partial(guards.consult, *proposed), log)
+        await on_todays_facts(conversation, call, ruling.test, log)
     finally:
         for read in log:
-            await database.run(conversation.store.post, conversation.header.id, read, conversation.vault)
-    if ruling.counts:
-        await database.run(database.read, partial(ruling.count, claim=False))
+            await store.run(store.post, conversation.header.id, read, conversation.vault)
+    if (claim := ruling.claim(edited.redacted)).counts:
+        ruling.hear((await store.run(store.look, conversation.header, conversation.vault, claim)).excesses)
     if refusals := ruling.broken("refuse"):
         raise ToolError(f"{refusals[0].advice} ({causes(refusals)})")
+    return quote
 
 
 def _validate(conversation: Conversation, tool: Tool, given: Any) -> tuple[Any, arguments.Checked]:

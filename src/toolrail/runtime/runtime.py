@@ -110,7 +110,9 @@ class Runtime:
         await self.catalogue()
         conversation = await self.store.run(self.store.conversation_of, call, self.settings.name)
         snapshot = await self.snapshot(conversation, about=call)
-        finished = await completions.check(self._setup.of(snapshot.header), snapshot, call, result, error)
+        finished = await completions.check(
+            Conversation(self._setup, self.store, snapshot), call, result, error
+        )
         is_running = await self.store.run(self.store.complete, conversation, finished, snapshot.vault)
         return None if is_running else conversation
 

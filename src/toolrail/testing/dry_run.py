@@ -7,22 +7,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from toolrail.agent import Agent
 from toolrail.config.setup import Setup
 from toolrail.core import fold
+from toolrail.core.claims import Claim, Count
+from toolrail.core.events import StoredQuote
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Header
 from toolrail.core.vocabulary import Outcome
 from toolrail.driver.conversation import Conversation
 from toolrail.internals import settings_of, store_of
+from toolrail.journal import Journal
+from toolrail.journal.ledger.entries import Record, subject_of
+from toolrail.journal.store import Store
+from toolrail.money import Quote, from_stored
 from toolrail.privacy import Redactor, scrubbing
 from toolrail.privacy.restoring import restored
 from toolrail.privacy.vault import Vault
 from toolrail.rules import Check, Rule
-from toolrail.rules.quotas import Owners, Quota, Share
+from toolrail.rules.quotas import Quota
 from toolrail.rules.rule import Facts, Objection, Otherwise
 from toolrail.testing.recordings.format import Recording
 from toolrail.tools import Context, Tool
@@ -74,13 +79,18 @@ class _PastCall(NamedTuple):
     call: EarlierCall
     said: list[str]
     untrusted: set[str]
+    quote: StoredQuote | None = None
 
 
 class _Claim(NamedTuple):
     """What a call would have asked of its quotas."""
 
     time: float
-    shares: list[tuple[Quota, Share, RuleReport]]
+    header: Header
+    vault: Vault
+    claim: Claim
+    quote: Quote | None
+    rules: list[tuple[Quota, Count | Objection | None, RuleReport]]
     breach: Breach
 
 
@@ -129,7 +139,7 @@ def _logged_calls(conversation: Conversation, snapshot: Snapshot) -> list[_PastC
                 runs, said = len(conversation.state.runs_by_message), list(conversation.said_by_user())
             record = call_record(conversation.header, snapshot.state.calls[id])
             call = EarlierCall(record.name, record.arguments, record.outcome, record.output, record.time)
-            found[id] = _PastCall(id, call, said, conversation.untrusted())
+            found[id] = _PastCall(id, call, said, conversation.untrusted(), snapshot.state.calls[id].receipt)
     return [found[id] for id in snapshot.state.calls if id in found]
 
 
@@ -203,17 +213,17 @@ class _Judge:
 
     def count(self) -> None:
         """Asks the quotas about the calls that were read since the last count."""
-        held: dict[str, list[tuple[float, Decimal]]] = defaultdict(list)
-        for claim in sorted(self._claims, key=lambda claim: claim.time):
+        scratch = Store(Journal(":memory:", create=True))
+        for at, header, vault, claim, quote, rules, breach in sorted(self._claims, key=lambda it: it.time):
+            used = {it.rule: it.used for it in scratch.look(header, vault, claim, now=at).excesses}
             is_refused = False
-            for rule, share, report in claim.shares:
-                start = claim.time - rule.window if rule.window else float("-inf")
-                objection = rule.excess(share, [amount for time, amount in held[share.key] if time > start])
-                is_refused |= _note(report, objection, claim.breach)
-            stage = STAGES[claim.breach.outcome]
-            if (stage.is_open or stage.is_done) and not is_refused:
-                for key, amount in dict(share for _, share, _ in claim.shares).items():
-                    held[key].append((claim.time, amount or Decimal(0)))
+            for rule, asked, report in rules:
+                if isinstance(asked, Count):
+                    asked = rule.excess(asked, used[rule.name]) if rule.name in used else None
+                is_refused |= _note(report, asked, breach)
+            if STAGES[breach.outcome].counts and not is_refused:
+                subject = subject_of(header, claim.call, claim.tool, claim.arguments)
+                scratch.record([Record(subject, vault, at, quote, counts=claim.counts)])
         self._claims = []
 
     async def _try(
@@ -233,16 +243,17 @@ class _Judge:
             arguments=arguments,
             said_by_user=lambda: past.said,
             untrusted=past.untrusted,
+            quote=from_stored(past.quote) if tool.quote else None,
             now=call.time or datetime.now(UTC),
         )
         breach = Breach(
             conversation=header.id, call=past.id, arguments=call.arguments, outcome=call.outcome, detail=""
         )
-        owners, shares = Owners(header.account, conversation.header.top_id, header.agent), []
+        quotas = []
         for rule in book.of(tool):
             report = self._reports[header.delegate or "", tool, rule]
             if isinstance(rule, Quota):
-                shares.append((rule, rule.share(arguments.data, owners, book.pool(rule, tool)), report))
+                quotas.append((rule, rule.count(facts, conversation.pools.of[rule.origin]), report))
                 continue
             owner = conversation.setup.owner_of(rule)
             if isinstance(rule, Check):  # no other rule can need them
@@ -250,7 +261,13 @@ class _Judge:
             facts = replace(facts, ctx=replace(conversation.context(owner=owner), calls=tuple(earlier)))
             if _note(report, await _objection(rule, facts, conversation.vault), breach):
                 return
-        self._claims.append(_Claim(facts.now.timestamp(), shares, breach))
+        counts = tuple(asked for _, asked, _ in quotas if isinstance(asked, Count))
+        claim = Claim(
+            past.id, tool.name, call.arguments, (), conversation.pools.deployment, True, True, counts
+        )
+        self._claims.append(
+            _Claim(facts.now.timestamp(), header, conversation.vault, claim, facts.quote, quotas, breach)
+        )
 
 
 def _note(report: RuleReport, objection: Objection | None, breach: Breach) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.values import are_same
 from toolrail.core.vocabulary import Outcome
+from toolrail.money import Quote
 from toolrail.tools.values import to_json
 
 
@@ -70,6 +71,8 @@ class Context:
     """The JSON that the application gave with `run(data=...)`."""
     calls: Sequence[EarlierCall] = ()
     """The conversation's earlier calls, up to this moment."""
+    quote: Quote | None = None
+    """The one in force for this call, if its tool has a `quote` or a `summary`."""
 
     def last(self, tool: str, /, **arguments: Any) -> Any:
         """The output of the newest call of that tool that succeeded with these arguments, or None."""

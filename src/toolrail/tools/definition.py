@@ -36,7 +36,6 @@ Params = ParamSpec("Params")
 Returns = TypeVar("Returns")
 Handler = Callable[[Context, dict[str, Any]], Any]
 
-_SUMMARY_LIMIT = 300
 _OPTION_FIELDS = ("name", "description", "strict", "input_examples")
 _PASSED_ON = ("type", "cache_control", "defer_loading", "eager_input_streaming", "allowed_callers")
 
@@ -90,6 +89,8 @@ class Tool(Generic[P, R]):
         self.repeatable = options.get("repeatable", False)
         self.untrusted = options.get("untrusted", False)
         self.summary = options.get("summary")
+        self.quote = options.get("quote")
+        self.receipt = options.get("receipt")
         self.slow_message = options.get("slow_message")
         self.group = options.get("group")
         self.example_queries = tuple(options.get("example_queries", ()))
@@ -211,15 +212,6 @@ class Tool(Generic[P, R]):
         """The call, ready to run. It returns an awaitable if the tool is async."""
         return lambda: self._handler(ctx, arguments.values)
 
-    def summarise(self, arguments: Arguments) -> str:
-        """One printable line for the reviewer."""
-        if self.summary:
-            text = str(self.summary(arguments.values))
-        else:
-            fields = (f"{key}={_brief(value)}" for key, value in arguments.data.items())
-            text = f"{self.name}({', '.join(fields)})"
-        return " ".join("".join(char if char.isprintable() else " " for char in text).split())
-
     def check_result(self, value: object) -> Output:
         """Raises `InvalidResult` if the value breaks the tool's contract or has no JSON form."""
         return self._results.check(value)
@@ -310,9 +302,3 @@ def _checked(handler: Handler) -> Handler:
     if not callable(handler) or not takes(handler, 2):
         raise SetupError("the handler must be a function that takes (ctx, arguments).")
     return handler
-
-
-def _brief(value: object) -> str:
-    # Not cut, because redaction would miss the half of an email address that a cut can leave.
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _SUMMARY_LIMIT else f"({len(text):,} characters)"

@@ -55,6 +55,8 @@ class ToolOptions(TypedDict, total=False):
     repeatable: bool
     untrusted: bool
     summary: Callable[[dict[str, Any]], str] | None
+    quote: Question | None
+    receipt: Callable[[Context, dict[str, Any], Any], Any] | None
     slow_message: str | None
     group: str | None
     example_queries: Sequence[str]
@@ -89,6 +91,8 @@ _EXPECTED = {
     "repeatable": FLAG,
     "untrusted": FLAG,
     "summary": _sync(function("arguments")).or_none(),
+    "quote": _QUESTION.or_none(),
+    "receipt": function("ctx", "arguments", "result").or_none(),
     "slow_message": TEXT.or_none(),
     "group": TEXT.or_none(),
     "example_queries": list_of(TEXT, "a list of strings"),
@@ -118,6 +122,10 @@ def check_options(options: Mapping[str, Any]) -> None:
 def _check_against_effect(options: Mapping[str, Any], effect: Effect) -> None:
     if options.get("verify") and effect == "read":
         raise SetupError('verify asks whether a side effect happened, and a "read" has none. Remove it.')
+    if options.get("receipt") and effect == "read":
+        raise SetupError('receipt says what a side effect did, and a "read" has none. Remove it.')
+    if options.get("quote") and options.get("summary"):
+        raise SetupError("summary is the short form of quote. Keep only the quote.")
     if options.get("repeatable") and effect != "write":
         raise SetupError(f'repeatable is only for a "write". With effect="{effect}", remove it.')
 

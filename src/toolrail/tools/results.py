@@ -56,6 +56,9 @@ class SchemaResult:
             )
         return Output(data, media)
 
+    def as_declared(self, value: object) -> object:
+        return value
+
 
 class TypedResult:
     """A result with a return type.
@@ -112,6 +115,9 @@ class TypedResult:
                 sentence(schema_problems(self._validator.iter_errors(data), self._root), "The result")
             )
         return Output(data, media)
+
+    def as_declared(self, value: object) -> object:
+        return self._validated(value)
 
     def _validated_with_names(self, value: object) -> object:
         """Rows get their names, unless the return type asks for bare values, as `list[tuple]` does.

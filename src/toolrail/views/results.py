@@ -5,16 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from toolrail.claude import Usage
-from toolrail.core import steps
+from toolrail.core import signoffs, steps
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import STATUS_OF, Block, Gate
 from toolrail.errors import ModelError, NonComplianceError, ToolError
+from toolrail.money import from_stored
 from toolrail.privacy.restoring import restored
 from toolrail.privacy.scrubbing import scrub
 from toolrail.privacy.vault import Vault
-from toolrail.records import Approval, CallRecord, Result, Verdict, output_of, utc
+from toolrail.records import Approval, CallRecord, Result, Verdict, output_of, revealed, utc
 from toolrail.tools import InvalidArguments, OutputFormat
 from toolrail.views import lines
 
@@ -65,13 +66,16 @@ def waiting_record(header: Header, call: Call) -> Approval:
         created_at=utc(call.held_at),
         expires_at=utc(gate.expires_at) if gate else None,
         cause=gate.cause if gate else None,
+        quote=from_stored(call.quote),
+        earlier_quote=from_stored(gate.earlier_quote) if gate else None,
+        signed_by=tuple(call.signed_by) if gate else (),
+        missing=signoffs.missing(gate.signoffs, call.signed_by) if gate else None,
     )
 
 
 def confirmation_record(header: Header, call: Call, vault: Vault) -> Approval:
     """With real values, since the user must see exactly what they agree to."""
-    record = waiting_record(header, call)
-    return replace(record, arguments=vault.reveal(record.arguments), summary=vault.reveal(record.summary))
+    return revealed(waiting_record(header, call), vault.reveal)
 
 
 def result(

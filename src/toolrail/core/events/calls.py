@@ -5,6 +5,9 @@ from typing import Any
 
 from toolrail.core.vocabulary import Block, Decision, Gate, Outcome, Reason
 
+StoredQuote = dict[str, Any]
+"""The redacted `text` of a quote, and its `pays` and `charges`, such as "89.90 EUR" or None."""
+
 
 @dataclass(frozen=True)
 class ApprovalRequested:
@@ -26,6 +29,13 @@ class ApprovalRequested:
     """The broken rules that `cause` tells of. Whoever agrees lets the call past these."""
     figures: dict[str, float | str] = field(default_factory=dict)
     """What was shown of each: a number if the rule measures how far a call goes, and else its words."""
+    quote: StoredQuote | None = None
+    earlier_quote: StoredQuote | None = None
+    """The one that was agreed to before, if it has changed since."""
+    signoffs: list[dict[str, Any]] = field(default_factory=list)
+    """Each has the `count` of reviewers who must approve, and may have the names that they must be `by`."""
+    signed_by: list[str] = field(default_factory=list)
+    """Those who have approved these very arguments and this quote before."""
 
     @property
     def outcome(self) -> Outcome:
@@ -53,10 +63,23 @@ class Decided:
     """A reviewer's own arguments; `arguments` and `digest` are those once validated."""
     arguments: Any = None
     digest: str | None = None
+    quote: StoredQuote | None = None
+    """For those arguments."""
+    signed_by: list[str] = field(default_factory=list)
+    """All whose approval counted, if that took more than `by`."""
 
     @property
     def outcome(self) -> Outcome:
         return self.decision
+
+
+@dataclass(frozen=True)
+class Signed:
+    """A reviewer has approved, and that is not enough yet."""
+
+    call: str
+    approval: str
+    by: str
 
 
 @dataclass(frozen=True)
@@ -67,6 +90,8 @@ class Postponed:
     until: float
     cause: str | None = None
     outcome: Outcome = "approved"
+    paused: bool = False
+    """The obstacle is a pause, which may last as long as it likes."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +113,9 @@ class CallStarted:
     key: str | None = None
     """The idempotency key of an earlier call that this one runs again. Otherwise its own id is its key."""
     untrusted: bool = False
+    quote: StoredQuote | None = None
+    delegates: bool = False
+    """Its tool is an agent."""
 
     @property
     def outcome(self) -> Outcome:
@@ -151,6 +179,10 @@ class CallFinished:
     late: bool = False
     by: str | None = None
     """What found out how a call in doubt had ended, if it was not the tool's own result."""
+    receipt: StoredQuote | None = None
+    """What really happened, if its tool has a `receipt`."""
+    uncertain: bool = False
+    """A server that is not trusted reported the error, so the call may have acted all the same."""
 
     @property
     def cause(self) -> str | None:
@@ -192,4 +224,4 @@ class Answered:
 Move = ApprovalRequested | Decided | Postponed | CallStarted | CallDeferred | CallFinished
 """An event that gives its call a new `outcome`."""
 
-CallEvent = Move | Judged | Reread | VerifyPlanned | ChildReported | Answered
+CallEvent = Move | Judged | Signed | Reread | VerifyPlanned | ChildReported | Answered

@@ -27,7 +27,12 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
     if isinstance(event, e.Judged):
         call.verdicts = event.verdicts
         return [call]
+    if isinstance(event, e.Signed):
+        call.signed_by = [*call.signed_by, event.by]
+        return []
     _change(state, call, event, at)
+    if call.counts_since is None and call.stage.counts:
+        call.counts_since = at
     if call.id in state.held:
         call.held_at = at
     return [call]
@@ -38,20 +43,23 @@ def _change(state: State, call: Call, event: e.Move, at: float) -> None:
         case e.ApprovalRequested():
             _ask(state, call, event)
         case e.Decided():
+            if call.stage.is_at_gate and event.decision == "happened":  # staff have done it by hand
+                call.started_at = at
             _decide(state, call, event)
         case e.Postponed():
             call.not_before, call.obstacle, call.started = event.until, event.cause, None
-            call.setbacks += event.cause is not None
+            call.setbacks += event.cause is not None and not event.paused
             _move(state, call, event.outcome)
         case e.CallStarted():
             _admit(call, event.arguments, event.digest)
             call.started, call.started_at, call.starts = event, at, call.starts + 1
-            call.first_key, call.obstacle = event.key or call.first_key, None
+            call.first_key, call.obstacle, call.quote = event.key or call.first_key, None, event.quote
             _move(state, call, event.outcome)
         case e.CallDeferred():
             call.deferred = event
             _tell(state, call, e.CallFinished(call.id, event.outcome, event.text, is_error=False))
         case e.CallFinished():
+            call.finished_at = at
             _finish(state, call, event)
 
 
@@ -64,6 +72,7 @@ def _ask(state: State, call: Call, event: e.ApprovalRequested) -> None:
     if call.approval and call.approval.gate != event.gate and not state.direct:
         state.unreported[call.id] = call  # the user must hear that it now waits for someone else
     call.approval, call.first_key = event, event.key or call.first_key
+    call.quote, call.signed_by = event.quote, event.signed_by
     call.agreed.pop(event.gate, None)
     call.started, call.obstacle, call.setbacks, call.not_before = None, None, 0, 0
     call.answer = call.answer or e.CallFinished(call.id, event.outcome, event.text, is_error=False)
@@ -82,8 +91,10 @@ def _decide(state: State, call: Call, event: e.Decided) -> None:
         call.decision = event
     if event.digest is not None:
         call.arguments, call.digests = event.arguments, (*call.digests, event.digest)
+        call.quote = event.quote
     if agrees:
-        call.agreed[gate] = Agreement(call.digests[-1], call.approval)
+        signed_by = event.signed_by or filter(None, [event.by])
+        call.agreed[gate] = Agreement(call.digests[-1], call.approval, call.quote, tuple(signed_by))
     if agrees or event.decision == "replaced":  # Claude made the request that replaces it, and so knows
         return _move(state, call, event.outcome)
     return _conclude(state, call, event.outcome)

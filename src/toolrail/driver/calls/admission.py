@@ -1,26 +1,21 @@
-"""The guarded path up to a call's start. `CHECKS` lists its steps in order."""
+"""The guarded path up to the ledger. `CHECKS` lists its steps in order, and `claims.py` has the rest."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-import sqlalchemy as sa
-
 from toolrail.config.delegates import delegate_of
 from toolrail.core import events as e
-from toolrail.core import prompts, repeats, values
-from toolrail.core.lifecycle import STAGES
+from toolrail.core import prompts, repeats
 from toolrail.core.state import Call
 from toolrail.core.vocabulary import Gate, Outcome
-from toolrail.driver.calls import arguments, gates, guards, rereads
+from toolrail.driver.calls import arguments, gates, guards, quotes, rereads
 from toolrail.driver.calls.arguments import Checked, Permit
-from toolrail.driver.calls.rules import Broken, Ruling
+from toolrail.driver.calls.rules import Ruling
 from toolrail.driver.conversation import Reads
 from toolrail.driver.driver import Driver
 from toolrail.errors import JournalError, ToolError, TransientError
-from toolrail.journal.log import doubts
 from toolrail.privacy import scrubbing
 from toolrail.privacy.vault import has_placeholder
 from toolrail.tools import RESULT_LIMIT, Tool, unknown_tool
@@ -45,21 +40,20 @@ class Candidate:
     driver: Driver
     call: Call
     tool: Tool
-    batch: list[Permit]
+    batch: list["Candidate"]
     checked: Checked = field(init=False)
     """Set by `_is_valid`."""
     key: str | None = None
     """The key of the earlier call that this one runs again."""
+    quote: e.StoredQuote | None = None
     ruling: Ruling = field(init=False)
     """Set by `_rules_allow`."""
+    asks: set[Gate] = field(default_factory=set)
+    """The gates at which its tool's own `confirm` and `approval` stop it."""
 
     @property
     def permit(self) -> Permit:
-        return Permit(self.call, self.tool, self.checked, self.key)
-
-    @property
-    def replaces(self) -> list[Call]:
-        return repeats.replaced_by(self.driver.state, self.call) if self.is_new else []
+        return Permit(self.call, self.tool, self.checked, self.key, self.quote)
 
     @property
     def is_new(self) -> bool:
@@ -69,6 +63,12 @@ class Candidate:
     def refuse(self, outcome: Outcome, text: str, error: str | None = None) -> e.CallFinished:
         return _refusal(self.driver, self.call, outcome, text, error)
 
+    def broken_rule(self) -> e.CallFinished | None:
+        if not (refusals := self.ruling.broken("refuse")):
+            return None
+        refusal = self.refuse("vetoed", prompts.broke_rule(refusals[0].advice), gates.causes(refusals))
+        return replace(refusal, arguments=self.checked.redacted)
+
     async def on_todays_facts(self, check: Callable[[], Awaitable[T]]) -> T:
         log: list[e.Reread] = []
         try:
@@ -77,8 +77,8 @@ class Candidate:
             self.driver.add(*log)
 
 
-async def admit(driver: Driver, call: Call, batch: list[Permit]) -> Permit | Stop:
-    """Runs a call through every check, and says whether it may start. A check that raises stops it."""
+async def admit(driver: Driver, call: Call, batch: list[Candidate]) -> Candidate | Stop:
+    """Runs a call through every check. It goes on to its claim unless one stops it, or raises."""
     tool = driver.catalogue.tools.get(call.tool)
     has_waited = call.stage.waits_for == "turn"
     if tool is None and has_waited:  # another process may have it, as during a deployment
@@ -94,9 +94,9 @@ async def admit(driver: Driver, call: Call, batch: list[Permit]) -> Permit | Sto
                 return stop
     except JournalError:
         raise
-    except Exception as error:  # in a validator, a guard, a predicate or a summary
+    except Exception as error:  # in a validator, a quote, a guard or a predicate
         return _after_error(candidate, error)
-    return candidate.permit
+    return candidate
 
 
 def _after_error(it: Candidate, error: Exception) -> Stop:
@@ -152,28 +152,14 @@ async def _is_valid(it: Candidate) -> Stop | None:
     return None
 
 
-async def _has_no_twin_in_doubt(it: Candidate) -> Stop | None:
-    """The same user's same call may have happened in another conversation."""
-    if it.tool.effect == "read" or not it.call.stage.is_yet_to_start:
-        return None
-    database = it.driver.writer.database
-    for doubt in await database.run(database.read, doubts.elsewhere, it.driver.header, it.tool.name):
-        is_twin = arguments.is_twin(it.tool, doubt.arguments, it.checked.arguments)
-        if is_twin and await _is_unattended(it, doubt):
-            if it.is_new:
-                return it.refuse("blocked", prompts.blocked(it.tool.name))
-            cause = f"The same call may have happened in conversation {doubt.conversation}. Check that first."
-            return gates.back_to_inbox(it.driver, it.call, cause)
-    return None
-
-
-async def _is_unattended(it: Candidate, doubt: doubts.Doubt) -> bool:
-    """A call that is still running counts only once its driver is gone."""
-    if not STAGES[doubt.outcome].is_in_hand or time.time() > doubt.started_at + it.tool.timeout:
-        return True
-    return it.driver.host.locks.die_with_process and not await it.driver.host.locks.is_taken(
-        doubt.conversation
-    )
+async def _is_quoted(it: Candidate) -> None:
+    """A call that may have acted keeps the quote that it was started with."""
+    if it.call.may_have_acted:
+        it.quote = it.call.quote
+    else:
+        it.quote = await it.on_todays_facts(
+            partial(quotes.make, it.driver, it.call, it.tool, it.checked.arguments)
+        )
 
 
 async def _guards_allow(it: Candidate) -> None:
@@ -223,75 +209,23 @@ async def _is_in_budget(it: Candidate) -> Stop | None:
 
 async def _rules_allow(it: Candidate) -> Stop | None:
     driver, call = it.driver, it.call
-    it.ruling = ruling = Ruling(driver, driver.rules, call, it.tool, it.checked.arguments)
+    it.ruling = Ruling(driver, call, it.tool, it.checked.arguments)
     if call.may_have_acted or not driver.rules.of(it.tool):
         return None
     if it.batch:
         return NotYet()  # what is about to start may be what a rule asks for
-    await it.on_todays_facts(ruling.test_conditions)
-
-    def claim(connection: sa.Connection) -> e.Event:
-        ruling.count(connection, claim=True, without=[other.id for other in it.replaces])
-        return ruling.event()
-
-    if ruling.counts and not (it.key or call.first_key):  # a call that runs again has its share already
-        await driver.commit(claim)
-    else:
-        driver.add(ruling.event())
-    if refusals := ruling.broken("refuse"):
-        cause = gates.causes(refusals)
-        refusal = it.refuse("vetoed", prompts.broke_rule(refusals[0].advice), cause)
-        return replace(refusal, arguments=it.checked.redacted)
-    return None
+    await it.on_todays_facts(partial(it.ruling.test, has_its_share=bool(it.key or call.first_key)))
+    if refusal := it.broken_rule():
+        driver.add(*it.ruling.events())
+    return refusal
 
 
-async def _is_confirmed(it: Candidate) -> Stop | None:
-    if it.call.may_have_acted:
-        return None
-    broken = it.ruling.broken("confirm")
-    if _has_agreement(it, "confirmation", broken):
-        return None
-    if broken or "confirmation" in it.call.agreed or await _applies(it.tool.confirm, it):
-        replaced = await gates.withdraw(it.driver, it.replaces)
-        return gates.at_gate(it.driver, it.permit, "confirmation", broken, replaced=replaced)
-    return None
-
-
-async def _is_approved(it: Candidate) -> Stop | None:
-    if it.call.may_have_acted:
-        return None
-    broken = it.ruling.broken("approval")
-    if _has_agreement(it, "approval", broken):
-        return None
-    if broken or it.call.is_approved or await _applies(it.tool.approval, it):
-        asked = gates.at_gate(it.driver, it.permit, "approval", broken)
-        if it.call.is_approved and not broken:
-            return replace(asked, cause="The tool or its arguments have changed since it was approved.")
-        return asked
-    if it.tool.name in it.driver.state.gated:
-        cause = "An earlier call of this tool was denied, changed or left to expire."
-        return replace(gates.at_gate(it.driver, it.permit, "approval", []), cause=cause)
-    return None
-
-
-def _has_agreement(it: Candidate, gate: Gate, broken: list[Broken]) -> bool:
-    """A yes binds the tool, its arguments, and the broken rules with the figures that were shown."""
-    given = it.call.agreed.get(gate)
-    if given is None or (given.digest, given.shown.fingerprint) != (it.checked.digest, it.tool.fingerprint):
-        return False
-    return all(_goes_no_further(it, each, given.shown) for each in broken)
-
-
-def _goes_no_further(it: Candidate, broken: Broken, shown: e.ApprovalRequested) -> bool:
-    if broken.rule.name not in shown.rules:
-        return False
-    figure = shown.figures.get(broken.rule.name)
-    if isinstance(figure, float) and isinstance(broken.figure, float):
-        return broken.figure <= figure
-    if shown.digest == it.checked.digest:
-        return figure in (None, broken.figure)
-    # The rule does not say how far a reviewer's edit goes, so any number that it raises may go further.
-    return not values.is_raised(shown.arguments, it.checked.redacted)
+async def _asks_its_tool(it: Candidate) -> None:
+    """Whether the customer must confirm, and if not, whether a reviewer must approve."""
+    options: dict[Gate, bool | Question] = {"confirmation": it.tool.confirm, "approval": it.tool.approval}
+    for gate, option in options.items():
+        if not (it.call.may_have_acted or it.asks or gate in it.call.agreed) and await _applies(option, it):
+            it.asks.add(gate)
 
 
 async def _applies(option: bool | Question, it: Candidate) -> bool:
@@ -313,14 +247,13 @@ CHECKS: tuple[Callable[[Candidate], Awaitable[Stop | None]], ...] = (
     _may_be_restored,
     _is_not_blocked,
     _is_valid,
+    _is_no_repeat,
+    _is_quoted,
     _guards_allow,
     _is_unchanged,
-    _is_no_repeat,
-    _has_no_twin_in_doubt,
     _is_in_budget,
     _rules_allow,
-    _is_confirmed,
-    _is_approved,
+    _asks_its_tool,
 )
 
 

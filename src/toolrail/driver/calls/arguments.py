@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from toolrail.config.delegates import delegate_of
+from toolrail.core.events import StoredQuote
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call
 from toolrail.driver.conversation import Conversation
@@ -39,6 +40,7 @@ class Permit(NamedTuple):
     checked: Checked
     key: str | None
     """The key of the earlier call that this one runs again."""
+    quote: StoredQuote | None = None
 
 
 def check(conversation: Conversation, tool: Tool, raw: Any, like: Arguments | None = None) -> Checked:

@@ -3,31 +3,85 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from toolrail.core import events as e
-from toolrail.core import prompts
+from toolrail.core import prompts, signoffs, values
 from toolrail.core.backoff import Backoff
-from toolrail.core.state import Call
+from toolrail.core.state import Agreement, Call
 from toolrail.core.vocabulary import Gate
 from toolrail.driver.calls.arguments import Permit
 from toolrail.driver.calls.rules import Broken
 from toolrail.driver.driver import Driver
-from toolrail.journal.log import approvals
 from toolrail.journal.log.codec import new_id
-from toolrail.privacy import scrubbing
+from toolrail.money import from_stored, summary_of
 
 OBSTACLES = Backoff((2, 8, 32, 128, 512))
 """Seconds that an approved call waits after each obstacle. After the last it goes back to the inbox."""
-MAX_SUMMARY = 2_000
+PAUSED_SECONDS = 600
+"""Lifting a pause wakes the calls that wait for it. This is for when that is cut short."""
 CONFIRMATION_SECONDS = 24 * 3600
+
+
+def has_agreement(permit: Permit, gate: Gate, broken: Sequence[Broken]) -> bool:
+    """A yes binds the tool, its arguments, its quote, and the broken rules with their figures."""
+    given = _agreement_to_call(permit, gate)
+    if given is None or not all(_goes_no_further(permit, each, given.shown) for each in broken):
+        return False
+    return not signoffs.missing(_signoffs(broken), given.signed_by)
+
+
+def _agreement_to_call(permit: Permit, gate: Gate) -> Agreement | None:
+    given = permit.call.agreed.get(gate)
+    if given is None or (given.digest, given.shown.fingerprint) != (
+        permit.checked.digest,
+        permit.tool.fingerprint,
+    ):
+        return None
+    if permit.tool.quote is None:
+        return given
+    # A reviewer has not seen the quote for their own edit, so their yes only covers one for no more money.
+    return given if given.quote == permit.quote and not _is_dearer(given.quote, given.shown.quote) else None
+
+
+def _is_dearer(quote: e.StoredQuote | None, shown: e.StoredQuote | None) -> bool:
+    new, old = (from_stored(it) for it in (quote, shown))
+    if new is None or old is None:
+        return new is not old
+    pairs = (new.pays, old.pays), (new.charges, old.charges)
+    return any(now and (not then or now.currency != then.currency or now > then) for now, then in pairs)
+
+
+def _goes_no_further(permit: Permit, broken: Broken, shown: e.ApprovalRequested) -> bool:
+    if broken.rule.name not in shown.rules:
+        return False
+    figure = shown.figures.get(broken.rule.name)
+    if isinstance(figure, float) and isinstance(broken.figure, float):
+        return broken.figure <= figure
+    if shown.digest == permit.checked.digest:
+        return figure in (None, broken.figure)
+    # The rule does not say how far a reviewer's edit goes, so any number that it raises may go further.
+    return not values.is_raised(shown.arguments, permit.checked.redacted)
+
+
+def _signoffs(broken: Sequence[Broken]) -> list[dict[str, Any]]:
+    return [it.signoff for it in broken if it.signoff]
 
 
 def at_gate(
     driver: Driver, permit: Permit, gate: Gate, broken: Sequence[Broken], *, replaced: Sequence[str] = ()
 ) -> e.ApprovalRequested:
     """Asks the user to confirm a call, or a reviewer to approve it."""
-    call, tool, checked, key = permit
-    summary = scrubbing.scrub_within(driver.vault, tool.summarise(checked.arguments), MAX_SUMMARY)
+    call, tool, checked, key, quote = permit
+    summary = summary_of(tool.name, checked.redacted, quote)
+    earlier = call.agreed[gate].shown.quote if gate in call.agreed and tool.quote else None
+    if earlier == quote:
+        earlier = None
+    if earlier:
+        summary = f"{summary}. This has changed from: {from_stored(earlier)}"
+    # Whoever has approved these very arguments and this quote need not do so again.
+    given = _agreement_to_call(permit, gate)
+    is_short = given and signoffs.missing(_signoffs(broken), given.signed_by)
     seconds = driver.settings.approval_seconds
     if gate == "confirmation":
         id, seconds = new_id("cnf"), min(seconds, CONFIRMATION_SECONDS)
@@ -44,20 +98,15 @@ def at_gate(
         gate=gate,
         rules=[it.rule.name for it in broken],
         figures={it.rule.name: it.figure for it in broken},
+        quote=quote,
+        earlier_quote=earlier,
+        signoffs=_signoffs(broken),
+        signed_by=list(given.signed_by) if given and is_short else [],
     )
 
 
 def causes(broken: Sequence[Broken]) -> str:
     return "; ".join(f"{it.rule.name}: {it.detail}" for it in broken)
-
-
-async def withdraw(driver: Driver, calls: Sequence[Call]) -> list[str]:
-    """Closes these calls' confirmations, and returns the ids of those that their user had not answered."""
-    asked = {call.approval.approval: call for call in calls if call.approval}
-    if asked:
-        await driver.commit(lambda connection: approvals.replace(connection, driver.header.id, asked))
-        await driver.read_mail()
-    return [id for id, call in asked.items() if call.outcome == "replaced"]
 
 
 def after_obstacle(driver: Driver, call: Call, cause: str) -> e.Postponed | e.ApprovalRequested:
@@ -72,7 +121,7 @@ def back_to_inbox(driver: Driver, call: Call, cause: str) -> e.ApprovalRequested
     assert call.approval is not None
     id = new_id("apr")
     waived = call.agreed["approval"].shown if call.is_approved else None
-    summary = f"{call.tool}, with a reviewer's arguments" if call.edited else call.approval.summary
+    summary = summary_of(call.tool, call.arguments, call.quote)
     return replace(
         call.approval,
         approval=id,
@@ -85,4 +134,8 @@ def back_to_inbox(driver: Driver, call: Call, cause: str) -> e.ApprovalRequested
         gate="approval",
         rules=waived.rules if waived else [],
         figures=waived.figures if waived else {},
+        quote=call.quote,
+        earlier_quote=None,
+        signoffs=waived.signoffs if waived else [],
+        signed_by=[],
     )

@@ -1,4 +1,4 @@
-"""Calls that another driver started and never finished."""
+"""Calls that do not end in their run: those that a crash cut short, deferred ones, and those in doubt."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ from toolrail.core import events as e
 from toolrail.core import prompts, values
 from toolrail.core.backoff import LOOK_AGAIN, Backoff
 from toolrail.core.state import Call
-from toolrail.driver.calls import arguments, results
+from toolrail.driver.calls import arguments, quotes, results
 from toolrail.driver.driver import Driver
 from toolrail.errors import ToolError, TransientError
 from toolrail.logs import log
@@ -141,6 +141,7 @@ async def _verify(driver: Driver, call: Call, tool: Tool) -> e.CallFinished | No
         return None
     if not _has_result(tool):
         return e.CallFinished(call.id, "happened", prompts.VERIFIED, is_error=False)
+    found = await quotes.with_receipt(tool, driver.context(call), checked.arguments, found)
     ending = ToolEnding("returned", found, None, in_doubt=False, attempts=1, latency_ms=0)
     finished = await results.finish(call.id, tool, ending, driver.vault)
     return None if finished.is_error else replace(finished, outcome="happened", latency_ms=None)

@@ -14,9 +14,10 @@ from toolrail.core.limits import fair_share
 from toolrail.core.state import Call
 from toolrail.driver.calls import gates, recovery
 from toolrail.driver.calls.arguments import Permit
+from toolrail.driver.calls.quotes import Receipted
 from toolrail.driver.driver import Driver
 from toolrail.driver.replies import routing
-from toolrail.errors import JournalError, ToolError
+from toolrail.errors import JournalError, ToolError, UncertainError
 from toolrail.journal.log.children import child_id
 from toolrail.logs import log
 from toolrail.privacy import scrubbing
@@ -37,7 +38,7 @@ _CAUSES = {
 
 
 async def finish(call: str, tool: Tool, ending: ToolEnding, vault: Vault) -> e.CallFinished:
-    """Like `finished`, but a large result or error is handled in a thread."""
+    """Like `result_of`, but a large result or error is handled in a thread."""
     outcome = ending.error.args if ending.error else ending.value
     return await off_loop_if_large(outcome, partial(result_of, call, tool, ending, vault))
 
@@ -47,6 +48,9 @@ def result_of(
 ) -> e.CallFinished:
     """The event that records how a call ended, with the text that Claude reads."""
     event = partial(e.CallFinished, call, attempts=ending.attempts, latency_ms=ending.latency_ms, late=late)
+    if isinstance(ending.value, Receipted):
+        finished = _returned(event, tool, ending.value.value, vault)
+        return replace(finished, receipt=ending.value.stored(vault, tool))
     if ending.kind == "returned":
         return _returned(event, tool, ending.value, vault)
 
@@ -64,7 +68,10 @@ def result_of(
         return event("unknown", prompts.unknown(tool.name, cause), error=error or f"It {cause}.")
     match ending.kind:
         case "refused":
-            return event("error", said if said and said.strip() else prompts.crashed(tool.name))
+            uncertain = isinstance(ending.error, UncertainError) and tool.effect != "read"
+            return event(
+                "error", said if said and said.strip() else prompts.crashed(tool.name), uncertain=uncertain
+            )
         case "unavailable":
             return event("unavailable", prompts.unavailable(tool.name, said), error=error)
         case "timeout":
@@ -80,6 +87,8 @@ def read_at_once(tool: Tool, work: Callable[[], Any]) -> Any:
     value = work()
     if inspect.isawaitable(value):
         return _read_when_done(tool, value)
+    if isinstance(value, Receipted):
+        return value._replace(value=_checked(tool, value.value))
     return value if isinstance(value, Deferred) else _checked(tool, value)
 
 

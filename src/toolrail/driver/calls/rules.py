@@ -1,18 +1,16 @@
-"""Holds a call to its rules, and claims its share of their quotas."""
+"""Holds a call to its rules: the conditions here, and the quotas with what the ledger finds."""
 
-from collections.abc import Collection
-from decimal import Decimal
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
+from toolrail.config.delegates import delegate_of
 from toolrail.core import events as e
+from toolrail.core.claims import Claim, Count, Excess
 from toolrail.core.state import Call
 from toolrail.driver.conversation import Conversation
-from toolrail.journal.log import claims
+from toolrail.money import Quote
 from toolrail.privacy import scrubbing
-from toolrail.rules.book import RuleBook
-from toolrail.rules.quotas import Owners, Quota, Share
+from toolrail.rules.quotas import Quota
 from toolrail.rules.rule import Facts, Objection, Otherwise, Rule
 from toolrail.tools import Arguments, Tool
 
@@ -23,94 +21,101 @@ class Broken(NamedTuple):
     """A rule that a call breaks."""
 
     rule: Rule
+    otherwise: Otherwise
     advice: str
     detail: str
     figure: float | str
     """What a yes binds: how far the call goes if the rule measures that, and else `detail`."""
+    signoff: dict[str, Any] | None
 
 
 class Ruling:
-    """What the rules say of one call: first the conditions, then the quotas."""
+    """What the rules say of one call."""
 
-    def __init__(
-        self, conversation: Conversation, book: RuleBook, call: Call, tool: Tool, arguments: Arguments
-    ) -> None:
-        self._scene, self._book, self._call, self._tool, self._arguments = (
-            conversation,
-            book,
-            call,
-            tool,
-            arguments,
-        )
+    def __init__(self, conversation: Conversation, call: Call, tool: Tool, arguments: Arguments) -> None:
+        self._conversation, self._call, self._tool, self._arguments = conversation, call, tool, arguments
         self._found: dict[Rule, Broken | None] = {}
+        self._counts: dict[Quota, Count] = {}
 
     def broken(self, otherwise: Otherwise) -> list[Broken]:
-        return [it for it in self._found.values() if it and it.rule.otherwise == otherwise]
+        return [it for it in self._found.values() if it and it.otherwise == otherwise]
 
-    @property
-    def counts(self) -> bool:
-        """Whether the quotas are still to be asked."""
-        return any(isinstance(rule, Quota) for rule in self._book.of(self._tool)) and not self.broken(
-            "refuse"
-        )
-
-    async def test_conditions(self) -> None:
-        """In order, up to the first refusal, since a later rule may take an earlier one for granted."""
+    async def test(self, *, has_its_share: bool = False) -> None:
+        """The conditions come first, and only up to a refusal, since one may take another for granted."""
         self._found.clear()
-        for rule in self._book.of(self._tool):
+        self._counts.clear()
+        rules = self._conversation.rules.of(self._tool)
+        for rule in rules:
             if not (isinstance(rule, Quota) or self.broken("refuse")):
                 self._note(rule, await self._objection(rule))
+        if has_its_share or self.broken("refuse"):
+            return
+        for rule in rules:
+            if isinstance(rule, Quota):
+                asked = rule.count(self._facts(rule), self._conversation.pools.of[rule.origin])
+                if isinstance(asked, Count):
+                    self._counts[rule] = asked
+                self._note(rule, None if isinstance(asked, Count) else asked)
 
-    def count(self, connection: sa.Connection, *, claim: bool, without: Collection[str] = ()) -> None:
-        """Asks the quotas. With `claim` the call takes its shares, unless it is refused."""
-        shares = self._shares()
-        if claim:
-            claims.lock(connection, [share.key for share in shares.values()])
-        for rule, share in shares.items():
-            others = claims.of_others(connection, share.key, rule.window, self._call.id, without)
-            self._note(rule, rule.excess(share, others))
-        if claim and not self.broken("refuse"):
-            amounts = {share.key: share.amount or Decimal(0) for share in shares.values()}
-            claims.take(connection, self._call.id, amounts)
+    def claim(self, redacted: Any) -> Claim:
+        """The call and its quotas' questions, for the ledger."""
+        conversation, tool = self._conversation, self._tool
+        return Claim(
+            *(self._call.id, tool.name, redacted),
+            agents=tuple(setup.settings.name for setup in conversation.setup.lineage),
+            deployment=conversation.pools.deployment,
+            acts=tool.effect != "read" and not delegate_of(tool),
+            enters=bool(self._counts),
+            counts=tuple(self._counts.values()),
+        )
 
-    def event(self) -> e.Judged:
+    def hear(self, excesses: Sequence[Excess]) -> None:
+        """Takes the ledger's answer, in place of any earlier one."""
+        by_rule = {it.rule: it for it in excesses}
+        for rule, count in self._counts.items():
+            excess = by_rule.get(rule.name)
+            self._note(rule, excess and rule.excess(count, excess.used))
+            # If only a call that may have failed is in the way, a person can find that out.
+            is_uncertain = excess and excess.used - excess.uncertain <= count.room
+            if is_uncertain and rule.otherwise != "log" and (broken := self._found[rule]):
+                detail = f"{broken.detail}, counting a call that reported a failure and may have acted"
+                self._found[rule] = broken._replace(otherwise="approval", detail=detail)
+
+    def events(self) -> list[e.Judged]:
         verdicts = [
-            {"rule": rule.name, "result": rule.otherwise if it else "passed", "detail": it and it.detail}
+            {"rule": rule.name, "result": it.otherwise if it else "passed", "detail": it and it.detail}
             for rule, it in self._found.items()
         ]
-        return e.Judged(self._call.id, verdicts)
+        return [e.Judged(self._call.id, verdicts)] if verdicts else []
 
-    def _shares(self) -> dict[Quota, Share]:
-        header = self._scene.header
-        owners = Owners(header.account, header.top_id, header.agent)
-        return {
-            rule: rule.share(self._arguments.data, owners, self._book.pool(rule, self._tool))
-            for rule in self._book.of(self._tool)
-            if isinstance(rule, Quota)
-        }
-
-    async def _objection(self, rule: Rule) -> Objection | None:
-        conversation = self._scene
-        owner = conversation.setup.owner_of(rule)
-        await conversation.prepare_deps(owner)
-        facts = Facts(
-            ctx=conversation.context(self._call, owner=owner),
-            tool=self._tool,
+    def _facts(self, rule: Rule) -> Facts:
+        conversation, tool = self._conversation, self._tool
+        ctx = conversation.context(self._call, owner=conversation.setup.owner_of(rule))
+        # An agent moves no money itself, and its own calls are held to the same rules.
+        quote = Quote(tool.name) if delegate_of(tool) else None
+        return Facts(
+            ctx=ctx,
+            tool=tool,
             arguments=self._arguments,
             said_by_user=conversation.said_by_user,
             untrusted=conversation.untrusted(),
+            quote=ctx.quote if tool.quote else quote,
         )
+
+    async def _objection(self, rule: Rule) -> Objection | None:
+        await self._conversation.prepare_deps(self._conversation.setup.owner_of(rule))
         try:
-            return await rule.objection(facts)
+            return await rule.objection(self._facts(rule))
         except Exception as error:
             if rule.otherwise != "log":
                 raise
             # A rule that is only being tried out must never stop a call.
-            return Objection("", f"it raised {scrubbing.describe(self._scene.vault, error)}")
+            return Objection("", f"it raised {scrubbing.describe(self._conversation.vault, error)}")
 
     def _note(self, rule: Rule, objection: Objection | None) -> None:
         self._found[rule] = None
         if objection:
-            detail = scrubbing.scrub_within(self._scene.vault, objection.detail, MAX_DETAIL)
+            detail = scrubbing.scrub_within(self._conversation.vault, objection.detail, MAX_DETAIL)
             figure = detail if objection.figure is None else float(objection.figure)
-            self._found[rule] = Broken(rule, rule.message or objection.advice, detail, figure)
+            advice = rule.message or objection.advice
+            self._found[rule] = Broken(rule, rule.otherwise, advice, detail, figure, objection.signoff)

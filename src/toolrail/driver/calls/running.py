@@ -4,11 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import sqlalchemy as sa
 
 from toolrail import events
 from toolrail.config import delegates
@@ -18,10 +15,10 @@ from toolrail.core import prompts
 from toolrail.core.state import Call
 from toolrail.display import clean_text
 from toolrail.driver import telemetry
-from toolrail.driver.calls import admission, recovery, results
+from toolrail.driver.calls import admission, claims, quotes, recovery, results
+from toolrail.driver.calls.admission import Candidate
 from toolrail.driver.calls.arguments import Permit
 from toolrail.driver.driver import Driver
-from toolrail.journal.log import accounts
 from toolrail.tools import Tool
 from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import Execution, ToolEnding
@@ -34,7 +31,7 @@ _SHARED_COMMIT = 0.005  # results that come within this many seconds are stored 
 
 async def work(driver: Driver, calls: list[Call]) -> None:
     """Runs the next write alone, or all the calls before it together."""
-    batch: list[Permit] = []
+    batch: list[Candidate] = []
     for call in calls:
         if not call.is_ready(time.time()):  # mail that was read meanwhile has ended it
             continue
@@ -51,16 +48,17 @@ async def work(driver: Driver, calls: list[Call]) -> None:
         verdict = await admission.admit(driver, call, batch)
         if isinstance(verdict, admission.NotYet):
             break
-        if not isinstance(verdict, Permit):
-            _record_unstarted(driver, call, verdict)
+        if not isinstance(verdict, Candidate):
+            driver.add(verdict)
+            _trace_unstarted(call)
             continue
         batch.append(verdict)
         if alone:
             break
-    acts = any(permit.tool.effect != "read" for permit in batch)
+    acts = any(it.tool.effect != "read" for it in batch)
     with driver.host.shutdown.acting() if acts else contextlib.nullcontext():
         await _run_together(driver, batch, acts=acts)
-    if any(permit.call.stage.waits_for == "result" for permit in batch):
+    if any(it.call.stage.waits_for == "result" for it in batch):
         await driver.commit()
         await driver.read_mail()  # a result may have come before its tool returned
 
@@ -77,24 +75,22 @@ def _runs_alone(driver: Driver, tool: Tool | None) -> bool:
     return tool.effect == "write" or driver.deps().context is not None
 
 
-def _record_unstarted(driver: Driver, call: Call, event: e.Move) -> None:
+def _trace_unstarted(call: Call) -> None:
     with telemetry.call_span(call) as span:
-        driver.add(event)
         telemetry.note_call(
             span, call, call.finished or e.CallFinished(call.id, call.outcome, "", is_error=False)
         )
 
 
-async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> None:
-    executions = {permit.call: _execution(driver, permit) for permit in batch}
+async def _run_together(driver: Driver, batch: list[Candidate], *, acts: bool) -> None:
+    executions = {it.call: _execution(driver, it) for it in batch}
     tasks: set[asyncio.Task[list[e.Event]]] = set()
-    starts = {permit.call: permit.call.starts for permit in batch}
+    starts = {it.call: it.call.starts for it in batch}
     try:
-        for permit in batch:
-            await _start(driver, permit)
-        started = [permit for permit in batch if permit.call.starts > starts[permit.call]]
-        if started:
-            await driver.commit()
+        await claims.settle(driver, batch)
+        started = [it.permit for it in batch if it.call.starts > starts[it.call]]
+        for call in (call for call, before in starts.items() if call.starts == before):
+            _trace_unstarted(call)
         if driver.must_stop:  # that commit may have brought the news, and only what was agreed to goes on
             stopped = [permit.call for permit in started if not (permit.call.agreed or starts[permit.call])]
             driver.add(*(e.CallFinished(call.id, "cancelled", prompts.CANCELLED) for call in stopped))
@@ -117,9 +113,9 @@ async def _run_together(driver: Driver, batch: list[Permit], *, acts: bool) -> N
                 await asyncio.wait(tasks, timeout=CANCEL_PATIENCE)
         for task in tasks:
             task.cancel()
-        for permit in batch:
-            if permit.call.outcome == "running" and permit.call.starts > starts[permit.call]:
-                _stop(driver, permit, executions[permit.call], for_good=for_good)
+        for it in batch:
+            if it.call.outcome == "running" and it.call.starts > starts[it.call]:
+                _stop(driver, it.permit, executions[it.call], for_good=for_good)
         raise
 
 
@@ -141,44 +137,8 @@ def _stop(driver: Driver, permit: Permit, execution: Execution, *, for_good: boo
         driver.add(*results.events_of(driver, permit, ending, None))
 
 
-async def _start(driver: Driver, permit: Permit) -> None:
-    """Takes a rate-limit slot in the transaction that records the start."""
-    call, tool, checked, _ = permit
-
-    def started(now: float) -> e.CallStarted:
-        return e.CallStarted(
-            call.id,
-            checked.redacted,
-            checked.digest,
-            tool.effect,
-            deadline=round(now + tool.timeout, 3),
-            locked=driver.host.locks.die_with_process,
-            process=None if tool.effect == "read" else recovery.this_process(),
-            rated=tool.rate is not None,
-            key=permit.key,
-            untrusted=tool.untrusted,
-        )
-
-    def claim(connection: sa.Connection) -> e.Event:
-        assert tool.rate is not None
-        now = time.time()
-        account = driver.header.account
-        free_at = accounts.next_slot(connection, account, tool.name, tool.rate.count, tool.rate.seconds, now)
-        if free_at <= now:
-            return started(time.time())
-        if call.stage.waits_for == "turn":
-            return e.Postponed(call.id, free_at, outcome=call.outcome)
-        text = prompts.rate_limited(tool.name, str(tool.rate), free_at - now)
-        return e.CallFinished(call.id, "rate_limited", text, arguments=checked.redacted)
-
-    if tool.rate is None or call.outcome == "running":
-        driver.add(started(time.time()))
-    else:
-        await driver.commit(claim)
-
-
-def _execution(driver: Driver, permit: Permit) -> Execution:
-    call, tool, checked, _ = permit
+def _execution(driver: Driver, candidate: Candidate) -> Execution:
+    call, tool = candidate.call, candidate.tool
     loop = asyncio.get_running_loop()
 
     def show(text: str) -> None:
@@ -198,8 +158,8 @@ def _execution(driver: Driver, permit: Permit) -> Execution:
 
     async def prepare() -> Callable[[], Any]:
         await driver.prepare_deps()
-        ctx = replace(driver.context(call, progress=progress), idempotency_key=permit.key or call.key)
-        work = tool.bind(ctx, checked.arguments)
+        ctx = driver.context(call, progress=progress)
+        work = quotes.receipted(tool, ctx, candidate.checked.arguments, loop)
         if tool.effect != "read" and (context := driver.deps().take()):
             return context.left_after(partial(results.read_at_once, tool, work), is_async=tool.is_async)
         return work

@@ -1,28 +1,26 @@
 """One request to Claude: reserve the most that it can cost, send it, and book what it did cost."""
 
-import asyncio
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
-
-import sqlalchemy as sa
 
 from toolrail.claude import ModelReply, RequestFailed, Usage, most_passes, profile
 from toolrail.claude.settings import api_fields
 from toolrail.core import events as e
-from toolrail.core.limits import USEFUL_REPLY, Bound, Room, room_for, to_nano
+from toolrail.core.backoff import Backoff
+from toolrail.core.limits import USEFUL_REPLY, Bound, room_for, to_nano
 from toolrail.core.vocabulary import Block, Reason
 from toolrail.driver import telemetry
 from toolrail.driver.driver import Driver
 from toolrail.errors import SetupError
-from toolrail.journal.log import accounts
 from toolrail.journal.log.codec import new_id
 from toolrail.privacy import scrubbing
 
 BUDGET_PATIENCE = 20.0
 """Seconds to wait for a user's other requests to settle, when only their reservations are in the way."""
+_LOOK_AGAIN = Backoff((0.2,))
 _SENT_WITH_EVERY_REQUEST = (
     "extra_headers",
     "extra_query",
@@ -63,31 +61,31 @@ async def reserve(driver: Driver, plan: Plan, least: int = USEFUL_REPLY) -> e.Re
     run, limits, most = driver.run, driver.settings.limits, bound(driver, plan)
     used = {"tokens": run.tokens, "cost": run.spent}
     room, least = room_for(most, limits, **used, cost_today=0), min(least, most.max_tokens)
-    worth_waiting = False
 
-    def requested(room: Room) -> e.Requested:
+    def requested() -> e.Requested:
         tokens, cost = most.tokens(room.max_tokens), most.cost(room.max_tokens)
         return e.Requested(
             new_id("req"), plan.model, room.max_tokens, tokens, cost, room.clipped_by, plan.purpose
         )
 
-    def claim(connection: sa.Connection) -> e.Requested | None:
-        nonlocal room, worth_waiting
-        spend = accounts.spend_today(connection, driver.header.account, time.time())
-        room = room_for(most, limits, **used, cost_today=spend.total)
-        settled = room_for(most, limits, **used, cost_today=spend.total - spend.in_flight)
-        worth_waiting = settled.max_tokens >= least
-        return requested(room) if room.max_tokens >= least else None
+    async def is_settled(cap: int) -> bool:
+        """False while only the reservations of the user's other requests are in the way."""
+        nonlocal room
+        room = room_for(most, limits, **used, cost_today=0)
+        while spend := await driver.reserve(requested(), cap):
+            room = room_for(most, limits, **used, cost_today=spend.total)
+            if room.max_tokens < least:
+                return (
+                    room_for(most, limits, **used, cost_today=spend.total - spend.in_flight).max_tokens
+                    < least
+                )
+        return True
 
-    if room.max_tokens >= least and limits.user_usd_per_day is None:
-        driver.add(requested(room))
-        await driver.commit()
+    if room.max_tokens >= least and limits.user_usd_per_day is not None:
+        await _LOOK_AGAIN.until(partial(is_settled, to_nano(limits.user_usd_per_day)), BUDGET_PATIENCE)
     elif room.max_tokens >= least:
-        deadline = time.monotonic() + BUDGET_PATIENCE
-        await driver.commit(claim)
-        while room.max_tokens < least and worth_waiting and time.monotonic() < deadline:
-            await asyncio.sleep(0.2)
-            await driver.commit(claim)
+        driver.add(requested())
+        await driver.commit()
     return driver.state.request or room.clipped_by or "tokens"
 
 

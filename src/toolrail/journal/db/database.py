@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -26,14 +26,23 @@ POSTGRES_THREADS = 4
 
 
 class Database:
-    """A journal's connections. With `create=False` it neither makes nor migrates a journal."""
+    """A journal's connections. With `create=False` it neither makes nor migrates a journal.
 
-    def __init__(self, db: str | os.PathLike[str] | None, *, create: bool) -> None:
+    The `chores` are done once it is open, before any other use.
+    """
+
+    def __init__(
+        self,
+        db: str | os.PathLike[str] | None,
+        *,
+        create: bool,
+        chores: Sequence[Callable[["Database"], None]] = (),
+    ) -> None:
         self.url = _resolve(os.fspath(db or os.environ.get("TOOLRAIL_DB") or "toolrail.db"))
         self.postgres = self.url.get_backend_name() == "postgresql"
         self.path = None if self.postgres or self.url.database is None else Path(self.url.database)
         self.name = postgres.name_of(self.url) if self.postgres else str(self.path or ":memory:")
-        self._create = create
+        self._create, self._chores, self._is_at_chores = create, chores, False
         self._engine: sa.Engine | None = None
         self._start_threads()
         self._in_use = held_back if self.path else contextlib.nullcontext
@@ -57,7 +66,7 @@ class Database:
         self._start_threads()
 
     def _start_threads(self) -> None:
-        self._opening = threading.Lock()
+        self._opening = threading.RLock()
         # Tools never run here, so a hung one cannot keep the journal waiting. SQLite has one writer anyway.
         self._threads = ThreadPoolExecutor(POSTGRES_THREADS if self.postgres else 1, "toolrail-journal")
 
@@ -141,7 +150,21 @@ class Database:
                 self._engine = self._engine or self._open()
                 # Its pool must not outlive it, where the next fork would not find it.
                 weakref.finalize(self, _close_in, os.getpid(), self._engine)
+        if self._chores:
+            self._do_chores()
         return self._engine
+
+    def _do_chores(self) -> None:
+        with self._opening:
+            if self._is_at_chores:  # a chore asks for a connection
+                return
+            self._is_at_chores = True
+            try:
+                for chore in self._chores:
+                    chore(self)
+                self._chores = ()
+            finally:
+                self._is_at_chores = False
 
     def close(self) -> None:
         """Frees the connections; further use opens new ones. A journal in memory keeps its only one."""

@@ -46,32 +46,23 @@ def reseal(database: Database) -> int:
     return changed
 
 
-class EncryptingDatabase(Database):
-    """An agent's connections. Their first use encrypts what was stored before the journal had a key."""
-
-    _has_looked = False
-
-    def engine(self) -> sa.Engine:
-        engine = super().engine()
-        if not self._has_looked:
-            self._has_looked = True
-            if self.keyring.has_plain_values:
-                self._encrypt_old_values()
-        return engine
-
-    def _encrypt_old_values(self) -> None:
-        try:
-            with self.writing() as connection:
-                if self.keyring.lock(connection).sealing != self.keyring.first:
-                    return  # a rotation has begun, which encrypts them too
-            for sealed in SEALED:
-                _reseal_column(self, sealed)
-            # As after an erasure, PostgreSQL is left to reuse the old rows: rewriting would stop all others.
-            if not self.postgres:
-                _rewrite_files(self)
-            self.write(self.keyring.retire_others)
-        except (JournalError, ConflictError) as error:
-            log.warning("Older values are not all encrypted yet; the next start goes on. %s", error)
+def encrypt_old_values(database: Database) -> None:
+    """For an agent's first use: encrypts what was stored before the journal had a key."""
+    keyring = database.keyring
+    if not keyring.has_plain_values:
+        return
+    try:
+        with database.writing() as connection:
+            if keyring.lock(connection).sealing != keyring.first:
+                return  # a rotation has begun, which encrypts them too
+        for sealed in SEALED:
+            _reseal_column(database, sealed)
+        # As after an erasure, PostgreSQL is left to reuse the old rows: rewriting would stop all others.
+        if not database.postgres:
+            _rewrite_files(database)
+        database.write(keyring.retire_others)
+    except (JournalError, ConflictError) as error:
+        log.warning("Older values are not all encrypted yet; the next start goes on. %s", error)
 
 
 def _reseal_column(database: Database, sealed: Sealed) -> int:

@@ -141,15 +141,97 @@ old_messages = Table(
     Column("id", Text, primary_key=True),
 )
 
-# What calls hold under `Once` and `Total`. A row counts for as long as its call's outcome does.
-claims = Table(
-    "toolrail_claims",
+# One entry for each side effect, and for any other call that waits for a person, or has a rule or a rate.
+# Its outcome is that of its row in `calls`. An entry without one was recorded, and has happened.
+ledger = Table(
+    "toolrail_ledger",
     metadata,
     Column("call", Text, primary_key=True),
-    Column("scope", Text, primary_key=True),  # a keyed hash of the rule and the values that it counts by
+    Column("agent", Text, nullable=False),
+    Column("conversation", Text),
+    Column("user_id", Text),
+    Column("user_key", Text, nullable=False),  # a keyed hash, which erasure leaves
+    Column("tool", Text, nullable=False),
+    Column("is_effect", Boolean, nullable=False),  # it has started, and is no read, agent or repeat
+    Column("counts_since", Double),
+    Column("started_at", Double),
+    Column("at", Double, nullable=False),  # of its effect, or until then of its request
+    Column("pays", Text),  # such as "89.90 EUR"
+    Column("charges", Text),
+    Column("agreed", Text),  # the money of its quote, if its receipt has other money
+    Column("confirmed", Boolean, nullable=False),
+    Column("decided_by", Text, nullable=False),  # a JSON list
+    Column("uncertain", Boolean, nullable=False),
+    Column("numbers", Text, nullable=False),  # JSON: decimal numbers by a keyed hash of their path
+    Column("erased", Boolean, nullable=False),
+    Index("toolrail_ledger_by_user", "user_key", "tool", "started_at"),
+    _partial("toolrail_ledger_by_time", "at", "call", where="is_effect"),
+    _partial("toolrail_ledger_uncertain", "user_key", where="uncertain"),
+)
+
+UNSUMMED = 2**31 - 1
+
+# Keyed hashes of an entry's values and of those whom it counts against. `ledger/counts.py` explains `batch`.
+ledger_keys = Table(
+    "toolrail_ledger_keys",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("batch", Integer, primary_key=True, autoincrement=False),
+    Column("at", Double, primary_key=True),
+    Column("call", Text, primary_key=True),
+    Column("masked", Text),  # for a personal value, a keyed hash of its path
+    Index("toolrail_ledger_keys_by_call", "call", "key"),
+    _partial("toolrail_ledger_keys_summed", "key", "at", where=f"batch < {UNSUMMED}"),
+    sqlite_with_rowid=False,
+)
+
+# Running sums over many entries. They can be deleted at any time.
+ledger_sums = Table(
+    "toolrail_ledger_sums",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("batch", Integer, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("amount", Text, nullable=False),
+)
+
+# Which tools each `Once` and `Total` has ever counted together, as JSON.
+pools = Table(
+    "toolrail_pools",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("hash", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# What calls held under `Once` and `Total` before there was a ledger. It is only read.
+old_claims = Table(
+    "toolrail_old_claims",
+    metadata,
+    Column("call", Text, primary_key=True),
+    Column("scope", Text, primary_key=True),  # a keyed hash of the rule and the values that it counted by
     Column("amount", Text, nullable=False),  # a decimal number
     Column("at", Double, nullable=False),
     Index("toolrail_claims_by_scope", "scope", "at"),
+)
+
+pauses = Table(
+    "toolrail_pauses",
+    metadata,
+    Column("number", _SERIAL, primary_key=True),
+    Column("tool", Text),
+    Column("agent", Text),
+    Column("paused_at", Double, nullable=False),
+    Column("paused_by", Text, nullable=False),
+    Column("reason", Text),
+    Column("lifted_at", Double),
+    Column("lifted_by", Text),
+    Column("lifted_reason", Text),
+)
+
+IS_OPEN = (
+    "outcome IN ('pending_confirmation', 'confirmed', 'pending_approval', 'approved', "
+    "'running', 'deferred', 'unknown')"
 )
 
 # What someone must hear: one row for each delivery and destination, until it has arrived.
@@ -184,7 +266,7 @@ calls = Table(
     Column("outcome", Text, nullable=False),
     Column("at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
-    Column("started_at", Double),  # of a call that uses up a rate-limit slot
+    Column("started_at", Double),  # only in rows from before the ledger, which was built from them
     Column("latency_ms", Double),
     Column("attempts", Integer, nullable=False),
     Column("decided_by", Text),
@@ -204,7 +286,7 @@ calls = Table(
     Index("toolrail_calls_by_tool", "tool", "at"),
     _partial("toolrail_calls_by_outcome", "outcome", "at", where="outcome != 'ok'"),
     _partial("toolrail_calls_by_tool_outcome", "tool", "outcome", "at", where="outcome != 'ok'"),
-    _partial("toolrail_calls_slots", "account", "tool", "started_at", where="started_at IS NOT NULL"),
+    _partial("toolrail_calls_open", "account", where=IS_OPEN),
 )
 
 # What waits for a person: `kind` is "approval", or "review" for an unknown outcome.

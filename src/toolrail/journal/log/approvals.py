@@ -1,19 +1,22 @@
 """What waits for a person, and the one conditional update that decides it."""
 
 import contextlib
+import dataclasses
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from toolrail.core import events as e
+from toolrail.core import signoffs
 from toolrail.core.state import Call
 from toolrail.errors import ConflictError, NotFoundError
 from toolrail.journal.db import tables as t
 from toolrail.journal.db.database import upsert
 from toolrail.journal.log import codec, conversations
+from toolrail.money import from_stored, summary_of
 from toolrail.options import TEXT
 from toolrail.records import Approval, utc
 
@@ -38,7 +41,8 @@ def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], 
     for _, at, event in entries if concerned else ():
         if isinstance(event, e.ApprovalRequested):
             row = {"id": event.approval, "kind": event.gate, "expires_at": event.expires_at}
-            said = {"summary": event.summary, "cause": event.cause}
+            shown = ("summary", "cause", "quote", "earlier_quote", "signoffs", "signed_by")
+            said = {name: getattr(event, name) for name in shown}
             _open(connection, conversation, concerned[event.call], at, said, row)
         elif isinstance(event, e.CallFinished) and event.call in concerned and concerned[event.call].reviews:
             call = concerned[event.call]
@@ -46,7 +50,14 @@ def index(connection: sa.Connection, conversation: str, entries: list[e.Entry], 
             if call.stage.is_in_doubt:
                 earlier = earlier.where(_table.c.id != call.review)
                 row = {"id": call.review, "kind": "review"}
-                _open(connection, conversation, call, at, {"summary": event.error or ""}, row)
+                _open(
+                    connection,
+                    conversation,
+                    call,
+                    at,
+                    {"summary": event.error or "", "quote": call.quote},
+                    row,
+                )
             connection.execute(earlier.values(state="settled", decided_at=at, decided_by=event.by))
 
 
@@ -105,7 +116,27 @@ def decide(connection: sa.Connection, conversation: str, decided: e.Decided) -> 
     now = time.time()
     row = connection.execute(sa.select(_table).where(_table.c.id == decided.approval)).one()
     payload = json.loads(row.payload)
-    edits = {} if decided.digest is None else {"arguments": decided.arguments, "edited": decided.digest}
+    edits: dict[str, Any] = {}
+    if decided.digest is not None:
+        edits = {
+            "arguments": decided.arguments,
+            "edited": decided.digest,
+            "quote": decided.quote,
+            "signed_by": [],
+        }
+        edits["summary"] = summary_of(row.tool, decided.arguments, decided.quote)
+    elif (
+        decided.decision == "approved"
+        and payload.get("signoffs")
+        and not list(not_open(connection, [row.id]))
+    ):
+        payload["signed_by"] = signed_by = _with_signature(connection, conversation, payload, decided)
+        if signoffs.missing(payload["signoffs"], signed_by):
+            connection.execute(
+                _table.update().where(_table.c.id == row.id).values(payload=codec.dumps(payload))
+            )
+            return
+        decided = dataclasses.replace(decided, signed_by=signoffs.counted(payload["signoffs"], signed_by))
     update = _table.update().where(_table.c.id == decided.approval, _PENDING)
     if decided.decision != "expired":
         update = update.where(sa.or_(_table.c.expires_at.is_(None), _table.c.expires_at > now))
@@ -113,12 +144,32 @@ def decide(connection: sa.Connection, conversation: str, decided: e.Decided) -> 
     values = {"state": decided.decision, "decided_at": now, "decided_by": decided.by, "payload": stored}
     if connection.execute(update.values(values)).rowcount == 1:
         conversations.post(connection, conversation, decided)
-        who = "resolved_by" if row.kind == "review" else "decided_by"
+        who = "resolved_by" if decided.decision in ("happened", "not_happened") else "decided_by"
         by = {} if row.kind == "confirmation" else {who: decided.by}
         audit = t.calls.update().where(t.calls.c.id == decided.call)
         connection.execute(audit.values({"outcome": decided.decision, "updated_at": now, **by}))
     elif (row.state, payload.get("edited")) != (decided.decision, decided.digest):
         raise ConflictError(_conflict(row, decided))
+
+
+def _with_signature(
+    connection: sa.Connection, conversation: str, payload: dict[str, Any], decided: e.Decided
+) -> list[str]:
+    signed_by: list[str] = payload["signed_by"]
+    if decided.by is None or signoffs.person(decided.by) in map(signoffs.person, signed_by):
+        return signed_by
+    if signoffs.missing(payload["signoffs"], [*signed_by, decided.by]):
+        conversations.post(connection, conversation, e.Signed(decided.call, decided.approval, decided.by))
+    return [*signed_by, decided.by]
+
+
+def not_open(connection: sa.Connection, ids: Sequence[str]) -> Iterable[str]:
+    """Those of them that have been decided or have expired."""
+    return (
+        sorted(connection.scalars(sa.select(_table.c.id).where(_table.c.id.in_(ids), ~is_open())))
+        if ids
+        else ()
+    )
 
 
 def replace_reason(connection: sa.Connection, id: str, reason: str) -> None:
@@ -141,11 +192,12 @@ def _conflict(row: sa.Row[Any], decided: e.Decided) -> str:
     return f"Approval {row.id} was already {row.state} by {row.decided_by}{detail}."
 
 
-def replace(connection: sa.Connection, conversation: str, asked: Mapping[str, Call]) -> None:
-    """Closes confirmations by their ids, unless they have been answered or have expired meanwhile."""
-    for id, call in asked.items():
-        with contextlib.suppress(ConflictError):
-            decide(connection, conversation, e.Decided(call.id, id, "replaced"))
+def replace(connection: sa.Connection, conversation: str, ids: Iterable[str]) -> None:
+    """Closes confirmations by their ids or their calls', unless they have been answered or have expired."""
+    for id in ids:
+        asked = find(connection, id, FOR_USERS)
+        with contextlib.suppress(ConflictError, NotFoundError):
+            decide(connection, conversation, e.Decided(asked.call_id, asked.id, "replaced"))
 
 
 def expire(connection: sa.Connection, conversation: str) -> None:
@@ -158,6 +210,7 @@ def expire(connection: sa.Connection, conversation: str) -> None:
 
 def _record(row: sa.Row[Any]) -> Approval:
     payload = json.loads(row.payload or "{}")
+    signed_by = payload.get("signed_by", [])
     overdue = row.state == "pending" and row.expires_at is not None and row.expires_at <= time.time()
     return Approval(
         id=row.id,
@@ -175,4 +228,8 @@ def _record(row: sa.Row[Any]) -> Approval:
         decided_by=row.decided_by,
         reason=payload.get("reason"),
         cause=payload.get("cause"),
+        quote=from_stored(payload.get("quote")),
+        earlier_quote=from_stored(payload.get("earlier_quote")),
+        signed_by=tuple(signed_by),
+        missing=signoffs.missing(payload.get("signoffs", ()), signed_by) if row.state == "pending" else None,
     )

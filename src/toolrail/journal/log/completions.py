@@ -52,9 +52,9 @@ def post_late(
     new_vault: Callable[[Header], Vault],
 ) -> None:
     """Posts results that their own driver could not record. Each is redacted with the vault as it is now."""
-    conversations.find(connection, conversation, lock=True)
+    header = conversations.find(connection, conversation, lock=True)
     for result in results:
-        vault = conversations.load_vault(connection, conversation, new_vault)
+        vault = conversations.load_vault(connection, conversation, new_vault(header))
         finished = result(vault)
         # After an erasure the id may be another conversation's, which must get nothing of this one.
         if conversations.has_call(connection, conversation, finished.call):

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
@@ -266,19 +266,17 @@ def post(connection: sa.Connection, conversation: str, event: Event) -> None:
     connection.execute(mailbox.insert(), {"conversation": conversation, **codec.encode(event, time.time())})
 
 
-def load_vault(
-    connection: sa.Connection,
-    conversation: str,
-    new_vault: Callable[[Header], "Vault"],
-    agent: str | None = None,
-) -> "Vault":
-    """A conversation's personal values. An erased one has none, and its id may still be in a row."""
-    row = _row(connection, conversation, lock=False)
-    if row is not None and row.erased_at is not None and agent is None:
-        return new_vault(
-            Header(row.id, row.number, row.agent, row.account, None, salt="", epoch=0, seq=0, secrets=0)
-        )
-    vault = new_vault(find(connection, conversation, agent))
+def default_vault(salt: str) -> "Vault":
+    """An empty vault, by the default rules for personal data."""
+    from toolrail.privacy import Redactor
+    from toolrail.privacy.vault import Vault
+
+    return Vault(Redactor(), salt)
+
+
+def load_vault(connection: sa.Connection, conversation: str, into: "Vault | None" = None) -> "Vault":
+    """A conversation's personal values. Without `into` it is only fit to reveal them."""
+    vault = into or default_vault("")
     vault.load(load_secrets(connection, conversation))
     return vault
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from toolrail.core.events import Decided
+from toolrail.core.events import Decided, StoredQuote
 from toolrail.core.vocabulary import Decision
 from toolrail.display import clean_text
 from toolrail.errors import SetupError
@@ -28,6 +28,7 @@ class Edit(NamedTuple):
     input: Any = None
     arguments: Any = None
     digest: str | None = None
+    quote: StoredQuote | None = None
 
 
 def check(approval: Approval, decision: ReviewerDecision, by: str, reason: str | None) -> None:
@@ -39,7 +40,7 @@ def check(approval: Approval, decision: ReviewerDecision, by: str, reason: str |
         raise SetupError(
             f"{approval.id} has already been started. Resolve it, by saying whether it happened."
         )
-    if approval.kind == "approval" and decision in ("happened", "not_happened"):
+    if approval.kind == "approval" and decision == "not_happened":
         raise SetupError(f"{approval.id} is an approval, not an unknown outcome. Approve or deny it.")
 
 

@@ -19,6 +19,7 @@ from toolrail.errors import JournalError
 from toolrail.journal.db import sqlite
 from toolrail.journal.db import tables as t
 from toolrail.journal.db.database import Database
+from toolrail.journal.ledger import entries
 from toolrail.journal.log import outbox
 from toolrail.journal.log.codec import new_id
 from toolrail.journal.log.conversations import account_of, family, has_open_work, update
@@ -63,6 +64,12 @@ def erase(
                 continue
             _erase_family(connection, rows)
         done.erased.append(id)
+    if conversation is None:
+        with database.writing() as connection:
+            recorded = sa.and_(t.ledger.c.conversation.is_(None), ~t.ledger.c.erased)
+            entries.erase(
+                connection, sa.and_(recorded, *entries.matching(connection, {"user": user, "until": before}))
+            )
     scrub_files(database)
     return done
 
@@ -133,6 +140,7 @@ def _erase_one(connection: sa.Connection, row: sa.Row[Any]) -> None:
 
 def _rename(connection: sa.Connection, row: sa.Row[Any], new_ids: Mapping[str, str]) -> None:
     """A child is renamed too, since its id is a hash of its parent's."""
+    entries.erase(connection, entries.of_conversation(row.id), new_ids[row.id])
     for table in (t.calls, t.approvals, t.usage):
         connection.execute(
             table.update().where(table.c.conversation == row.id).values(conversation=new_ids[row.id])

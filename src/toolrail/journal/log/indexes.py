@@ -64,7 +64,6 @@ def _progress(call: Call, now: float) -> dict[str, Any]:
         "tool": call.shown_name,
         "outcome": call.outcome,
         "updated_at": now,
-        "started_at": call.started_at if call.uses_slot else None,
         "latency_ms": finished.latency_ms if finished else None,
         "attempts": call.attempts,
         "decided_by": call.decision.by if call.decision else None,

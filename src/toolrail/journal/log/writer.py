@@ -1,19 +1,26 @@
 """One driver's hold on a conversation: its state, and the events that are not yet committed."""
 
+import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import get_args
 
 import sqlalchemy as sa
 
 from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
+from toolrail.core.claims import Claim, Count, Findings
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.errors import JournalError
 from toolrail.journal.db import tables as t
 from toolrail.journal.db.database import Database, upsert
+from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.statements import Statement
+from toolrail.journal.ledger import entries as ledger
+from toolrail.journal.ledger.claims import Inquiry
+from toolrail.journal.ledger.keys import Keys
 from toolrail.journal.log import (
+    accounts,
     approvals,
     checkpoints,
     children,
@@ -23,13 +30,11 @@ from toolrail.journal.log import (
     handover,
     indexes,
 )
+from toolrail.journal.log.accounts import Spend
 from toolrail.journal.log.checkpoints import Loaded
 from toolrail.journal.log.conversations import Sender
 from toolrail.journal.log.outbox import Outgoing
 from toolrail.views.damage import naming_damage
-
-Claim = Callable[[sa.Connection], e.Event | None]
-"""Checks a shared limit inside the transaction, and gives the event that uses it up or is refused by it."""
 
 
 class DisplacedError(JournalError):
@@ -66,9 +71,12 @@ class Writer:
         self._outgoing = outgoing
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
+        self._entering: dict[str, tuple[Keys, tuple[Count, ...], bool]] = {}
+        self._edited: set[str] = set()
         self._ended: list[Run] = []
         self._for_parent: list[e.Event] = []
         self._read_mail: list[int] = []
+        self._written: int | None = None
         self._definitions: dict[str, str] = {}
 
     @property
@@ -169,6 +177,8 @@ class Writer:
             self._changed[call.id] = call
             if isinstance(event, e.Responded | e.RunStarted):
                 self._new_calls.add(call.id)
+        if isinstance(event, e.Decided) and event.digest:
+            self._edited.add(event.call)
         if isinstance(event, e.RunEnded) and self.state.last_run:
             self._ended.append(self.state.last_run)
         if self.header.parent:
@@ -184,17 +194,49 @@ class Writer:
         self._definitions[digest] = body
         self.add(e.Configured(digest, loaded))
 
-    def commit(self, claim: Claim | None = None) -> None:
-        secrets = self.vault.unsaved.copy()
+    def commit(self) -> None:
+        with self._committing():
+            pass
+
+    def claim(self, claims: Sequence[Claim]) -> list[Findings]:
+        """Commits, with the events of each claim that finds what it has assumed."""
+        found = []
+        with self._committing(before_claims=any(claim.enters for claim in claims)) as connection:
+            inquiry = Inquiry(connection, self.header, self.vault, claims, lock=True)
+            for claim in claims:
+                if claim.enters and self._entering:  # an earlier claim counts against this one
+                    self._write(connection)
+                has_entry = self.state.calls[claim.call].outcome != "queued"
+                found.append(inquiry.findings(claim, has_entry=has_entry))
+                if found[-1] == claim.assumed:
+                    approvals.replace(connection, self.header.id, claim.replaces)
+                    for event in claim.events:
+                        self.add(event)
+                    if claim.enters:
+                        self._entering[claim.call] = inquiry.keys[claim.call], claim.counts, has_entry
+        return found
+
+    def reserve(self, request: e.Requested, user_cap: int) -> Spend | None:
+        """Commits, with a request if its user's day has room for it. Otherwise says what is spent."""
+        with self._committing(before_claims=True) as connection:
+            spend = accounts.spend_today(connection, self.header.account, time.time())
+            if spend.total + (request.cost or 0) > user_cap:
+                return spend
+            self.add(request)
+        return None
+
+    @contextlib.contextmanager
+    def _committing(self, *, before_claims: bool = False) -> Iterator[sa.Connection]:
+        """A transaction that ends by writing the events, also those that the block adds."""
+        secrets, self._written = self.vault.unsaved.copy(), None
         with self.database.writing() as connection:
-            written = None
-            if claim:
-                # PostgreSQL must lock the conversation before the claim locks its account, as erasure does.
-                if self.database.postgres or any(isinstance(it.event, _COUNTED) for it in self.uncommitted):
-                    written = self._write(connection, written)
-                if event := claim(connection):
-                    self.add(event)
-            self._write(connection, written)
+            # PostgreSQL must lock the conversation before a claim locks anything, as erasure does.
+            if before_claims and (
+                self.database.postgres or any(isinstance(it.event, _COUNTED) for it in self.uncommitted)
+            ):
+                self._write(connection)
+            yield connection
+            self._write(connection)
             self._look_up(connection)
             batch = conversations.save_secrets(connection, self.header.id, secrets)
         if batch == (self.loaded.secrets or 0) + 1:  # nobody else has stored any, so the vault has them all
@@ -204,16 +246,16 @@ class Writer:
         if self._outgoing:
             self._outgoing.committed()
 
-    def _write(self, connection: sa.Connection, written: int | None) -> int:
-        """Writes the uncommitted events. `written` says how many this transaction has written already."""
-        entries, header, state = self.uncommitted[written:], self.header, self.state
+    def _write(self, connection: sa.Connection) -> None:
+        """Writes the uncommitted events that this transaction has not written yet."""
+        entries, header, state = self.uncommitted[self._written :], self.header, self.state
         values = {
             "seq": state.seq,
             "updated_at": time.time(),
             "due_at": state.due_at,
             "status": indexes.status(state),
         }
-        if written is None:
+        if self._written is None:
             self._advance(connection, values, state.seq - len(entries))
         else:  # the row is locked since then
             _UPDATE.queue(connection, {"held_id": header.id, **values})
@@ -232,11 +274,29 @@ class Writer:
             children.post(connection, header.parent, self._for_parent, self.vault)
             self._for_parent.clear()
         indexes.write(connection, header, entries, list(self._changed.values()), self._new_calls, self._ended)
+        self._write_ledger(connection)
         if self._outgoing:
             self._outgoing.store(connection)
         for pending in (self._changed, self._new_calls, self._ended, self._read_mail, self._definitions):
             pending.clear()
-        return len(self.uncommitted)
+        self._written = len(self.uncommitted)
+
+    def _write_ledger(self, connection: sa.Connection) -> None:
+        for id in self._edited - self._entering.keys():
+            call = self.state.calls[id]
+            subject = ledger.subject_of(self.header, id, call.tool, call.arguments)
+            self._entering[id] = Keys(keyring_of(connection), subject, self.vault), (), True
+        for call in self._changed.values():
+            if call.id in self._entering:
+                keys, counts, has_entry = self._entering[call.id]
+                progress = ledger.progress_of(call)
+                ledger.enter(
+                    connection, keys, progress, counts, is_new=not has_entry, is_repeat=bool(call.first_key)
+                )
+            elif call.approval or call.may_have_acted or (call.started and call.deferred):
+                ledger.update(connection, call)
+        self._entering.clear()
+        self._edited.clear()
 
     def _advance(self, connection: sa.Connection, values: Mapping[str, object], seq: int) -> None:
         """Moves the conversation's row on. That fails if it has another driver, and notices a handover."""

@@ -1,6 +1,7 @@
-"""Shuts older processes out, and has erased conversations give up their ids. Each step is one function."""
+"""Shuts older processes out, frees erased conversations' ids, and adds tables. Each step is one function."""
 
 import os
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +15,8 @@ def upgrade() -> None:
     _index_erased_epochs()
     _rename_erased_conversations()
     _index_words_afresh()
+    _add_the_ledger()
+    _add_pauses()
 
 
 def _shut_out_the_last_release() -> None:
@@ -24,14 +27,7 @@ def _shut_out_the_last_release() -> None:
 
 
 def _index_erased_epochs() -> None:
-    where = sa.text("erased_at IS NOT NULL")
-    op.create_index(
-        "toolrail_conversations_erased",
-        "toolrail_conversations",
-        ["epoch"],
-        sqlite_where=where,
-        postgresql_where=where,
-    )
+    _index("toolrail_conversations_erased", "toolrail_conversations", ["epoch"], "erased_at IS NOT NULL")
 
 
 def _rename_erased_conversations() -> None:
@@ -58,3 +54,67 @@ def _index_words_afresh() -> None:
     """The search index has new kinds of terms. It fills again by itself."""
     op.execute("DELETE FROM toolrail_search")
     op.execute("UPDATE toolrail_conversations SET indexed_seq = 0 WHERE indexed_seq > 0")
+
+
+def _add_the_ledger() -> None:
+    """Filling it takes the journal's keys, so that is done when the journal is next opened."""
+    op.rename_table("toolrail_claims", "toolrail_old_claims")
+    op.drop_index("toolrail_calls_slots", "toolrail_calls")
+    is_open = "'pending_confirmation', 'confirmed', 'pending_approval', 'approved', "
+    is_open += "'running', 'deferred', 'unknown'"
+    _index("toolrail_calls_open", "toolrail_calls", ["account"], f"outcome IN ({is_open})")
+    op.create_table(
+        "toolrail_ledger",
+        sa.Column("call", sa.Text(), primary_key=True),
+        *_required(sa.Text(), "agent", "user_key", "tool", "decided_by", "numbers"),
+        *_required(sa.Boolean(), "is_effect", "confirmed", "uncertain", "erased"),
+        *_required(sa.Double(), "at"),
+        *(sa.Column(name, sa.Text()) for name in ("conversation", "user_id", "pays", "charges", "agreed")),
+        *(sa.Column(name, sa.Double()) for name in ("counts_since", "started_at")),
+    )
+    op.create_index("toolrail_ledger_by_user", "toolrail_ledger", ["user_key", "tool", "started_at"])
+    _index("toolrail_ledger_by_time", "toolrail_ledger", ["at", "call"], "is_effect")
+    _index("toolrail_ledger_uncertain", "toolrail_ledger", ["user_key"], "uncertain")
+    op.create_table(
+        "toolrail_ledger_keys",
+        sa.Column("key", sa.Text(), primary_key=True),
+        sa.Column("batch", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("at", sa.Double(), primary_key=True),
+        sa.Column("call", sa.Text(), primary_key=True),
+        sa.Column("masked", sa.Text()),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("toolrail_ledger_keys_by_call", "toolrail_ledger_keys", ["call", "key"])
+    _index("toolrail_ledger_keys_summed", "toolrail_ledger_keys", ["key", "at"], "batch < 2147483647")
+    op.create_table(
+        "toolrail_ledger_sums",
+        sa.Column("scope", sa.Text(), primary_key=True),
+        *_required(sa.Integer(), "batch"),
+        *_required(sa.Double(), "since"),
+        *_required(sa.Text(), "amount"),
+    )
+    op.create_table(
+        "toolrail_pools",
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("agent", "hash")),
+        *_required(sa.Text(), "body"),
+    )
+    op.execute("INSERT INTO toolrail_keys (name, value) VALUES ('ledger_built_to', '0')")
+
+
+def _add_pauses() -> None:
+    op.create_table(
+        "toolrail_pauses",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        *_required(sa.Double(), "paused_at"),
+        *_required(sa.Text(), "paused_by"),
+        *(sa.Column(name, sa.Text()) for name in ("tool", "agent", "reason", "lifted_by", "lifted_reason")),
+        sa.Column("lifted_at", sa.Double()),
+    )
+
+
+def _required(kind: sa.types.TypeEngine[Any], *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
+
+
+def _index(name: str, table: str, columns: list[str], where: str) -> None:
+    op.create_index(name, table, columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))

@@ -1,0 +1,218 @@
+"""Counts and sums entries for `Once` and `Total`.
+
+A sum over a busy agent's day must not read the whole day for each call. So once a key has many entries, those
+that can no longer change get the next `batch` number, and a running sum is kept of the batches up to there.
+A claim then reads only what has come since, and what has left the window. It holds the key's lock meanwhile.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from toolrail.core import lifecycle, values
+from toolrail.core.claims import Count, Excess, Member
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.vocabulary import Outcome
+from toolrail.journal.db.database import upsert
+from toolrail.journal.db.encryption import keyring_of
+from toolrail.journal.db.statements import Statement
+from toolrail.journal.db.tables import UNSUMMED, approvals, calls, ledger, ledger_keys, ledger_sums
+from toolrail.journal.ledger import old_claims
+from toolrail.journal.ledger.entries import OUTCOME, WITH_CALLS
+from toolrail.journal.ledger.keys import Keys
+
+MANY = 64
+"""The entries that a claim may read before it starts, or moves on, a running sum."""
+_KEYS_AT_ONCE = 1000
+
+
+class Row(NamedTuple):
+    """What a count needs of an entry."""
+
+    call: str
+    batch: int
+    tool: str
+    outcome: Outcome
+    uncertain: bool
+    counts_since: float | None
+    numbers: str
+    pays: str | None
+    charges: str | None
+
+
+_key, _batch, _at = ledger_keys.c.key, ledger_keys.c.batch, ledger_keys.c.at
+_KEY, _UP_TO = sa.bindparam("wanted", type_=sa.Text), sa.bindparam("up_to", type_=sa.Integer)
+_SINCE = sa.bindparam("since", type_=sa.Double)
+_IS_SUMMED = sa.text(f"batch < {UNSUMMED}")  # spelt as in the index
+_ROWS = sa.select(
+    *(ledger_keys.c.call, _batch, ledger.c.tool, OUTCOME, ledger.c.uncertain, ledger.c.counts_since),
+    *(ledger.c.numbers, ledger.c.pays, ledger.c.charges),
+).select_from(
+    ledger_keys.join(ledger, ledger.c.call == ledger_keys.c.call).outerjoin(
+        calls, calls.c.id == ledger.c.call
+    )
+)
+_NEWER = Statement(_ROWS.where(_key == _KEY, _batch > _UP_TO, _at > _SINCE))
+_BETWEEN = Statement(
+    _ROWS.where(_key == _KEY, _IS_SUMMED, _batch + 0 <= _UP_TO, _at > _SINCE, _at <= sa.bindparam("until"))
+)
+_RUNNING_SUM = Statement(
+    sa.select(ledger_sums.c.batch, ledger_sums.c.since, ledger_sums.c.amount).where(
+        ledger_sums.c.scope == _KEY
+    )
+)
+_COUNTS_SINCE = Statement(sa.select(ledger.c.counts_since).where(ledger.c.call == _KEY))
+# A call that has been in doubt can be reopened by a late result.
+_IS_FINAL = (
+    sa.exists()
+    .select_from(WITH_CALLS)
+    .where(
+        ledger.c.call == ledger_keys.c.call,
+        ~ledger.c.uncertain,
+        OUTCOME.in_(lifecycle.outcomes(lambda stage: not stage.is_open)),
+        calls.c.resolved_by.is_(None),
+        ~sa.exists().where(approvals.c.call == ledger.c.call, approvals.c.kind == "review"),
+    )
+)
+
+
+class Counting:
+    """One rule's question about one call."""
+
+    def __init__(
+        self, connection: sa.Connection, keys: Keys, count: Count, members: frozenset[Member], now: float
+    ) -> None:
+        self._connection, self._keys, self._count, self._members = connection, keys, count, members
+        self._since = now - count.window if count.window else -1.0
+        self._counts_since = math.inf
+        per = count.pool.per
+        self._owners = keys.wanted(count, per, per) if per else []
+
+    def locks(self) -> Iterator[str]:
+        """The keys that whoever could pass the bound together with this call has too."""
+        if self._count.share is not None:
+            yield from self._owners
+        else:
+            for arguments in {member.arguments for member in self._members}:
+                yield from (key for keys in self._values(arguments) for key in keys)
+
+    def excess(self, *, is_locked: bool, has_entry: bool) -> Excess | None:
+        if has_entry:
+            own = _COUNTS_SINCE.run(self._connection, {"wanted": self._keys.subject.call}).fetchall()
+            self._counts_since = (own and own[0][0]) or math.inf
+        if self._count.share is None:
+            found = self._same_values()
+            shares = [[(Decimal(1), row.uncertain) for row in found.values()]]
+        else:
+            found = {}
+            shares = [self._shares(owner, is_locked=is_locked) for owner in self._owners]
+        old = [
+            (amount, False)
+            for row, amount in old_claims.held(
+                self._connection, self._keys, self._count, self._members, self._since
+            )
+            if row.call not in found and self._counts(row)
+        ]
+        used, uncertain = max(
+            (values.total(it for it, _ in each + old), values.total(it for it, doubt in each if doubt))
+            for each in shares
+        )
+        return Excess(self._count.rule, used, uncertain) if used > self._count.room else None
+
+    def _counts(self, row: Row | sa.Row[Any]) -> bool:
+        """A later request that has not started does not count against an earlier one."""
+        stage = STAGES[row.outcome]
+        is_later = stage.is_yet_to_start and (row.counts_since or math.inf) > self._counts_since
+        return (stage.counts or row.uncertain) and row.call != self._keys.subject.call and not is_later
+
+    def _values(self, arguments: Sequence[str]) -> list[list[str]]:
+        """For each argument of a tool in the pool, the keys of which an entry must have one."""
+        if len(arguments) != len(self._count.arguments):
+            return []
+        return [
+            self._keys.wanted(self._count, *paths)
+            for paths in zip(self._count.arguments, arguments, strict=True)
+        ]
+
+    def _same_values(self) -> dict[str, Row]:
+        found = {}
+        for arguments in {member.arguments for member in self._members}:
+            if not (groups := self._values(arguments)):
+                continue
+            groups += [self._owners] if self._owners else []
+            rarest, *others = sorted(groups, key=self._how_common) if len(groups) > 1 else groups
+            for row in self._having(rarest):
+                is_counted = Member(row.tool, arguments) in self._members and self._counts(row)
+                if is_counted and all(self._has(row.call, keys) for keys in others):
+                    found[row.call] = row
+        return found
+
+    def _how_common(self, keys: list[str]) -> int:
+        some = sa.select(_key).where(_key.in_(keys[:_KEYS_AT_ONCE])).limit(MANY)
+        return len(self._connection.execute(some).all())
+
+    def _having(self, keys: list[str]) -> Iterator[Row]:
+        if len(keys) == 1:
+            yield from self._newer(keys[0], 0)
+            return
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            query = _ROWS.where(_key.in_(keys[start : start + _KEYS_AT_ONCE]), _at > self._since)
+            yield from map(Row._make, self._connection.execute(query).all())
+
+    def _has(self, call: str, keys: list[str]) -> bool:
+        return not set(keys).isdisjoint(
+            self._connection.scalars(sa.select(_key).where(ledger_keys.c.call == call))
+        )
+
+    def _newer(self, key: str, batch: int) -> list[Row]:
+        found = _NEWER.run(self._connection, {"wanted": key, "up_to": batch, "since": self._since})
+        return list(map(Row._make, found.fetchall()))
+
+    def _shares(self, owner: str, *, is_locked: bool) -> list[tuple[Decimal, bool]]:
+        """The amounts that count against an owner, and whether each is uncertain."""
+        count, connection = self._count, self._connection
+        scope = keyring_of(connection).keyed_hash(
+            json.dumps([owner, sorted(self._members), count.money, count.window])
+        )
+        batch, summed, moved = 0, Decimal(0), list[Row]()
+        for batch, since, amount in _RUNNING_SUM.run(connection, {"wanted": scope}).fetchall():
+            early, late = sorted((since, self._since))  # another host's clock may be ahead
+            found = _BETWEEN.run(connection, {"wanted": owner, "up_to": batch, "since": early, "until": late})
+            change = self._sum(moved := list(map(Row._make, found.fetchall())))
+            summed = values.total([Decimal(amount), change.copy_negate() if since == early else change])
+        rows = self._newer(owner, batch)
+        if is_locked and len(rows) + len(moved) > MANY:
+            last = self._close_batch(owner)
+            rows = self._newer(owner, batch)
+            summed = values.total([summed, self._sum(row for row in rows if row.batch != UNSUMMED)])
+            rows = [row for row in rows if row.batch == UNSUMMED]
+            state = {"batch": last, "since": self._since, "amount": values.canonical(summed)}
+            insert = upsert(connection, ledger_sums).values(scope=scope, **state)
+            connection.execute(insert.on_conflict_do_update(index_elements=["scope"], set_=state))
+        return [(summed, False), *((self._amount(row), row.uncertain) for row in rows if self._counts(row))]
+
+    def _close_batch(self, owner: str) -> int:
+        newest = sa.select(_batch).where(_key == owner, _batch < UNSUMMED).order_by(_batch.desc()).limit(1)
+        last = self._connection.scalar(newest) or 0
+        close = (
+            ledger_keys.update().where(_key == owner, _batch == UNSUMMED, _IS_FINAL).values(batch=last + 1)
+        )
+        return int(last + 1 if self._connection.execute(close).rowcount else last)
+
+    def _sum(self, rows: Iterable[Row]) -> Decimal:
+        return values.total(self._amount(row) for row in rows if self._counts(row))
+
+    def _amount(self, row: Row) -> Decimal:
+        paths = [member.arguments for member in self._members if member.tool == row.tool]
+        if paths and self._count.money:
+            direction, currency = self._count.money
+            amount, _, code = (getattr(row, direction) or "").partition(" ")
+            return Decimal(amount if code == currency else 0)
+        numbers = json.loads(row.numbers)
+        return max(
+            (Decimal(numbers.get(self._keys.path(it[0]), 0)) for it in paths if it), default=Decimal(0)
+        )

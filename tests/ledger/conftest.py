@@ -1,0 +1,16 @@
+import pytest
+
+from tests.ledger.shop import Shop
+
+
+@pytest.fixture
+async def shop(sqlite_db):
+    async with Shop(sqlite_db) as shop:
+        yield shop
+
+
+@pytest.fixture
+async def any_shop(db):
+    """On both databases."""
+    async with Shop(db) as shop:
+        yield shop
