@@ -137,6 +137,7 @@ async def test_from_user_finds_only_whole_values(said, arguments, is_met):
     ("said", "meant", "not_meant"),
     [
         ("Bitte 1.249,90 € zurück", "1249.90", "1.249 1249 249.90 90"),
+        ("Betrag:500 Euro, or KRW5000 at 10:30", "500 5000", "30"),
         ("Send $2,500.", "2500", "2.5 2 500"),
         ("50EUR, or CHF3’200.–", "50 3200", "3 200"),
         ("12 500 euros", "12500", "12 500"),

@@ -1,6 +1,7 @@
 import pytest
 
 from toolrail import Money
+from toolrail.money import DECIMALS
 from toolrail.rules.replies import misstates
 
 
@@ -31,3 +32,10 @@ from toolrail.rules.replies import misstates
 )
 def test_a_reply_misstates_if_it_names_amounts_and_none_that_moved(text, moved, is_false):
     assert misstates(text, [Money(*it.split()) for it in moved.split(", ")]) == is_false
+
+
+@pytest.mark.parametrize("form", ["{} 5", "{}5", "5 {}", "5{}"])
+def test_every_currencys_code_is_read(form):
+    for code in DECIMALS:
+        text = f"We paid {form.format(code)}."
+        assert not misstates(text, [Money(5, code)]) and misstates(text, [Money(6, code)]), text

@@ -119,6 +119,8 @@ class Known:
         """The matches from `start` on, and the offset from which more text could change them."""
         spans, undecided = self._find_numbers(text, start) if self._numbers else [], len(text)
         for first in _TOKEN.finditer(text, start) if self._root.next else ():
+            if first[0].isascii() and first[0].lower() not in self._root.next:  # as nearly every word is
+                continue
             reached, end = _step([self._root], first[0]), first.end()
             skipping: list[_Node] = []  # those that have let a punctuation mark pass
             while nodes := reached + skipping:

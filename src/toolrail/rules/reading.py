@@ -59,9 +59,18 @@ _WRITTEN = {
     "kd dinar dinars دينار": "KWD BHD JOD IQD LYD TND DZD RSD",
 }
 _CURRENCIES = {name: frozenset(codes.split()) for names, codes in _WRITTEN.items() for name in names.split()}
-_CURRENCY = "|".join([*map(re.escape, sorted(_CURRENCIES, key=len, reverse=True)), "(?-i:[A-Z]{3})"])
 _COUNTRY = r"(?:US|U\.S\.|Canadian|Australian|Mexican|British|Swiss|Schweizer|Japanese|Indian)[ -]"
-_CURRENCY_BEFORE = re.compile(rf"({_CURRENCY})[ *]{{0,3}}-?$", re.IGNORECASE)
+
+
+def _any_of(names: list[str]) -> str:
+    """A pattern for these names and any code. The longest comes first, so that "KRW" is not read as "kr"."""
+    patterns = {re.escape(name): len(name) for name in names} | {"(?-i:[A-Z]{3})": 3}
+    return "|".join(sorted(patterns, key=lambda it: -patterns[it]))
+
+
+_CURRENCY = _any_of([*_CURRENCIES])
+# It is matched against the text backwards, which spares a search.
+_CURRENCY_BEFORE = re.compile(rf"-?[ *]{{0,3}}({_any_of([it[::-1] for it in _CURRENCIES])})", re.IGNORECASE)
 # Whole amounts may end in a dash, as in "50,- €" and "500/-". Asterisks are Markdown's.
 _CURRENCY_AFTER = re.compile(rf"(?:[.,/]--?)?[ *-]{{0,3}}(?:{_COUNTRY})?({_CURRENCY})", re.IGNORECASE)
 
@@ -224,10 +233,13 @@ def _in_myriads(number: Decimal, rest: str) -> Decimal:
 
 
 def _currency_before(text: str, at: int) -> frozenset[str]:
-    found = _CURRENCY_BEFORE.search(text, max(at - 16, 0), at)
-    if not found or (found[1][0].isalpha() and (found[0][-1] == "-" or _goes_on(text, found.start(), -1))):
+    found = _CURRENCY_BEFORE.match(text[max(at - 16, 0) : at][::-1])
+    if not found:
+        return frozenset()
+    name, start = found[1][::-1], at - found.end()
+    if name[0].isalpha() and (text[at - 1] == "-" or _goes_on(text, start, -1)):
         return frozenset()  # "PEN-12" and "OPEN12" are ids
-    return _currencies(found[1])
+    return _currencies(name)
 
 
 def _currency_after(text: str, at: int) -> frozenset[str]:
@@ -256,6 +268,8 @@ def _goes_on(text: str, edge: int, step: int) -> bool:
         return True
     if character(at) == "'":  # after a value, it may begin an ending, as in "ORD-1's"
         return character(at + step).isdigit() or (step < 0 and _script(character(at + step)) == script)
+    if step < 0 and character(at) in ":," and text[edge].isdigit() and character(at - 1).isalpha():
+        return False  # "amount:500"
     if character(at) in _JOINERS:
         at += step * (2 if character(at) == character(at + step) == "_" else 1)
     return _script(character(at)) == script
