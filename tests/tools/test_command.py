@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 from tests.agents import eventually, outcomes, results
-from toolrail import Context, SetupError, Tool, ToolError
+from toolrail import Context, SetupError, Tool, ToolError, tool
 from toolrail.testing import Call
 from toolrail.tools import InvalidArguments
 
@@ -191,7 +192,7 @@ async def test_the_cut_of_one_long_line_shows_no_part_of_a_card(scripted, script
     ],
 )
 async def test_the_exit_code_decides_the_outcome(scripted, script, ending, effect, outcome, read):
-    text = f"printf 'printed \\377'; echo complaint >&2; {ending}"
+    text = f"echo printed; echo complaint >&2; {ending}"
     item = script(text, effect=effect, success=[0, 1], nothing_happened=[2])
     agent, claude = scripted([Call("job"), "Done."], item)
     assert outcomes(await agent.run("Go")) == [outcome]
@@ -231,3 +232,39 @@ async def test_an_approved_command_runs_once_with_the_real_value(scripted, scrip
     await agent.approve(approval.id, by="omar")
     assert Path(tmp_path, "sent").read_text() == "erika@example.org\n"
     assert "erika@example.org" not in json.dumps(claude.requests)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        r"\033[1;32mklara@example.org\033[0m \033[31mDE89370400440532013000\033[m",
+        r"\033[01;31m\033[Kklara\033[m\033[K@example.org DE8937\033[38;5;9m0400440532013000\033(B",
+        r"\033]8;;mailto:x\033\\klara@example.org\033]8;;\007 D\bDE\bE89370400440532013000",
+    ],
+)
+async def test_colours_hide_no_personal_value(script, scripted, tmp_path, printed):
+    program = script(f"printf '{printed}'", effect="read")
+
+    @tool(effect="read")
+    def wrapper() -> dict:
+        return {"output": subprocess.check_output(["sh", tmp_path / "job.sh"], text=True)}
+
+    agent, _ = scripted([[Call("job", {}), Call("wrapper", {})], "Done."], program, wrapper)
+    result = await agent.run("Go")
+    direct, wrapped = (call.output for call in result.calls)
+    assert re.fullmatch(r"\[EMAIL_\w+\] \[IBAN_\w+\]", direct) and wrapped == {"output": direct}
+    assert await call(program, {}) == "klara@example.org DE89370400440532013000"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "shift_jis"])
+async def test_output_in_another_encoding_is_refused_by_name_or_read(script, scripted, tmp_path, encoding):
+    text = {"cp1252": "Jörg, 5 €", "shift_jis": "山田"}.get(encoding, "kim@example.org")
+    (tmp_path / "out").write_bytes(text.encode(encoding))
+    agent, _ = scripted([Call("job", {}), "Done."], script("cat out"))
+    [record] = (await agent.run("Go")).calls
+    assert record.outcome == "invalid_result" and "encoding=" in record.error
+    with pytest.raises(ToolError, match="encoding="):
+        await call(script("cat out >&2; exit 3", nothing_happened=[3]), {})
+    assert await call(script("cat out", encoding=encoding), {}) == text
+    with pytest.raises(SetupError, match="encoding must name one"):
+        script("cat out", encoding="base64")

@@ -15,7 +15,7 @@ from toolrail.errors import SetupError, ToolError
 from toolrail.options import Expected, instance, list_of
 from toolrail.tools.arguments import Arguments, SchemaInput, TypedInput
 from toolrail.tools.context import Context
-from toolrail.tools.problems import InvalidArguments, suggestion
+from toolrail.tools.problems import InvalidArguments, InvalidResult, suggestion
 from toolrail.tools.process import run_program
 from toolrail.tools.schemas import Place, Schema, compile_schema, normalised, own_copy
 from toolrail.tools.typed import describing
@@ -99,6 +99,7 @@ class Command:
         nothing_happened: Sequence[int],
         env: Mapping[str, str | Path],
         cwd: str | Path | None,
+        encoding: str,
     ) -> None:
         _ARGV.check("argv", argv)
         instance(Mapping, "a dict of names and types, or a JSON Schema").check("parameters", parameters)
@@ -109,6 +110,11 @@ class Command:
             raise SetupError(f"env must be {_ENV.words}.")
         if not success or set(success) & set(nothing_happened):
             raise SetupError("success needs at least one exit code, and none that is in nothing_happened.")
+        try:
+            "a".encode(encoding)
+        except (LookupError, TypeError, ValueError):
+            raise SetupError(f'encoding must name one, such as "cp1252", not {encoding!r}.') from None
+        self._encoding = encoding
         self._success, self._nothing_happened = set(success), set(nothing_happened)
         self._env = {name: str(value) for name, value in env.items()}
         self._cwd = Path(cwd or ".").expanduser().absolute()
@@ -134,7 +140,8 @@ class Command:
         self._argv(values)
         return arguments
 
-    async def __call__(self, ctx: Context, arguments: dict[str, Any]) -> str:
+    async def __call__(self, ctx: Context, arguments: dict[str, Any]) -> str | InvalidResult:
+        """Output that cannot be read is returned as a fault, not raised: the program did succeed."""
         env = {
             **self._environment(),
             "TOOLRAIL_USER": ctx.user or "",
@@ -143,9 +150,17 @@ class Command:
         }
         argv = self._argv(self._defaults | arguments)  # A direct call has not been through `validate`.
         ended = await run_program(argv, env, self._cwd, self._success)
-        if ended.code in self._success:
-            return ended.stdout
-        said = ended.stderr.strip() or ended.stdout.strip()
+        try:
+            if ended.code in self._success:
+                return ended.stdout.text(self._encoding)
+            said = ended.stderr.text(self._encoding).strip() or ended.stdout.text(self._encoding).strip()
+        except UnicodeError:
+            said = (
+                f"What the program printed is not {self._encoding} text. Give from_command its encoding=, "
+                'such as "cp1252", "utf-16" or "utf-16-le".'
+            )
+            if ended.code in self._success:
+                return InvalidResult(said)
         if ended.code in self._nothing_happened:
             raise ToolError(said or f"The program refused, with exit code {ended.code} and no message.")
         how = f"exited with code {ended.code}" if ended.code >= 0 else f"was ended by signal {-ended.code}"

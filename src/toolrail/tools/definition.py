@@ -157,6 +157,7 @@ class Tool(Generic[P, R]):
         nothing_happened: Sequence[int] = (),
         env: Mapping[str, str | Path] | None = None,
         cwd: str | Path | None = None,
+        encoding: str = "utf-8",
         **options: Unpack[ToolOptions],
     ) -> "Tool":
         """A tool that runs a program, with no shell, and returns what it prints.
@@ -173,6 +174,7 @@ class Tool(Generic[P, R]):
                 nothing_happened=nothing_happened,
                 env=env or {},
                 cwd=cwd,
+                encoding=encoding,
             )
             _check_name(name)
             given = {"name": name, **options, "effect": effect}

@@ -1,8 +1,10 @@
 """Runs a program in a process group of its own, and keeps a bounded part of what it prints."""
 
 import asyncio
+import codecs
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
@@ -10,20 +12,40 @@ from pathlib import Path
 from typing import NamedTuple
 
 from toolrail.core.backoff import LOOK_AGAIN
+from toolrail.core.terminal_codes import without_escapes
 from toolrail.errors import ToolError
 
 MAX_OUTPUT_BYTES = 1_000_000
 """Far more than a result can hold, so that a value split here never reaches Claude or the log."""
 LINGER_SECONDS = 1.0
 """How long output is awaited from children that a program has left running."""
+_WIDE = re.compile("(?:[^\0]\0){6}|(?:[^\0]\0\0\0){3}")  # ASCII in UTF-16 or UTF-32 is valid UTF-8 too
+
+
+class Printed(NamedTuple):
+    """The start of what a program wrote to one stream, and how many bytes that was in all."""
+
+    start: bytes
+    size: int
+
+    def text(self, encoding: str) -> str:
+        """Raises `UnicodeError`, since redaction would miss the values in a garbled text."""
+        is_whole = self.size == len(self.start)
+        text = codecs.getincrementaldecoder(encoding)().decode(self.start, final=is_whole)
+        if _WIDE.search(text):
+            raise UnicodeError
+        text = without_escapes(text.removeprefix("\ufeff"))
+        return (
+            text if is_whole else f"[The program printed {self.size:,} bytes. This is their start.]\n{text}"
+        )
 
 
 class Ended(NamedTuple):
     """A program's exit code, which is negative for a signal, and what it printed."""
 
     code: int
-    stdout: str
-    stderr: str
+    stdout: Printed
+    stderr: Printed
 
 
 class _Capture(asyncio.Protocol):
@@ -41,11 +63,8 @@ class _Capture(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
 
-    def text(self) -> str:
-        kept = self._kept.decode(errors="replace")
-        if self._size == len(self._kept):
-            return kept
-        return f"[The program printed {self._size:,} bytes. This is their start.]\n{kept}"
+    def printed(self) -> Printed:
+        return Printed(bytes(self._kept), self._size)
 
 
 async def run_program(
@@ -83,7 +102,7 @@ async def run_program(
             async with asyncio.timeout(LINGER_SECONDS):
                 await stdout.closed.wait()
                 await stderr.closed.wait()
-    return Ended(process.returncode, stdout.text(), stderr.text())
+    return Ended(process.returncode, stdout.printed(), stderr.printed())
 
 
 async def _exit_of(process: subprocess.Popen[bytes]) -> None:
