@@ -11,6 +11,7 @@ from benchmarks import report
 PARTS = (
     "cpu",
     "growth",
+    "cards",
     "journal",
     "trips",
     "workers",

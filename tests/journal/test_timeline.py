@@ -9,7 +9,7 @@ from toolrail.internals import host, store_of
 from toolrail.routing import LocalRouter
 from toolrail.rules import Total
 from toolrail.testing import Call, FakeClaude, Fault, Reply
-from toolrail.views.messages import around, messages
+from toolrail.views.messages import messages
 
 
 @tool(effect="read")
@@ -83,7 +83,7 @@ async def test_what_waits_in_the_mailbox_is_shown_once(make):
     await runtime.post(message)
     await runtime.decide(approval.id, "denied", by="ops", reason="Withdrawn")
     for waiting in (True, False):
-        _, since = around(store_of(agent).snapshot("c"), approval)
+        since = store_of(agent).dialogue_around(approval).since
         assert [it.text for it in since if it.role == "user"] == ["Never mind"]
         assert [(it.text, it.waiting) for it in told(agent, "message")[1:]] == [("Never mind", waiting)]
         assert [(it.reason, it.waiting) for it in told(agent, "decided")] == [("Withdrawn", waiting)]

@@ -10,6 +10,7 @@ from tests.database import database_of
 from tests.server import desk as desks
 from tests.server.serving import eventually
 from toolrail import ToolrailError
+from toolrail.journal.log import codec
 from toolrail.server.console import cards, history, wording
 from toolrail.testing import Fault
 
@@ -31,7 +32,7 @@ async def test_every_page_shows_what_happened(serve, tmp_path, db, desk):
 
     assert desk.ledger == [("refund", "cust-2", "7.00", "broken", 2)]
     assert re.search(
-        "Nothing is waiting.* refund for cust-2 by rita .* Succeeded", words_of(await client.get("/"))
+        "Nothing is waiting.* Refund for cust-2 by rita .* Succeeded", words_of(await client.get("/"))
     )
     found = words_of(await client.get("/conversations?q=LAMP"))
     assert "lookup the lamp of" in found and "cust-2" not in found and "erika" not in found
@@ -93,7 +94,7 @@ async def test_characters_that_reorder_text_are_spelt_out(site):
     await site.send("refund to \u202e21-DRO")
     client, _ = await site.signed_in("reviewer")
     page = await client.get("/")
-    assert "\u202e" not in page.text and "<dd>to \\u202e21-DRO</dd>" in page.text
+    assert "\u202e" not in page.text and ">to \\u202e21-DRO</span></dd>" in page.text
 
 
 async def test_bad_addresses_get_a_page_with_the_cause(serve, tmp_path, db):
@@ -109,8 +110,10 @@ async def test_bad_addresses_get_a_page_with_the_cause(serve, tmp_path, db):
         "/overview?agent=nobody": 404,
         "/overview?first=2026-03-02&last=2026-03-01": 400,
         "/overview?last=0001-01-01": 400,
-        "/?page=0": 400,
-        "/?page=99&q=%00%ff&tool=%00": 200,
+        "/?first=soon": 400,
+        "/runs?status=%00": 400,
+        "/runs?status=paused&error=%00": 200,
+        "/?after=%00&q=%00%ff&tool=%00": 200,
         "/approvals/%00": 404,
         "/calls?tool=%00": 400,
         "/calls?before=0001-01-01T00:00:00Z&rule=%25": 200,
@@ -197,6 +200,31 @@ async def test_a_damaged_conversation_closes_no_list(site, agent):
     assert re.search("Refund: damaged .* has a damaged row .* Refund: sound", words_of(await client.get("/")))
     for path in ("/conversations", "/conversations?q=refund"):
         assert "refund sound" in words_of(await client.get(path))
+
+
+async def test_a_card_reads_no_more_of_a_long_conversation_and_misses_no_change_of_mind(
+    serve, tmp_path, db, monkeypatch
+):
+    agent = desks.build(tmp_path, db=db)
+    client, _ = await (await serve(agent)).signed_in("reviewer")
+    decoded, counts = Mock(wraps=codec.decode), []
+    for turns in (9, 30):
+        mine = {"conversation": f"c{turns}", "user": f"cust-{turns}"}
+        for number in range(turns):
+            await agent.run(f"say kim{number}@example.org", **mine)
+        [approval] = (await agent.run("refund to lee@example.org", **mine)).approvals
+        await agent.run("Stop, I have changed my mind", **mine)
+        await agent.take_over(mine["conversation"], by="omar")
+        for number in range(turns):
+            await agent.say(mine["conversation"], f"Note {number}", by="omar")
+        with monkeypatch.context() as patch:
+            patch.setattr(codec, "decode", decoded)
+            decoded.reset_mock()
+            card = words_of(await client.get(f"/approvals/{approval.id}"))
+        counts.append(decoded.call_count)
+        assert re.search(f"has written since .* say kim{turns - 1}@example.org .* request Stop, I have", card)
+        assert "note to lee@example.org" in card
+    assert counts[0] == counts[1]
 
 
 async def test_a_long_timeline_comes_in_parts_and_a_link_finds_its_call(site, monkeypatch):

@@ -22,6 +22,7 @@ class Line(BaseModel):
 
 class Tree(BaseModel):
     below: "Tree | None" = None
+    leaf: str | None = None
 
 
 @tool(effect="write")
@@ -71,9 +72,12 @@ def test_only_changed_fields_are_edits():
         ({"note": ""}, {"note": None}),
         ({"speed": "1", "gift": "1"}, {"speed": "fast", "gift": False}),
         ({"extra": '{"a": 1}'}, {"extra": {"a": 1}}),
-        ({"+tree": "yes", "+tree.below": "yes"}, {"tree": {"below": {}}}),
         (
-            {"+lines 1": "no", "+lines 3": "yes", "lines 3.sku": "d"},
+            {"+tree": "yes", "+tree, below": "yes", "tree, below, leaf": "x"},
+            {"tree": {"below": {"leaf": "x"}}},
+        ),
+        (
+            {"+lines 1": "no", "+lines 3": "yes", "lines 3, sku": "d"},
             {"lines": [GIVEN["lines"][1], {"sku": "d"}]},
         ),
     ],
@@ -91,7 +95,7 @@ def test_a_field_gives_a_value_of_its_own_type(changes, expected):
             for it in ("12,50", "1,000", "1.000", "-250.000", "1.000,50", "1 000", "1e3", "NaN", "", "٣")
         ),
         *(("weight", it) for it in ("1.500", "0.12345678901234567890123", "null")),
-        *(("lines 2.count", it) for it in ("1.000", "2.5", "1_000")),
+        *(("lines 2, count", it) for it in ("1.000", "2.5", "1_000")),
         ("note", "None"),
         ("speed", "7"),
         ("extra", "{a: 1}"),
@@ -100,6 +104,20 @@ def test_a_field_gives_a_value_of_its_own_type(changes, expected):
 def test_what_is_unclear_is_refused_by_the_fields_name(label, typed):
     with pytest.raises(edits.Mistake, match=f"^{label}: "):
         edit({label: typed})
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"+lines 3": "yes"}, "lines 3, sku: this needs a value"),
+        ({"lines 2, sku": " "}, "lines 2, sku: this needs a value"),
+        ({"+tree": "yes"}, "tree: fill it in"),
+        ({"+tree": "yes", "tree, leaf": "x", "+tree, below": "yes"}, "tree, below: fill it in"),
+    ],
+)
+def test_a_part_that_is_left_blank_is_asked_for(changes, advice):
+    with pytest.raises(edits.Mistake, match=f"^{advice}"):
+        edit(changes)
 
 
 def test_without_a_schema_the_values_give_the_types():

@@ -4,7 +4,7 @@ import contextlib
 import html
 import re
 import threading
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -61,7 +61,7 @@ async def test_paused_runs_late_results_estimates_rules_and_waits_are_counted(
         "Requests to Claude 11 2 failed",
         "1 run The API key",
         "refuse 100% of 1 send 0% of 1",
-        "median of 1;",
+        "median of 1 decision ;",
         "Cap of 100% 1 refused",
     ):
         assert figure in words_of(page)
@@ -69,7 +69,16 @@ async def test_paused_runs_late_results_estimates_rules_and_waits_are_counted(
     estimate = re.search(r">(\S+ of it is estimated)", page.text)[1]
     assert re.search(r"estimated lost 3 1 0 \S+ \S+$", await follow(client, page, estimate))
     assert re.search("1 call: refused by Cap of 100% .* Vetoed", await follow(client, page, "Cap of 100%"))
-    assert re.search("Cost Look No user Unfinished", await follow(client, page, "1 paused"))
+    assert re.search("Runs 1 run .* Look The API key .* Unfinished", await follow(client, page, "1 paused"))
+    assert re.search("1 decision on .* Denied by rita", await follow(client, page, "1 decision"))
+    before = words_of(page)
+    agent.journal.erase(before=datetime.now(UTC), force=True)
+    after = words_of(await client.get("/overview"))
+    assert re.sub("The error has been erased.*?[.] ", "", after) == re.sub(
+        "The API key.*?credentials. ", "", before
+    )
+    assert "Runs 1 run" in await follow(client, page, "1 paused")
+    assert "1 call: refused by Cap of 100%" in await follow(client, page, "Cap of 100%")
     assert "Nothing happened" in words_of(await client.get("/overview?first=2024-01-01&last=2024-12-31"))
 
 

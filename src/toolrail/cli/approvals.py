@@ -90,13 +90,10 @@ def named_journal(app: str | None, db: str | None) -> Iterator[tuple["Journal", 
 
 def _written_since(journal: "Journal", approval: "Approval") -> list["Message"]:
     from toolrail.journal.store import Store
-    from toolrail.server.inbox import dialogue_around
 
     if approval.state != "pending":
         return []
-    store = Store(journal)
-    _, since = dialogue_around(store, store.snapshot(approval.conversation), approval)
-    return [said for said in since if said.role == "user"]
+    return [said for said in Store(journal).dialogue_around(approval).since if said.role == "user"]
 
 
 def _print(approval: "Approval", since: list["Message"]) -> None:

@@ -232,7 +232,7 @@ class Journal:
 
 
 def _revealed(connection: sa.Connection, approval: Approval) -> Approval:
-    vault = conversations.load_vault(connection, approval.conversation)
+    vault = conversations.load_vault_for(connection, approval.conversation, approval)
     return revealed(approval, vault.reveal)
 
 

@@ -30,7 +30,8 @@ from toolrail.journal.log.conversations import Sender
 from toolrail.journal.log.decisions import Edit, ReviewerDecision, UserDecision
 from toolrail.journal.log.snapshots import NewVault
 from toolrail.journal.log.writer import Writer
-from toolrail.journal.queries import activity, audit, measures, search, search_index, sessions
+from toolrail.journal.queries import activity, audit, measures, search, search_index, sessions, surroundings
+from toolrail.journal.queries.decisions import made, of_requests
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, Result
 from toolrail.views.snapshot import Snapshot
@@ -56,6 +57,18 @@ def _writing(work: Callable[Concatenate[sa.Connection, P], T]) -> Callable[Conca
     def method(store: "Store", /, *arguments: P.args, **options: P.kwargs) -> T:
         with store._database.writing() as connection:
             return work(connection, *arguments, **options)
+
+    return method
+
+
+def _revealing(
+    query: Callable[Concatenate[sa.Connection, NewVault, P], T],
+) -> Callable[Concatenate["Store", P], T]:
+    """Like `_reading`, for a query that shows personal values."""
+
+    def method(store: "Store", /, *arguments: P.args, **options: P.kwargs) -> T:
+        with store._database.reading() as connection:
+            return query(connection, store._new_vault, *arguments, **options)
 
     return method
 
@@ -243,17 +256,27 @@ class Store:
     page_of_calls = _reading(audit.page_of_calls)
     marks = _reading(activity.marks)
     waiting = _reading(activity.waiting)
-    conversations_of = _reading(activity.conversations_of)
+    requests = _reading(activity.requests)
+    users_of = _reading(activity.users_of)
     handovers = _reading(activity.with_staff)
     open_work = _reading(activity.open_work)
     narrowed = _reading(activity.narrowed)
-    decided_calls = _reading(activity.decided_calls)
+    decisions_made = _reading(made)
+    decisions_of_requests = _reading(of_requests)
     listed = _reading(activity.listed)
     chats = _reading(activity.chats)
+    openings = _reading(activity.openings)
     standings = _reading(activity.standings)
     excerpt = _reading(search.excerpt)
     spenders = _reading(measures.spenders)
+    runs = _reading(measures.listed_runs)
     measures = _reading(measures.read)
+
+    # What a reviewer reads around a call
+    with_values = _revealing(surroundings.with_values)
+    dialogue_around = _revealing(surroundings.dialogue)
+    background = _revealing(surroundings.background)
+    report = _revealing(surroundings.report)
 
     # The console's sessions
     begin_session = _writing(sessions.begin)

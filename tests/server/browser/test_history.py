@@ -35,7 +35,7 @@ async def test_a_conversation_is_found_read_and_erased(
     await search("broken lamp")
     await expect(page.locator("mark")).to_have_text(["lamp", "broken"])
     await search("ERIKA@example.org")
-    await expect(page.locator("mark")).to_contain_text(["[EMAIL_"])
+    await expect(page.locator("mark")).to_contain_text(["(hidden email)"])
     await expect(page.locator("tbody .badge")).to_have_text(["Pending approval"])
     assert await fits(page)
 

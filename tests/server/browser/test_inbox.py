@@ -42,7 +42,8 @@ def look_and_pay(request):
     if last[-1].get("text", "").startswith("pay"):
         return Call("lookup", {"text": "the lamp cost 349"})
     if "the lamp cost" in str(last):
-        return Call("pay", {"order": "ORD-1", "euros": "100", "note": "Sorry"})
+        order = "ORD-1" if "again" in str(request["messages"]) else "ORD-2"
+        return Call("pay", {"order": order, "euros": "100", "note": "Sorry"})
     return "Noted."
 
 
@@ -53,7 +54,7 @@ async def test_every_card_can_be_reached_and_money_in_doubt_comes_first(sized_pa
     doubt = (await site.send("email lost"))["calls"][0]["id"]
     await sign_in(page, site)
     await expect(page.locator("#tally")).to_have_text("5 waiting, 1 in doubt")
-    await expect(page.locator("article h2")).to_have_text(["Did email happen?", "Refund: item0"])
+    await expect(page.locator("article h2")).to_have_text(["Did “Email” happen?", "Refund: item0"])
     await expect(page.locator(".call-id")).to_have_text(doubt)
     await page.get_by_role("link", name="Last").click()
     await expect(page.locator("article h2")).to_have_text(["Refund: item3"])
@@ -113,14 +114,14 @@ async def test_an_edit_follows_the_schema_and_the_button_says_what_will_run(
     await card.get_by_label("notify").uncheck()
     await card.get_by_label("note").fill("")
     await card.get_by_label("Add pickup").check()
-    await card.get_by_label("pickup.street").fill("Mill Lane")
+    await card.get_by_label("pickup, street").fill("Mill Lane")
     assert await fits(page)
     await card.get_by_text("Edit", exact=True).click()
-    changes = "euros: 20, way: voucher, notify: no, note: no value, pickup: added, pickup.street: Mill Lane"
+    changes = "euros: 20, way: voucher, notify: no, note: no value, pickup: added, pickup, street: Mill Lane"
     await button(card, f"Approve with {changes}").click()
 
     await expect(card.get_by_role("status")).to_contain_text("Approved with changes by rita (you). Succeeded")
-    await expect(card.locator(".proposal .fields")).to_contain_text("20 (was 100)")
+    await expect(card.locator(".proposal > .fields")).to_contain_text("20 (was 100)")
     assert desk.ledger == [("20.00", "voucher", False, None, {"street": "Mill Lane", "floor": None})]
 
 
@@ -152,7 +153,7 @@ async def test_a_card_says_what_came_of_an_approval(page, serve, tmp_path):
         await button(page.locator(f"#{id}"), "Approve").click()
         await expect(page.locator(f"#{id} .verdict-box")).to_contain_text(told[note])
     await page.get_by_role("link", name="A new outcome is in doubt").click()
-    await expect(page.locator("article h2")).to_have_text(["Did refund happen?"])
+    await expect(page.locator("article h2")).to_have_text(["Did “Refund” happen?"])
 
 
 async def test_a_colleagues_decision_moves_nothing_and_loses_no_words(new_page, site, tokens, desk):

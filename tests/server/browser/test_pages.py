@@ -79,11 +79,10 @@ async def test_the_keyboard_goes_from_a_decided_request_straight_on(page, site, 
         await site.send(f"refund {note}")
     await sign_in(page, site, "reviewer")
     first, second = [page.locator("article", has_text=f"Refund: {note}") for note in ("first", "second")]
-    await first.get_by_role("link", name="Open the timeline").focus()
-    for key in (*["Shift+Tab"] * 4, "Enter"):  # back past the other refund, Deny and Edit
+    for key in ("j", "a", "Enter"):
         await page.keyboard.press(key)
     await expect(first.get_by_role("status")).to_contain_text("Approved by rita (you).")
-    for key in ["Tab"] * 5:  # only its three links are left, then the next title
+    for key in "ja":
         await page.keyboard.press(key)
     await expect(second.get_by_role("button", name="Approve", exact=True)).to_be_focused()
     assert await eventually(lambda: desk.ledger) == [("refund", "cust-1", "12.50", "first", 1)]

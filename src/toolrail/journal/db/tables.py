@@ -307,6 +307,17 @@ approvals = Table(
     Index("toolrail_approvals_by_state", "state", "created_at"),
     Index("toolrail_approvals_by_conversation", "conversation"),
     Index("toolrail_approvals_by_call", "call"),
+    _partial("toolrail_approvals_by_decision", "decided_at", where="decided_by IS NOT NULL"),
+)
+
+# Each approval that was not enough by itself, and so left its request pending.
+signatures = Table(
+    "toolrail_signatures",
+    metadata,
+    Column("approval", Text, primary_key=True),
+    Column("signed_by", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Index("toolrail_signatures_by_time", "at"),
 )
 
 # One row per request. Until it is settled, `cost` is its reservation.
@@ -338,6 +349,19 @@ totals = Table(
     Column("subject", Text, primary_key=True),
     Column("label", Text, primary_key=True),
     Column("value", BigInteger, nullable=False),
+)
+
+
+# One row for each run that `totals` has counted. It holds nothing that erasure would remove.
+runs = Table(
+    "toolrail_runs",
+    metadata,
+    Column("agent", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("conversation_number", BigInteger, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text),
+    Index("toolrail_runs_by_agent", "agent", "at"),
 )
 
 

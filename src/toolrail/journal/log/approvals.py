@@ -160,6 +160,8 @@ def _with_signature(
         return signed_by
     if signoffs.missing(payload["signoffs"], [*signed_by, decided.by]):
         conversations.post(connection, conversation, e.Signed(decided.call, decided.approval, decided.by))
+        signature = {"approval": decided.approval, "signed_by": decided.by, "at": time.time()}
+        connection.execute(t.signatures.insert(), signature)
     return [*signed_by, decided.by]
 
 

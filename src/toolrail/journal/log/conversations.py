@@ -27,7 +27,7 @@ from toolrail.journal.db.tables import (
 )
 from toolrail.journal.log import codec
 from toolrail.options import TEXT
-from toolrail.privacy import cards
+from toolrail.privacy import cards, placeholders
 from toolrail.views.damage import naming_damage
 
 if TYPE_CHECKING:  # loading the detectors is slow, and most commands need none
@@ -281,9 +281,29 @@ def load_vault(connection: sa.Connection, conversation: str, into: "Vault | None
     return vault
 
 
-def load_secrets(connection: sa.Connection, conversation: str, after: int | None = None) -> Iterator[Secret]:
-    """All of them, or those of the batches `after` a number that `Header.secrets` once had."""
+def load_vault_for(
+    connection: sa.Connection, conversation: str, shown: object, into: "Vault | None" = None
+) -> "Vault":
+    """Like `load_vault`, with only the values that `shown` has placeholders for."""
+    vault = into or default_vault("")
+    if mentioned := set(placeholders.EXACT.findall(repr(shown))):
+        vault.load(load_secrets(connection, conversation, only=mentioned))
+    return vault
+
+
+def load_secrets(
+    connection: sa.Connection,
+    conversation: str,
+    after: int | None = None,
+    only: Collection[str] | None = None,
+) -> Iterator[Secret]:
+    """All of them, or those of the batches `after` a number that `Header.secrets` once had.
+
+    `only` names placeholders. The vault's notes, whose kinds hold a colon, come with them.
+    """
     query = _SECRETS if after is None else _SECRETS.where(secrets.c.batch > after)
+    if only is not None and len(only) <= _AT_ONCE:
+        query = query.where(secrets.c.placeholder.in_(only) | secrets.c.kind.contains(":"))
     rows = connection.execute(query, {"conversation_id": conversation})
     unseal = keyring_of(connection).unseal
     with naming_damage(conversation), rows:

@@ -5,6 +5,7 @@ the old id is free to start another. Whoever still holds on to the old conversat
 its epoch, a ticket and a cached state by the salt, and all others by the conversation's `number`.
 """
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from toolrail.journal.db import tables as t
 from toolrail.journal.db.database import Database
 from toolrail.journal.ledger import entries
 from toolrail.journal.log import outbox
-from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.codec import dumps, new_id
 from toolrail.journal.log.conversations import account_of, family, has_open_work, update
 from toolrail.journal.queries import search_index
 
@@ -130,7 +131,13 @@ def _erase_one(connection: sa.Connection, row: sa.Row[Any]) -> None:
     for table in (t.secrets, t.outbox, t.mailbox, t.checkpoints, t.old_messages):
         connection.execute(table.delete().where(table.c.conversation == id))
     calls = t.calls.update().where(t.calls.c.conversation == id)
-    connection.execute(calls.values(payload=None, obstacle=None, verdicts=None, completion=None))
+    connection.execute(calls.values(payload=None, obstacle=None, completion=None))
+    judged = sa.select(t.calls.c.verdicts).where(
+        t.calls.c.conversation == id, t.calls.c.verdicts.is_not(None)
+    )
+    for stored in connection.scalars(judged.distinct()).all():  # which rule said what stays, but not why
+        bare = dumps([verdict | {"detail": None} for verdict in json.loads(stored)])
+        connection.execute(calls.where(t.calls.c.verdicts == stored).values(verdicts=bare))
     connection.execute(calls.where(t.calls.c.outcome == "unknown_tool").values(tool=""))
     never_started = t.calls.c.outcome.in_(lifecycle.outcomes(lambda stage: stage.is_yet_to_start))
     connection.execute(calls.where(never_started).values(outcome="cancelled"))

@@ -43,7 +43,7 @@ def write(
             _INSERT_CALL.queue(connection, _reread(header, entry, entry.event))
     approvals.index(connection, header.id, entries, changed)
     if ended:
-        totals.add(connection, header.agent, ended)
+        totals.add(connection, header, ended)
 
 
 def _identity(header: Header, call: Call) -> dict[str, Any]:

@@ -227,7 +227,7 @@ def undelivered(
 ) -> list[Undelivered]:
     """What has not arrived, oldest first. With `failed`, only what was given up."""
     query = sa.select(*(column for column in outbox.c if column is not outbox.c.payload))
-    query = query.where(outbox.c.failed_at.is_not(None) if failed else _is_undelivered())
+    query = query.where(outbox.c.failed_at.is_not(None) if failed else is_undelivered())
     if agents is not None:
         query = query.where(outbox.c.agent.in_(agents))
     if conversation is not None:
@@ -236,11 +236,11 @@ def undelivered(
 
 
 def has_undelivered(connection: sa.Connection, conversation: str) -> bool:
-    waits = sa.exists().where(outbox.c.conversation == conversation, _is_undelivered())
+    waits = sa.exists().where(outbox.c.conversation == conversation, is_undelivered())
     return bool(connection.scalar(sa.select(waits)))
 
 
-def _is_undelivered() -> sa.ColumnElement[bool]:
+def is_undelivered() -> sa.ColumnElement[bool]:
     return sa.or_(outbox.c.failed_at.is_not(None), _in_line(time.time()))
 
 
@@ -285,7 +285,7 @@ def discard(connection: sa.Connection, id: str, destination: str | None) -> int:
 
 
 def _matching(id: str | None, destination: str | None) -> sa.ColumnElement[bool]:
-    conditions = [_is_undelivered()]
+    conditions = [is_undelivered()]
     if id is not None:
         conditions.append(_equals(outbox.c.id, id))
     if destination is not None:

@@ -1,16 +1,20 @@
 """Daily sums of runs and their tokens, added to as each run ends. Calls and spend have rows of their own."""
 
+import time
 from collections import Counter
 from datetime import UTC, date, datetime
 from typing import Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 
-from toolrail.core.state import Run
+from toolrail.core.state import Header, Run
 from toolrail.journal.db.database import upsert
-from toolrail.journal.db.tables import totals
+from toolrail.journal.db.statements import Statement
+from toolrail.journal.db.tables import runs, totals
 
 Metric = Literal["runs", "tokens"]
+
+_LIST = Statement(runs.insert())
 
 
 class Total(NamedTuple):
@@ -37,9 +41,14 @@ def _sums(run: Run) -> Counter[tuple[Metric, str, str]]:
     return sums
 
 
-def add(connection: sa.Connection, agent: str, runs: list[Run]) -> None:
-    sums = sum(map(_sums, runs), Counter[tuple[Metric, str, str]]())
-    day = datetime.now(UTC).date().isoformat()
+def add(connection: sa.Connection, header: Header, ended: list[Run]) -> None:
+    """Also lists the runs, so that a figure can lead to them."""
+    agent, now = header.agent, time.time()
+    for run in ended:
+        ending = {"status": run.status or "failed", "reason": run.ended and run.ended.reason}
+        _LIST.queue(connection, {"agent": agent, "at": now, "conversation_number": header.number, **ending})
+    sums = sum(map(_sums, ended), Counter[tuple[Metric, str, str]]())
+    day = datetime.fromtimestamp(now, UTC).date().isoformat()
     # In one order, or two transactions could wait for each other's rows.
     rows = [
         {"day": day, "agent": agent, "metric": metric, "subject": subject, "label": label, "value": value}

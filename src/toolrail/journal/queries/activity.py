@@ -1,6 +1,7 @@
 """What the console's lists ask of the journal. Each question is cheap enough to ask again and again."""
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,10 +17,15 @@ from toolrail.errors import JournalError
 from toolrail.journal.db.tables import approvals, calls, conversations, events, mailbox, outbox
 from toolrail.journal.log import codec
 from toolrail.journal.log.approvals import FOR_REVIEWERS, is_open
+from toolrail.journal.log.outbox import is_undelivered
 from toolrail.journal.queries import audit, search
 from toolrail.journal.queries.search_index import said_in
 from toolrail.records import ConversationRecord, utc
 from toolrail.views.damage import naming_damage
+
+STUCK_ATTEMPTS = 3
+STUCK_SECONDS = 120
+"""A delivery is stuck once it has failed so often, or nobody has tried it for so long."""
 
 Standing = Literal[RunEnding, "unfinished", "decided", "handed_back", "erased"]
 """Where a conversation stands: what is open in it, or else how its last run ended."""
@@ -30,6 +36,7 @@ _OPEN: dict[Standing, str] = {
     "pending_confirmation": "confirmation",
 }
 """The kind of pending row that gives a conversation each of these standings."""
+_IS_UNSENT = outbox.c.due_at.is_not(None) | outbox.c.failed_at.is_not(None)
 _TOP = sa.func.coalesce(conversations.c.top, conversations.c.id)
 _ITS_CONVERSATION = conversations.c.id == approvals.c.conversation
 
@@ -43,21 +50,9 @@ class Waiting(NamedTuple):
     agent: str
     conversation: str
     number: int
+    top: str | None
     call: str
     tool: str
-
-
-class DecidedCall(NamedTuple):
-    """A call that a person had a say in."""
-
-    time: datetime
-    id: str
-    agent: str
-    conversation: str
-    user: str | None
-    tool: str
-    outcome: str
-    by: str
 
 
 class Handover(NamedTuple):
@@ -89,56 +84,50 @@ def marks(connection: sa.Connection, ids: Sequence[str]) -> list[tuple[object, .
     named = sa.select(_TOP).where(conversations.c.id.in_([id for id in ids if id.isprintable()]))
     tops = list(connection.scalars(named))
     mail = sa.select(sa.func.count()).where(mailbox.c.conversation == conversations.c.id).scalar_subquery()
-    query = sa.select(conversations.c.id, conversations.c.seq, conversations.c.erased_at, mail)
+    unsent = sa.select(sa.func.count()).where(outbox.c.conversation == conversations.c.id, _IS_UNSENT)
+    query = sa.select(*conversations.c["id", "seq", "erased_at"], mail, unsent.scalar_subquery())
     query = query.where(conversations.c.id.in_(tops) | conversations.c.top.in_(tops))
     return sorted(map(tuple, connection.execute(query)))
 
 
 def waiting(connection: sa.Connection, agent: str) -> list[Waiting]:
     """All that waits for a reviewer."""
-    owner = (conversations.c.agent, conversations.c.id, conversations.c.number)
-    query = (
-        sa.select(
-            approvals.c.id,
-            approvals.c.kind,
-            approvals.c.created_at,
-            *owner,
-            approvals.c.call,
-            approvals.c.tool,
-        )
+    return [Waiting(*row) for row in connection.execute(_requests(agent).where(is_open()))]
+
+
+def requests(connection: sa.Connection, agent: str, ids: Sequence[str]) -> list[Waiting]:
+    """Those of these approvals and reviews that are the agent's, whether or not they still wait."""
+    named = approvals.c.id.in_([id for id in ids if id.isprintable()])
+    return [Waiting(*row) for row in connection.execute(_requests(agent).where(named))]
+
+
+def _requests(agent: str) -> sa.Select[*tuple[Any, ...]]:
+    owner = conversations.c["agent", "id", "number", "top"]
+    return (
+        sa.select(*approvals.c["id", "kind", "created_at"], *owner, *approvals.c["call", "tool"])
         .join(conversations, _ITS_CONVERSATION)
-        .where(is_open(), approvals.c.kind.in_(FOR_REVIEWERS), audit.is_of_agents([agent]))
+        .where(approvals.c.kind.in_(FOR_REVIEWERS), audit.is_of_agents([agent]))
     )
-    return [Waiting(*row) for row in connection.execute(query)]
 
 
-def conversations_of(connection: sa.Connection, agent: str, ids: Sequence[str]) -> list[tuple[str, str]]:
-    """Each of these approvals and reviews that is the agent's, with its conversation."""
-    query = sa.select(approvals.c.id, conversations.c.id).join(conversations, _ITS_CONVERSATION)
-    query = query.where(approvals.c.id.in_([id for id in ids if id.isprintable()]))
-    rows = connection.execute(query.where(approvals.c.kind.in_(FOR_REVIEWERS), audit.is_of_agents([agent])))
-    return [(id, conversation) for id, conversation in rows]
+def users_of(connection: sa.Connection, ids: Sequence[str]) -> dict[str, str | None]:
+    """By conversation."""
+    query = sa.select(conversations.c.id, conversations.c.user_id).where(conversations.c.id.in_(ids))
+    return {row.id: row.user_id for row in connection.execute(query)}
 
 
 def narrowed(connection: sa.Connection, items: Sequence[Waiting], words: str) -> list[Waiting]:
-    """Those that `words` names by an id, or whose conversation it finds."""
-    numbers = [item.number for item in items]
+    """Those that `words` names by an id, or whose conversation it finds, or else the customer's own."""
+    tops = sa.select(conversations.c.id, conversations.c.number)
+    tops = tops.where(conversations.c.id.in_({it.top for it in items if it.top}))
+    number_of: dict[str | None, int] = {row.id: row.number for row in connection.execute(tops)}
+    numbers = [*(item.number for item in items), *number_of.values()]
     found = search.holding(connection, words, min(numbers, default=0), max(numbers, default=0))
-    return [it for it in items if it.number in found or words in (it.id, it.call, it.conversation)]
-
-
-def decided_calls(connection: sa.Connection, agent: str, since: datetime, limit: int) -> list[DecidedCall]:
-    """Calls that a person has had a say in, as they stand now, the latest first."""
-    by = sa.func.coalesce(calls.c.resolved_by, calls.c.decided_by)
-    owner = (conversations.c.agent, conversations.c.id, conversations.c.user_id)
-    query = (
-        sa.select(calls.c.updated_at, calls.c.id, *owner, calls.c.tool, calls.c.outcome, by)
-        .join(conversations, conversations.c.id == calls.c.conversation)
-        .where(calls.c.updated_at >= since.timestamp(), by.is_not(None), audit.is_of_agents([agent]))
-        .order_by(calls.c.updated_at.desc())
-        .limit(limit)
-    )
-    return [DecidedCall(utc(at), *rest) for at, *rest in connection.execute(query)]
+    return [
+        it
+        for it in items
+        if found & {it.number, number_of.get(it.top)} or words in (it.id, it.call, it.conversation, it.top)
+    ]
 
 
 def listed(
@@ -200,7 +189,10 @@ def with_staff(connection: sa.Connection, agent: str) -> list[Handover]:
 
 
 def open_work(connection: sa.Connection, agent: str) -> Counter[str]:
-    """How much is open outside the inbox: "handovers", "deferred" calls and "failed" deliveries."""
+    """Counts what is open elsewhere: "handovers", "deferred" calls, "undelivered" and "stuck" deliveries."""
+    is_late = outbox.c.due_at < time.time() - STUCK_SECONDS
+    is_stuck = is_late | (outbox.c.attempts >= STUCK_ATTEMPTS) | outbox.c.failed_at.is_not(None)
+    undelivered = outbox.select().where(outbox.c.agent == agent, is_undelivered())
     is_kept = conversations.c.erased_at.is_(None)
     rows = {
         "handovers": conversations.select().where(
@@ -209,9 +201,8 @@ def open_work(connection: sa.Connection, agent: str) -> Counter[str]:
         "deferred": calls.select().where(
             calls.c.outcome == "deferred", audit.IS_NOT_OK, calls.c.agent.concat("") == agent
         ),
-        "failed": outbox.select().where(
-            outbox.c.agent == agent, outbox.c.due_at.is_(None), outbox.c.failed_at > 0
-        ),
+        "undelivered": undelivered,
+        "stuck": undelivered.where(is_stuck),
     }
     counts = [
         query.with_only_columns(sa.func.count(), maintain_column_froms=True).scalar_subquery()

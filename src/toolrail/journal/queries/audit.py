@@ -138,6 +138,11 @@ def calls_after(
     ]
 
 
+def calls_by_id(connection: sa.Connection, ids: Sequence[str]) -> list[CallRecord]:
+    query = _CALLS.where(calls.c.id.in_(ids)).order_by(calls.c.at, calls.c.id)
+    return [_call(row) for row in connection.execute(query).all()]
+
+
 def changed_calls(connection: sa.Connection, wanted: CallFilter, since: float) -> list[CallRecord]:
     query = _CALLS.where(*_conditions(wanted), calls.c.updated_at >= since)
     return [_call(row) for row in connection.execute(query.order_by(calls.c.updated_at, calls.c.id)).all()]

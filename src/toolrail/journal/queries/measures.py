@@ -3,18 +3,20 @@
 import json
 from collections import Counter
 from datetime import date, datetime
-from typing import Any, NamedTuple, get_args, get_type_hints
+from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
 
 from toolrail.core.events import Paused
 from toolrail.core.vocabulary import Outcome
-from toolrail.journal.db.tables import approvals, calls, conversations, events, usage
+from toolrail.journal.db.tables import approvals, calls, conversations, events, runs, usage
 from toolrail.journal.log import codec, totals
 from toolrail.journal.log.approvals import FOR_REVIEWERS
+from toolrail.journal.log.decisions import ReviewerDecision
 from toolrail.journal.log.totals import Total
 from toolrail.journal.queries.audit import is_of_agents
-from toolrail.records import Approval, utc
+from toolrail.journal.queries.decisions import state_now, was_asked
+from toolrail.records import utc
 
 DAY = 86_400
 
@@ -45,6 +47,19 @@ class CallCount(NamedTuple):
     calls: int
 
 
+class ListedRun(NamedTuple):
+    """A run behind a figure."""
+
+    time: datetime
+    """Of its end, or else of its last event."""
+    agent: str
+    conversation: str
+    user: str | None
+    status: str
+    reason: str | None
+    """Why it ended so, or the error that has paused it."""
+
+
 class Measures(NamedTuple):
     """One agent's activity in a period."""
 
@@ -69,19 +84,46 @@ def read(connection: sa.Connection, agent: str, since: datetime, until: datetime
         calls=_calls(connection, agent, start, end),
         broken=_broken(connection, agent, start, end),
         totals=[it for it in totals.read(connection, since.date(), [agent]) if it.day < str(until.date())],
-        unfinished=_unfinished(connection, agent, start, end),
+        unfinished=[it.reason for it in _unfinished(connection, agent, start, end)],
         waits=_waits(connection, agent, start, end),
     )
 
 
 def spenders(
-    connection: sa.Connection, agent: str, since: datetime, until: datetime, by: str, limit: int
+    connection: sa.Connection, agent: str, since: datetime, until: datetime, by: str
 ) -> list[tuple[str, Spend]]:
-    """The conversations that had the most of one field of `Spend` in the period."""
+    """The conversations that had any of one field of `Spend` in the period."""
     query = _spend_by(usage.c.conversation, agent, since.timestamp(), until.timestamp())
-    column = query.selected_columns[by]
-    rows = connection.execute(query.having(column > 0).order_by(column.desc()).limit(limit))
-    return [(row[0], _spend(row)) for row in rows]
+    return [(row[0], _spend(row)) for row in connection.execute(query.having(query.selected_columns[by] > 0))]
+
+
+def listed_runs(
+    connection: sa.Connection,
+    agent: str,
+    since: datetime,
+    until: datetime,
+    *,
+    status: str,
+    error: str,
+    limit: int,
+) -> tuple[int, list[ListedRun]]:
+    """How many runs of a period have that status, or any, and the latest of them.
+
+    "paused" are those of the "unfinished" that an error has stopped, which may have to begin with `error`.
+    """
+    start, end = since.timestamp(), until.timestamp()
+    found = _unfinished(connection, agent, start, end) if status in ("", "unfinished", "paused") else []
+    if status == "paused":
+        found = [it for it in found if it.reason and it.reason.startswith(error)]
+    ended = (
+        sa.select(runs.c.at, *conversations.c["agent", "id", "user_id"], runs.c.status, runs.c.reason)
+        .join_from(runs, conversations, conversations.c.number == runs.c.conversation_number)
+        .where(runs.c.agent == agent, runs.c.at >= start, runs.c.at < end)
+        .where(runs.c.status == status if status else sa.true())
+    )
+    total = len(found) + connection.execute(ended.with_only_columns(sa.func.count())).scalar_one()
+    rows = connection.execute(ended.order_by(runs.c.at.desc()).limit(limit))
+    return total, [*found, *(ListedRun(utc(at), *rest) for at, *rest in rows)]
 
 
 def _spend_by(key: sa.ColumnElement[Any], agent: str, start: float, end: float) -> sa.Select[Any]:
@@ -122,26 +164,32 @@ def _broken(connection: sa.Connection, agent: str, start: float, end: float) -> 
     return found
 
 
-def _unfinished(connection: sa.Connection, agent: str, start: float, end: float) -> list[str | None]:
+def _unfinished(connection: sa.Connection, agent: str, start: float, end: float) -> list[ListedRun]:
     is_last = (events.c.conversation_number == conversations.c.number) & (events.c.seq == conversations.c.seq)
     query = (
-        sa.select(events.c.version, events.c.kind, events.c.payload)
+        sa.select(*conversations.c["updated_at", "id", "user_id"], *events.c["version", "kind", "payload"])
         .select_from(conversations.outerjoin(events, is_last & (events.c.kind == Paused.__name__)))
-        .where(conversations.c.status.is_(None), conversations.c.erased_at.is_(None), is_of_agents([agent]))
+        .where(conversations.c.status.is_(None), is_of_agents([agent]))
         .where(conversations.c.updated_at >= start, conversations.c.updated_at < end)
     )
-    last = [codec.decode(*row) if row.payload else None for row in connection.execute(query)]
-    return [event.error if isinstance(event, Paused) else None for event in last]
+    return [
+        ListedRun(utc(at), agent, id, user, "unfinished", _error_of(*pause))
+        for at, id, user, *pause in connection.execute(query)
+    ]
+
+
+def _error_of(version: int, kind: str | None, payload: str | None) -> str | None:
+    if kind is None:
+        return None
+    event = codec.decode(version, kind, payload) if payload else None
+    return event.error if isinstance(event, Paused) else "The error has been erased with its conversation."
 
 
 def _waits(connection: sa.Connection, agent: str, start: float, end: float) -> list[tuple[str, float | None]]:
-    waited = sa.case((approvals.c.decided_by.is_not(None), approvals.c.decided_at - approvals.c.created_at))
+    is_decided = approvals.c.state.in_(get_args(ReviewerDecision))
     query = (
-        sa.select(approvals.c.state, waited)
+        sa.select(state_now(), sa.case((is_decided, approvals.c.decided_at - approvals.c.created_at)))
         .join(conversations, conversations.c.id == approvals.c.conversation)
-        # Naming every state lets the index on state and time serve.
-        .where(approvals.c.state.in_(get_args(get_type_hints(Approval)["state"])))
-        .where(approvals.c.created_at >= start, approvals.c.created_at < end)
-        .where(approvals.c.kind.in_(FOR_REVIEWERS), is_of_agents([agent]))
+        .where(was_asked(start, end), approvals.c.kind.in_(FOR_REVIEWERS), is_of_agents([agent]))
     )
     return [(state, seconds) for state, seconds in connection.execute(query)]

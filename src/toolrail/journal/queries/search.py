@@ -78,12 +78,16 @@ def excerpt(connection: sa.Connection, conversation: str, words: str) -> list[Pi
 
 
 def _around(text: str, matches: Iterator[re.Match[str]]) -> list[Piece]:
+    def outside_placeholder(place: int) -> int:
+        near = placeholders.EXACT.finditer(text, max(place - EXCERPT, 0), place + EXCERPT)
+        return next((it.end() for it in near if it.start() < place < it.end()), place)
+
     pieces: list[Piece] = []
     position = end = 0
     for found in matches:
         if not pieces:
-            position = max(found.start() - EXCERPT // 3, 0)
-            end = max(position + EXCERPT, found.end())
+            position = outside_placeholder(max(found.start() - EXCERPT // 3, 0))
+            end = outside_placeholder(max(position + EXCERPT, found.end()))
             pieces.append(Piece("…" if position else "", is_match=False))
         if found.end() > end:
             break

@@ -1,6 +1,16 @@
 """The pages that people use. They are rendered here, and work without their script."""
 
-from toolrail.server.console import chat, deliveries, handovers, history, overview, review, sessions
+from toolrail.server.console import (
+    chat,
+    decisions,
+    deliveries,
+    handovers,
+    history,
+    overview,
+    review,
+    sessions,
+    several,
+)
 from toolrail.server.console.pages import POLICY
 from toolrail.server.console.sessions import explain
 
@@ -9,6 +19,8 @@ __all__ = ["POLICY", "ROUTERS", "explain"]
 ROUTERS = (
     sessions.router,
     review.router,
+    several.router,
+    decisions.router,
     handovers.router,
     history.router,
     overview.router,

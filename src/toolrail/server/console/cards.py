@@ -3,25 +3,26 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from toolrail.agent import Agent
-from toolrail.config import delegates
+from toolrail.config import delegates, destinations
 from toolrail.config.settings import Settings
+from toolrail.core.events import ApprovalRequested
 from toolrail.core.lifecycle import STAGES, Stage
+from toolrail.core.signoffs import person
 from toolrail.core.state import Header
+from toolrail.display import call_in_words
 from toolrail.errors import AccessError, JournalError, NotFoundError, ToolrailError
 from toolrail.internals import catalogue_of, settings_of, store_of
-from toolrail.records import Approval, CallRecord
-from toolrail.server.console import edits
-from toolrail.server.inbox import dialogue_around
+from toolrail.journal.queries.surroundings import Background, Dialogue, Report
+from toolrail.records import Approval, CallRecord, Message
+from toolrail.server.console import edits, wording
 from toolrail.tools import Tool
 from toolrail.tools.schemas import Schema
-from toolrail.views.messages import Message
-from toolrail.views.snapshot import Snapshot
 
-LOOKUPS = 6
 EARLIER_CALLS = 5
+MESSAGES_SINCE = 8
+"""Of the customer's, and as many of Claude's and the staff's."""
 
 
 @dataclass(kw_only=True)
@@ -29,28 +30,71 @@ class Card:
     """It holds real personal values, except in the calls of the customer's other conversations."""
 
     approval: Approval
-    call: CallRecord | None = None
-    """As it stands now. None if the conversation is erased or damaged, and so is `header`."""
-    header: Header | None = None
     is_erased: bool = False
     damage: str | None = None
-    asked: Any = None
-    """The arguments that the reviewer was asked about, if they then changed them."""
-    before: list[Message] = field(default_factory=list)
-    since: list[Message] = field(default_factory=list)
-    lookups: list[CallRecord] = field(default_factory=list)
-    """The reads that came before the call, the latest first."""
+    dialogue: Dialogue = field(default_factory=lambda: Dialogue([], []))
+    background: Background | None = None
+    """None if the conversation is erased or damaged."""
+    report: Report | None = None
+    """None while there is no outcome to tell the customer of."""
+    sends_replies: bool = False
+    """Claude's replies are sent to the customer, who otherwise reads them in the application."""
     earlier: list[CallRecord] = field(default_factory=list)
     """The customer's other calls of this tool, the latest first."""
     fields: list[edits.Field] = field(default_factory=list)
 
     @property
-    def shape(self) -> str:
-        return edits.shape(self.fields)
+    def is_waiting(self) -> bool:
+        return self.approval.state == "pending" and not self.is_erased
+
+    @property
+    def call(self) -> CallRecord | None:
+        return self.background.call if self.background else None
 
     @property
     def stage(self) -> Stage | None:
         return STAGES[self.call.outcome] if self.call else None
+
+    @property
+    def asked(self) -> ApprovalRequested | None:
+        """What the reviewer was asked about, if they then changed it."""
+        request = self.background and self.background.request
+        return request if request and request.arguments != self.approval.arguments else None
+
+    @property
+    def title(self) -> str:
+        """What is to run, or what ran."""
+        item = self.approval
+        if self.is_erased:
+            return "This conversation has been erased"
+        if item.kind == "review":
+            return f"Did “{title_of(item) if item.quote else wording.label(item.tool)}” happen?"
+        return title_of(item)
+
+    @property
+    def customers_latest(self) -> Message | None:
+        """The last thing that the customer has written since the request."""
+        return next((said for said in reversed(self.dialogue.since) if said.role == "user"), None)
+
+    @property
+    def shape(self) -> str:
+        return edits.shape(self.fields)
+
+
+def is_decided_by(item: Approval, name: str, verdict: str) -> bool:
+    """Also true of an approval that is not enough yet."""
+    if verdict == "approved" and person(name) in map(person, item.signed_by):
+        return item.state in ("pending", "approved")
+    return (item.state, item.decided_by) == (verdict, name)
+
+
+def title_of(item: Approval) -> str:
+    """Without its money, which is shown beside it."""
+    if item.quote:
+        return wording.unmasked(item.quote.text)
+    if item.summary.startswith(f"{item.tool}("):  # as an earlier release wrote it
+        return wording.unmasked(call_in_words(item.tool, item.arguments))
+    return wording.unmasked(item.summary)
 
 
 Schemas = dict[tuple[str | None, str], Schema]
@@ -65,35 +109,39 @@ async def schemas_of(agent: Agent) -> Schemas:
     return found
 
 
-def card(agent: Agent, approval: Approval, schemas: Schemas) -> Card:
-    """`approval` has real values. It blocks."""
+def card(agent: Agent, id: str, schemas: Schemas | None) -> Card:
+    """Without `schemas`, it has only what a row in a list shows. It blocks."""
+    approval = agent.journal.approval(id)
     try:
         return _card(agent, approval, schemas)
     except (AccessError, NotFoundError):  # the second, if it was erased just now
-        return Card(approval=replace(approval, user=None, arguments=None, summary=""), is_erased=True)
+        return Card(
+            approval=replace(approval, user=None, arguments=None, summary="", quote=None), is_erased=True
+        )
     except JournalError as error:  # one damaged conversation must not close the inbox
         return Card(approval=approval, damage=str(error))
 
 
-def _card(agent: Agent, approval: Approval, schemas: Schemas) -> Card:
-    snapshot = store_of(agent).snapshot(approval.conversation, agent.name)
-    calls = agent.journal.calls(conversation=approval.conversation)
-    call = next(it for it in calls if it.id == approval.call_id)
-    reveal, gate = snapshot.vault.reveal, snapshot.state.calls[call.id].approval
-    asked = reveal(gate.arguments) if gate and gate.approval == approval.id else approval.arguments
-    before, since = dialogue_around(store_of(agent), snapshot, approval)
-    schema = schemas.get((snapshot.header.delegate, approval.tool), {})
-    return Card(
-        approval=replace(approval, reason=reveal(approval.reason), cause=reveal(approval.cause)),
-        call=_revealed(snapshot, call),
-        header=snapshot.header,
-        asked=None if asked == approval.arguments else asked,
-        before=before,
-        since=since,
-        lookups=[_revealed(snapshot, it) for it in _lookups(snapshot, calls, call)],
-        earlier=_earlier(agent, calls, call),
-        fields=edits.fields(schema, approval.arguments) if approval.kind == "approval" else [],
+def _card(agent: Agent, approval: Approval, schemas: Schemas | None) -> Card:
+    store = store_of(agent)
+    found = Card(
+        approval=store.with_values(approval), dialogue=store.dialogue_around(approval, MESSAGES_SINCE)
     )
+    if schemas is None and found.is_waiting:
+        return found
+    found.background = store.background(approval)
+    header, call = found.background.header, found.background.call
+    if schemas is None:
+        return found
+    found.earlier = _earlier(agent, call)
+    stage = STAGES[call.outcome]
+    if not found.is_waiting and (stage.is_in_doubt or not stage.is_open):
+        found.report, found.sends_replies = store.report(approval), _sends_replies(agent, header)
+    if approval.kind == "approval":
+        found.fields = edits.fields(
+            schemas.get((header.delegate, approval.tool), {}), found.approval.arguments
+        )
+    return found
 
 
 def _child_schemas(settings: Settings, path: str) -> Iterator[tuple[tuple[str | None, str], Schema]]:
@@ -102,25 +150,15 @@ def _child_schemas(settings: Settings, path: str) -> Iterator[tuple[tuple[str | 
         yield from _child_schemas(child, f"{path}{name}/")
 
 
-def _revealed(snapshot: Snapshot, call: CallRecord) -> CallRecord:
-    reveal = snapshot.vault.reveal
-    return replace(
-        call, arguments=reveal(call.arguments), output=reveal(call.output), error=reveal(call.error)
-    )
+def _sends_replies(agent: Agent, header: Header) -> bool:
+    places = destinations.by_name(settings_of(agent).deliver).values()
+    return header.channel is not None or any("reply" in it.kinds for it in places)
 
 
-def _lookups(snapshot: Snapshot, calls: list[CallRecord], asked: CallRecord) -> list[CallRecord]:
-    reads = {id for id, call in snapshot.state.calls.items() if call.started and not call.may_have_acted}
-    found = [it for it in reversed(calls) if it.id in reads and it.time < asked.time]
-    return found[:LOOKUPS]
-
-
-def _earlier(agent: Agent, own: list[CallRecord], call: CallRecord) -> list[CallRecord]:
+def _earlier(agent: Agent, call: CallRecord) -> list[CallRecord]:
     """One more than is shown, which tells that there are more."""
-    if call.user is None:
-        same_tool = [it for it in own if it.name == call.name]
-    else:
-        same_tool = agent.journal.calls(
-            agents=[agent.name], user=call.user, tool=call.name, limit=EARLIER_CALLS + 2
-        )
+    own = call.conversation if call.user is None else None
+    same_tool = agent.journal.calls(
+        agents=[agent.name], user=call.user, conversation=own, tool=call.name, limit=EARLIER_CALLS + 2
+    )
     return [it for it in reversed(same_tool) if it.id != call.id][: EARLIER_CALLS + 1]

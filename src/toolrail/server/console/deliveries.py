@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
+from toolrail.internals import store_of
 from toolrail.journal.log.outbox import Undelivered
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
@@ -20,21 +21,29 @@ router = APIRouter(dependencies=[Depends(sessions.reviewer)])
 async def list_deliveries(
     request: Request, service: Served, conversation: str = "", page: Annotated[int, Query(ge=1)] = 1
 ) -> Response:
-    found = await asyncio.to_thread(_in_trouble, service, conversation or None)
-    live = pages.Live(request, found)
-    return live.unchanged or live.render(
-        "deliveries.html", queue=pages.Page(found, page, PAGE), conversation=conversation
-    )
+    def render() -> Response:
+        found = _undelivered(service, conversation or None)
+        live = pages.Live(request, found)
+        if live.unchanged:
+            return live.unchanged
+        queue = pages.Page(found, page, PAGE)
+        users = {
+            name: store_of(agent).users_of([it.conversation for it in queue.shown])
+            for name, agent in service.agents.items()
+        }
+        return live.render("deliveries.html", queue=queue, users=users, conversation=conversation)
+
+    return await asyncio.to_thread(render)
 
 
 @router.post("/deliveries")
 async def send_again(request: Request, service: Served, session: sessions.Reviewer) -> Response:
-    """Sends one delivery again, or with `all` every one that has failed."""
+    """Sends one delivery again, or with `all` every one that has not arrived."""
     form = await sessions.checked_form(request, service, session)
     conversation = form.get("conversation") or None
-    found = await asyncio.to_thread(_in_trouble, service, conversation)
+    found = await asyncio.to_thread(_undelivered, service, conversation)
     if "all" in form:
-        chosen = [it for it in found if it.state == "failed"]
+        chosen = found
     elif not (
         chosen := [it for it in found if (it.id, it.destination) == (form.get("id"), form.get("destination"))]
     ):
@@ -44,12 +53,11 @@ async def send_again(request: Request, service: Served, session: sessions.Review
     return pages.redirect(request, "/deliveries", conversation=conversation)
 
 
-def _in_trouble(service: Service, conversation: str | None) -> list[Undelivered]:
-    """Those that were given up come first, and then those that are being tried again."""
+def _undelivered(service: Service, conversation: str | None) -> list[Undelivered]:
+    """Those that were given up come first, and then the oldest."""
     found = [
         it
         for name, agent in service.agents.items()
         for it in agent.journal.deliveries(agents=[name], conversation=conversation)
-        if it.error is not None
     ]
     return sorted(found, key=lambda it: (it.state != "failed", it.created_at))

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Final, Literal
@@ -55,13 +55,17 @@ class Field:
         return isinstance(self.key, int) or (self.is_optional and self.kind in ("group", "list"))
 
     @property
+    def may_be_blank(self) -> bool:
+        return self.kind == "text" and self._keyword("default") == ""
+
+    @property
     def help(self) -> str:
         return str(self._keyword("description") or "")
 
     @property
     def default(self) -> str:
         default = self._keyword("default")
-        return "" if default is None or self.when_empty is not ABSENT else wording.value(default)
+        return "" if default is None or self.when_empty is not ABSENT else wording.readable(default)
 
     @property
     def shown(self) -> str:
@@ -84,11 +88,15 @@ class Field:
 
 
 class Mistake(Exception):
-    """Something typed that cannot be taken as a value. Its text is for the reviewer."""
+    """Something typed that cannot be taken. `advice` has a sentence for each wrong field, by its name."""
 
-    def __init__(self, where: Field, advice: str) -> None:
-        super().__init__(f"{where.label}: {advice}")
-        self.name = where.name
+    def __init__(self, advice: Mapping[str, str]) -> None:
+        super().__init__(" ".join(advice.values()))
+        self.advice = advice
+
+    @classmethod
+    def at(cls, where: Field, advice: str) -> "Mistake":
+        return cls({where.name: f"{where.label}: {advice}"})
 
 
 def fields(schema: Schema, arguments: Mapping[str, Any]) -> list[Field]:
@@ -113,24 +121,40 @@ def edited(form_fields: list[Field], form: Mapping[str, str]) -> dict[str, Any] 
     return {str(key): value for key, value in read.items() if value is not ABSENT}
 
 
-def plainly(refusal: str, form_fields: list[Field]) -> str:
-    """Rewords the tool's refusal, which is written for Claude and may quote a regular expression."""
-    for it in form_fields:
-        for schema in it.place.schemas:
-            if "pattern" in schema:
-                like = f", such as {it.shown}" if it.shown else ""
-                refusal = refusal.replace(
-                    f"match the pattern {schema['pattern']}", f"have the usual form{like}"
-                )
-        refusal = plainly(refusal, it.parts)
-    return refusal.replace("`", "")
+def located(refusal: str, form_fields: list[Field], form: Mapping[str, str]) -> Mistake | None:
+    """The tool's refusal at the fields that it names, and in their words. None if it names none.
+
+    It is written for Claude: it counts from 0 and without the removed lines, and may quote a pattern.
+    """
+    by_path = {f"`{path}`": it for path, it in _paths(form_fields, form, "")}
+    _, *found = re.split(f"({'|'.join(map(re.escape, by_path))}) ", refusal) if by_path else [refusal]
+    advice = {}
+    for path, text in zip(found[::2], found[1::2], strict=True):
+        it = by_path[path]
+        for pattern in (schema["pattern"] for schema in it.place.schemas if "pattern" in schema):
+            like = f", such as {it.shown}" if it.shown else ""
+            text = text.replace(f"match the pattern {pattern}", f"have the usual form{like}")
+        text = text.removesuffix("; and more.").rstrip(";. ").replace("`", "")
+        advice[it.name] = f"{it.label} {text}."
+    return Mistake(advice) if advice else None
+
+
+def _paths(parts: list[Field], form: Mapping[str, str], path: str) -> Iterator[tuple[str, Field]]:
+    """Each field, by its place in the value that was read from the form."""
+    kept = [it for it in parts if isinstance(it.key, str) or _is_on(it, form)]
+    for index, it in enumerate(kept):
+        own = f"{path}[{index}]" if isinstance(it.key, int) else f"{path}.{it.key}".removeprefix(".")
+        yield own, it
+        yield from _paths(it.parts, form, own)
 
 
 def _members(place: Place, given: Mapping[str, Any], name: str, label: str, empty_depth: int) -> list[Field]:
     shapes = [schema for schema in place.schemas if "properties" in schema]
     found = []
     for number, key in enumerate(dict.fromkeys([*given, *place.fields]), 1):
-        it = Field(f"{name}-{number}", key, f"{label}{key}", given.get(key, ABSENT), place.child(key))
+        it = Field(
+            f"{name}-{number}", key, label + wording.field_name(key), given.get(key, ABSENT), place.child(key)
+        )
         is_required = all(key in shape.get("required", ()) for shape in shapes)
         has_default = any("default" in schema for schema in it.place.schemas)
         if not is_required and it.value is ABSENT:
@@ -168,7 +192,7 @@ def _filled_in(it: Field, empty_depth: int) -> Field:
 def _add_parts(it: Field, types: set[str], empty_depth: int) -> None:
     if types == {"object"} and it.place.fields:
         given = it.value if isinstance(it.value, dict) else {}
-        it.kind, it.parts = "group", _members(it.place, given, it.name, f"{it.label}.", empty_depth)
+        it.kind, it.parts = "group", _members(it.place, given, it.name, f"{it.label}, ", empty_depth)
     items = it.value if isinstance(it.value, list) else []
     if types == {"array"} and len(items) <= MAX_ITEMS:
         it.kind = "list"
@@ -194,25 +218,33 @@ def _choices(place: Place) -> list[Any]:
     return [value for value in values if value is not None]
 
 
+def _is_on(it: Field, form: Mapping[str, str]) -> bool:
+    return form.get(f"{it.name}-given", "yes" if it.is_given else "no") == "yes"
+
+
 def _read(it: Field, form: Mapping[str, str]) -> Any:
-    if it.has_toggle and form.get(f"{it.name}-given", "yes" if it.is_given else "no") != "yes":
+    if it.has_toggle and not _is_on(it, form):
         if isinstance(it.key, int):
             return ABSENT
         return it.when_empty if it.is_given else it.value
     if it.kind in ("group", "list"):
         parts = {part.key: value for part in it.parts if (value := _read(part, form)) is not ABSENT}
+        if it.has_toggle and not it.is_given and all(value is None for value in parts.values()):
+            raise Mistake.at(it, "fill it in, or switch it off again.")
         return parts if it.kind == "group" else list(parts.values())
     typed = form.get(it.name, it.shown)
-    if typed == it.shown and (it.value is not ABSENT or it.is_optional):
+    if typed == it.shown and it.value is not ABSENT:
         return it.value
     if it.is_optional and not typed.strip():
         return it.when_empty
+    if not typed.strip() and not it.may_be_blank:
+        raise Mistake.at(it, "this needs a value.")
     return _value(it, typed)
 
 
 def _value(it: Field, typed: str) -> Any:
     if it.is_optional and typed.strip() in ("null", "None"):
-        raise Mistake(
+        raise Mistake.at(
             it, f"to give no value, leave the field empty. “{typed.strip()}” would be sent as a word."
         )
     match it.kind:
@@ -222,32 +254,32 @@ def _value(it: Field, typed: str) -> Any:
             return typed == "yes"
         case "choice":
             if typed not in map(str, range(len(it.choices))):
-                raise Mistake(it, "choose one of the values.")
+                raise Mistake.at(it, "choose one of the values.")
             return it.choices[int(typed)]
         case "number" | "integer":
             return _number(it, typed.strip())
     try:
         return parse_json(typed)
     except ValueError:
-        raise Mistake(it, 'write this as JSON, such as "text", 12.5, ["a", "b"] or {"key": 1}.') from None
+        raise Mistake.at(it, 'write this as JSON, such as "text", 12.5, ["a", "b"] or {"key": 1}.') from None
 
 
 def _number(it: Field, typed: str) -> int | float | str:
     if _MAY_BE_THOUSANDS.fullmatch(typed):
         whole = typed.replace(".", "")
         small = f"{Decimal(typed).normalize():f}" if typed.endswith("0") else f"{typed}0"
-        raise Mistake(it, f"{typed} can be read in two ways. Write {whole} or {small}.")
+        raise Mistake.at(it, f"{typed} can be read in two ways. Write {whole} or {small}.")
     if not _NUMBER.fullmatch(typed) and it.kind == "number":
-        raise Mistake(
+        raise Mistake.at(
             it, "write a number with a point for decimals and nothing between thousands, such as 1250.50."
         )
     if it.kind == "integer":
         if not _NUMBER.fullmatch(typed) or "." in typed:
-            raise Mistake(it, "write a whole number in digits only, such as 1250.")
+            raise Mistake.at(it, "write a whole number in digits only, such as 1250.")
         return int(typed)
     if _is_decimal(it.place):
         return typed
     number = float(typed) if "." in typed else int(typed)
     if Decimal(str(number)) != Decimal(typed):
-        raise Mistake(it, "this has more digits than the tool can take exactly. Round it.")
+        raise Mistake.at(it, "this has more digits than the tool can take exactly. Round it.")
     return number

@@ -16,6 +16,8 @@ RAN = lifecycle.outcomes(lambda stage: stage.tried and stage.waits_for != "resul
 """A call that was refused or denied says nothing about its tool's health."""
 
 MAX_BARS = 92
+ERROR_LENGTH = 200
+"""Errors that begin alike for so long count as one."""
 
 
 class Period(NamedTuple):
@@ -147,7 +149,7 @@ def _add_runs(found: Figures, measures: Measures) -> None:
             for sums in found.sums_on(date.fromisoformat(total.day)):
                 sums.tokens[total.label] += total.value
     found.runs.update("unfinished" for _ in measures.unfinished)
-    found.pauses.update(filter(None, measures.unfinished))
+    found.pauses.update(error[:ERROR_LENGTH] for error in measures.unfinished if error)
 
 
 def _add_calls(found: Figures, measures: Measures) -> None:

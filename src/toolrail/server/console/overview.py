@@ -1,6 +1,7 @@
 """The page of figures, and the lists of calls and of spend that stand behind them."""
 
 import asyncio
+import functools
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Literal, get_args
 
@@ -8,9 +9,10 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AwareDatetime
 
 from toolrail.agent import Agent
-from toolrail.core.vocabulary import Outcome
+from toolrail.core.vocabulary import Outcome, RunEnding
 from toolrail.internals import store_of
 from toolrail.journal.queries.audit import CallFilter
+from toolrail.journal.queries.measures import ListedRun, Spend
 from toolrail.records import CallRecord
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
@@ -23,6 +25,7 @@ MAX_DAYS = 3660
 
 _GROUPS = {"ran": RAN, "failed": FAILURES}
 
+RunStatus = Literal[RunEnding, "unfinished", "paused"]
 Day = Annotated[date, Query(ge=date(2000, 1, 1), le=date(2999, 1, 1))]
 Length = Annotated[int, Query(ge=1, le=MAX_DAYS)]
 
@@ -30,7 +33,7 @@ router = APIRouter(dependencies=[Depends(sessions.reviewer)])
 for_auditors_too = APIRouter(dependencies=[Depends(sessions.reviewer_or_auditor)])
 
 
-async def _period(first: Day | None = None, last: Day | None = None, days: Length = 14) -> Period:
+async def period_of(first: Day | None = None, last: Day | None = None, days: Length = 14) -> Period:
     last = last or datetime.now(UTC).date()
     period = Period(first or last - timedelta(days - 1), last)
     if not 1 <= period.length <= MAX_DAYS:
@@ -40,7 +43,7 @@ async def _period(first: Day | None = None, last: Day | None = None, days: Lengt
     return period
 
 
-Asked = Annotated[Period, Depends(_period)]
+Asked = Annotated[Period, Depends(period_of)]
 
 
 @for_auditors_too.get("/overview")
@@ -62,20 +65,58 @@ async def show_spend(
     service: Served,
     period: Asked,
     agent: str = "",
-    by: Literal["cost", "estimated", "unpriced", "failed"] = "cost",
+    by: Literal["cost", "requests", "estimated", "unpriced", "failed"] = "cost",
+    page: Annotated[int, Query(ge=1)] = 1,
 ) -> Response:
     def render() -> Response:
         found = [
             (it.name, conversation, spend)
             for it in service.some_agents(agent)
-            for conversation, spend in store_of(it).spenders(it.name, period.since, period.until, by, PAGE)
+            for conversation, spend in store_of(it).spenders(it.name, period.since, period.until, by)
         ]
-        found.sort(key=lambda row: getattr(row[2], by), reverse=True)
+        found.sort(key=lambda row: (getattr(row[2], by), row[1]), reverse=True)
+        whole = functools.reduce(Spend.plus, (spend for _, _, spend in found), Spend())
+        shown = pages.Page(found, page, PAGE)
         return pages.render(
-            request, "spend.html", found=found[:PAGE], period=period, agent=agent, by=by, limit=PAGE
+            request, "spend.html", found=shown, whole=whole, period=period, agent=agent, by=by
         )
 
     return await asyncio.to_thread(render)
+
+
+@router.get("/runs")
+async def show_runs(
+    request: Request,
+    service: Served,
+    period: Asked,
+    agent: str = "",
+    status: Literal[RunStatus, ""] = "",
+    error: pages.Words = "",
+    page: Annotated[int, Query(ge=1, le=MAX_PAGES)] = 1,
+) -> Response:
+    def render(agents: list[Agent]) -> Response:
+        total, found = 0, list[ListedRun]()
+        for it in agents:
+            count, runs = store_of(it).runs(
+                it.name, period.since, period.until, status=status, error=error, limit=page * PAGE
+            )
+            total, found = total + count, found + runs
+        shown = sorted(found, key=lambda it: it.time, reverse=True)[(page - 1) * PAGE : page * PAGE]
+        return pages.render(
+            request,
+            "runs.html",
+            found=shown,
+            openings={it.name: store_of(it).openings([run.conversation for run in shown]) for it in agents},
+            total=total,
+            period=period,
+            search={"agent": agent, "status": status, "error": error},
+            statuses=get_args(RunStatus),
+            page=page,
+            last_page=_last_page(total),
+            most=MAX_PAGES * PAGE,
+        )
+
+    return await asyncio.to_thread(render, service.some_agents(agent))
 
 
 @router.get("/calls")
@@ -126,7 +167,12 @@ async def show_calls(
             outcomes=[*_GROUPS, *get_args(Outcome)],
             before=before.isoformat(),
             page=page,
-            last_page=min(max(total - 1, 0) // PAGE + 1, MAX_PAGES),
+            last_page=_last_page(total),
+            most=MAX_PAGES * PAGE,
         )
 
     return await asyncio.to_thread(render, service.some_agents(agent))
+
+
+def _last_page(total: int) -> int:
+    return min(max(total - 1, 0) // PAGE + 1, MAX_PAGES)

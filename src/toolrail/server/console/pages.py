@@ -38,7 +38,7 @@ def _allow(source: str) -> str:
 
 
 _STYLE = _joined("css", "base", "inbox", "history", "overview", "chat")
-_SCRIPT = _joined("js", "session", "live", "drafts", "inbox", "chat")
+_SCRIPT = _joined("js", "session", "live", "drafts", "inbox", "choosing", "chat")
 
 POLICY = (
     f"default-src 'none'; script-src {_allow(_SCRIPT)}; style-src {_allow(_STYLE)}; img-src data:; "
@@ -82,7 +82,7 @@ def render(request: Request, template: str, status_code: int = 200, /, **context
         "session": getattr(request.state, "toolrail_session", None),
         "agents": list(service.agents),
         "options": service.options,
-        "zone": _zone(request),
+        "zone": zone_of(request),
         "is_update": "toolrail-session" in request.headers,
         "version": None,
     }
@@ -112,7 +112,7 @@ class Live:
         return render(self._request, template, version=self._version, **context)
 
 
-def _zone(request: Request) -> tzinfo:
+def zone_of(request: Request) -> tzinfo:
     """The browser's time zone, which the script puts in a cookie."""
     try:
         return ZoneInfo(request.cookies["toolrail_zone"][:64])

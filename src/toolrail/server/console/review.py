@@ -1,10 +1,11 @@
 """The inbox, the page of one approval, and the form that decides it."""
 
 import asyncio
+import bisect
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -14,16 +15,19 @@ from toolrail.agent import Agent
 from toolrail.errors import ConflictError
 from toolrail.internals import store_of
 from toolrail.journal.log.decisions import ReviewerDecision
-from toolrail.journal.queries.activity import DecidedCall, Waiting
-from toolrail.records import Approval
+from toolrail.journal.queries.activity import Waiting
+from toolrail.journal.queries.decisions import Decision
+from toolrail.records import Approval, utc
 from toolrail.server.access import Served
 from toolrail.server.console import cards, edits, pages, sessions, wording
 from toolrail.server.problems import Problem
 from toolrail.server.service import Service
 
 PAGE = 20
-MAX_CARDS = 60
-"""On a page that stays open, with those that have been decided meanwhile."""
+ROWS = 50
+"""On a page of the compact list."""
+PAGES_KEPT = 3
+"""A page that stays open grows to so many times its size, with the cards that have been decided meanwhile."""
 RECENT = 8
 IDLE_INDEXING_SECONDS = 0.05
 """An open inbox keeps the search index up to date, a little each time that it asks for news."""
@@ -39,7 +43,22 @@ class Filters(BaseModel):
     tool: str = ""
     agent: str = ""
     order: Literal["", "newest"] = ""
-    page: int = Field(1, ge=1)
+    view: Literal["", "list"] = ""
+    first: date | None = None
+    last: date | None = None
+    """The days, in UTC, on which it was asked for."""
+    after: str = ""
+    """The request that the page follows. Unlike a page's number, that holds while others are decided."""
+
+    def admit(self, it: Waiting) -> bool:
+        is_of_kind = (
+            self.kind in ("", it.kind) and self.tool in ("", it.tool) and self.agent in ("", it.agent)
+        )
+        return is_of_kind and (self.first or date.min) <= utc(it.created_at).date() <= (self.last or date.max)
+
+    def place_of(self, it: Waiting) -> tuple[bool, float, str]:
+        """Unknown outcomes come first, since money may have moved."""
+        return it.kind != "review", -it.created_at if self.order == "newest" else it.created_at, it.id
 
 
 @dataclass
@@ -47,38 +66,37 @@ class Queue:
     """What waits, and the page of it that was asked for."""
 
     everything: list[Waiting]
-    matches: pages.Page[Waiting]
-    """Unknown outcomes come first, since money may have moved."""
+    matches: list[Waiting]
+    start: int
+    size: int
     is_indexed: bool
+
+    @property
+    def page(self) -> list[Waiting]:
+        return self.matches[self.start : self.start + self.size]
+
+    def after(self, start: int) -> str:
+        """The `after` of the page that begins there."""
+        return self.matches[start - 1].id if start > 0 else ""
 
 
 @router.get("/")
 async def show_inbox(request: Request, service: Served, filters: Annotated[Filters, Query()]) -> Response:
     agents = service.some_agents(filters.agent)
     queue = await asyncio.to_thread(_queue, service.some_agents(None), filters)
-    # An open page names the cards that it has. They keep their places, and new ones follow them.
-    shown = [id for id in request.headers.get("toolrail-shown", "").split(",")[:MAX_CARDS] if id]
-    ids = list(dict.fromkeys([*shown, *(item.id for item in queue.matches.shown)]))[:MAX_CARDS]
-    found = await asyncio.to_thread(_approvals, agents, ids, queue.everything)
+    shown = _kept_and_new(request.headers.get("toolrail-shown", "").split(","), queue)
+    found = await asyncio.to_thread(find, agents, shown)
     recent = await asyncio.to_thread(_recent, agents)
-    marks = await asyncio.to_thread(_marks, found)
+    marks = await asyncio.to_thread(marks_of, found)
     elsewhere = await asyncio.to_thread(_open_elsewhere, agents)
-    live = pages.Live(
-        request,
-        [it.id for it in queue.everything],
-        len(queue.matches.rows),
-        queue.is_indexed,
-        ids,
-        marks,
-        recent,
-        elsewhere,
-    )
+    waiting = [it.id for it in queue.everything]
+    live = pages.Live(request, waiting, len(queue.matches), queue.is_indexed, shown, marks, recent, elsewhere)
     if live.unchanged:
         return live.unchanged
     return await asyncio.to_thread(
         live.render,
         "inbox.html",
-        cards=await _cards(found),
+        cards=await cards_of(found, whole=not filters.view),
         queue=queue,
         filters=filters,
         recent=recent,
@@ -95,8 +113,8 @@ async def show_approval(request: Request, service: Served, id: str) -> Response:
     if approval.id != id:
         return pages.redirect(request, f"/approvals/{approval.id}")
     found = [(agent, approval.id, approval.conversation)]
-    live = pages.Live(request, approval.state, await asyncio.to_thread(_marks, found))
-    return live.unchanged or live.render("approval.html", cards=await _cards(found), typed={}, mistake=None)
+    live = pages.Live(request, approval.state, await asyncio.to_thread(marks_of, found))
+    return live.unchanged or live.render("approval.html", cards=await cards_of(found), typed={}, mistake=None)
 
 
 @router.post("/decide")
@@ -110,12 +128,12 @@ async def decide(request: Request, service: Served, session: sessions.Reviewer) 
     try:
         await _decide(service, agent, approval, verdict, session.name, form)
     except edits.Mistake as error:
-        status, mistake = 400, {"text": str(error), "name": error.name}
+        status, mistake = 400, {"text": str(error), "advice": error.advice}
     except Problem as problem:
-        status, mistake = problem.status, {"text": problem.message, "name": ""}
+        status, mistake = problem.status, {"text": problem.message, "advice": {}}
     else:
         return pages.redirect(request, sessions.own_page(form.get("then", ""), "/"))
-    shown = await _cards([(agent, approval.id, approval.conversation)])
+    shown = await cards_of([(agent, approval.id, approval.conversation)])
     return pages.render(request, "approval.html", status, cards=shown, typed=form, mistake=mistake)
 
 
@@ -127,10 +145,9 @@ async def _decide(
     by: str,
     form: Mapping[str, str],
 ) -> None:
-    """Raises unless the decision that stands afterwards is this very one."""
     fields, arguments = [], None
     if verdict == "approved":
-        [card] = await _cards([(agent, approval.id, approval.conversation)])
+        [card] = await cards_of([(agent, approval.id, approval.conversation)])
         if approval.state == "pending" and form.get("shape", card.shape) != card.shape:
             cause = card.damage or "The tool has changed since this page was loaded."
             raise Problem(
@@ -140,15 +157,32 @@ async def _decide(
         arguments = edits.edited(fields, form)
     reason = form.get("reason", "").strip() or None
     try:
+        await record(service, approval, verdict, by=by, reason=reason, arguments=arguments)
+    except Problem as problem:
+        refusal = wording.unmasked(problem.message)
+        raise edits.located(refusal, fields, form) or Problem(
+            problem.type, refusal.replace("`", "")
+        ) from None
+
+
+async def record(
+    service: Service,
+    approval: Approval,
+    verdict: ReviewerDecision,
+    *,
+    by: str,
+    reason: str | None,
+    arguments: Mapping[str, Any] | None = None,
+) -> None:
+    """Raises unless the decision that stands afterwards is this very one."""
+    try:
         await service.decide(approval.id, verdict, by=by, reason=reason, arguments=arguments)
         is_accepted = True
     except ConflictError:
         is_accepted = False
-    except Problem as problem:
-        raise Problem(problem.type, edits.plainly(problem.message, fields)) from None
     # The journal takes the same verdict again without complaint, even from someone else.
-    _, stored = await service.approval(approval.id)
-    is_own = stored.decided_by == by and stored.state == verdict
+    agent, stored = await service.approval(approval.id)
+    is_own = cards.is_decided_by(stored, by, verdict)
     if is_own and approval.state == "pending" and is_accepted:
         return
     is_repeat = is_own and (is_accepted or arguments is None)
@@ -172,53 +206,61 @@ def _queue(agents: Sequence[Agent], filters: Filters) -> Queue:
         everything += (items := store.waiting(agent.name))
         is_indexed &= store.catch_up(pages.INDEXING_SECONDS if words else IDLE_INDEXING_SECONDS) or not words
         matches += store.narrowed(items, words) if words else items
-    matches = [
-        it
-        for it in matches
-        if filters.kind in ("", it.kind) and filters.tool in ("", it.tool) and filters.agent in ("", it.agent)
-    ]
-    direction = -1 if filters.order == "newest" else 1
-    matches.sort(key=lambda it: (it.kind != "review", direction * it.created_at, it.id))
-    return Queue(sorted(everything), pages.Page(matches, filters.page, PAGE), is_indexed)
+    matches = sorted(filter(filters.admit, matches), key=filters.place_of)
+    previous = [it for agent in agents for it in store_of(agent).requests(agent.name, [filters.after])]
+    start = bisect.bisect(matches, filters.place_of(previous[0]), key=filters.place_of) if previous else 0
+    return Queue(sorted(everything), matches, start, ROWS if filters.view else PAGE, is_indexed)
+
+
+def _kept_and_new(shown: Sequence[str], queue: Queue) -> list[str]:
+    """The ids on a page that stays open. Those that it has keep their places, and new ones follow them.
+
+    If that makes too many, the first of the decided ones go, and then those that now belong to another page.
+    """
+    most, due = PAGES_KEPT * queue.size, [it.id for it in queue.page]
+    ids = list(dict.fromkeys([*filter(None, shown[:most]), *due]))
+    waiting = {it.id for it in queue.everything}
+    spare = sorted((id for id in ids if id not in due), key=waiting.__contains__)
+    gone = spare[: max(len(ids) - most, 0)]
+    return [id for id in ids if id not in gone]
 
 
 Found = list[tuple[Agent, str, str]]
 """For each card: its agent, its approval's id and its conversation."""
 
 
-def _approvals(agents: Sequence[Agent], ids: Sequence[str], waiting: Sequence[Waiting]) -> Found:
-    known = {(it.agent, it.id): it.conversation for it in waiting}
-    pending = {it.id for it in waiting}
-    for agent in agents:
-        for id, conversation in store_of(agent).conversations_of(
-            agent.name, [id for id in ids if id not in pending]
-        ):
-            known[agent.name, id] = conversation
-    return [(agent, id, known[agent.name, id]) for id in ids for agent in agents if (agent.name, id) in known]
+def find(agents: Sequence[Agent], ids: Sequence[str]) -> Found:
+    """Leaves out an id that is none of these agents' approvals and reviews. It blocks."""
+    known = {
+        it.id: (agent, it.id, it.conversation)
+        for agent in agents
+        for it in store_of(agent).requests(agent.name, ids)
+    }
+    return [known[id] for id in ids if id in known]
 
 
-def _marks(found: Found) -> list[object]:
+def marks_of(found: Found) -> list[object]:
+    """Something that differs once any of their cards would. It blocks."""
     agents = dict.fromkeys(agent for agent, _, _ in found)
     return [store_of(agent).marks([id for owner, _, id in found if owner is agent]) for agent in agents]
 
 
-async def _cards(found: Found) -> list[cards.Card]:
-    schemas = {agent: await cards.schemas_of(agent) for agent in {agent for agent, _, _ in found}}
-
-    def read() -> list[cards.Card]:
-        return [
-            cards.card(agent, agent.journal.approval(id, reveal=True), schemas[agent])
-            for agent, id, _ in found
-        ]
-
-    return await asyncio.to_thread(read)
+async def cards_of(found: Found, *, whole: bool = True) -> list[cards.Card]:
+    schemas = {agent: await cards.schemas_of(agent) for agent in {agent for agent, _, _ in found if whole}}
+    return await asyncio.to_thread(
+        lambda: [cards.card(agent, id, schemas.get(agent)) for agent, id, _ in found]
+    )
 
 
 def _open_elsewhere(agents: Sequence[Agent]) -> Counter[str]:
-    return sum((store_of(agent).open_work(agent.name) for agent in agents), Counter[str]())
+    found = sum((store_of(agent).open_work(agent.name) for agent in agents), Counter[str]())
+    if not found.pop("stuck", 0):  # every delivery is on its way for a moment
+        del found["undelivered"]
+    return found
 
 
-def _recent(agents: Sequence[Agent]) -> list[DecidedCall]:
-    since = datetime.now(UTC) - timedelta(hours=1)
-    calls = [call for agent in agents for call in store_of(agent).decided_calls(agent.name, since, RECENT)]
-    return sorted(calls, reverse=True)[:RECENT]
+def _recent(agents: Sequence[Agent]) -> list[Decision]:
+    now, verdicts = datetime.now(UTC), get_args(ReviewerDecision)
+    hour = now - timedelta(hours=1), now + timedelta(hours=1)  # another host's clock may be ahead
+    found = [it for agent in agents for it in store_of(agent).decisions_made(agent.name, *hour, verdicts)]
+    return sorted(found, key=lambda it: it.time, reverse=True)[:RECENT]

@@ -10,6 +10,8 @@ from toolrail import display
 from toolrail.core.lifecycle import outcomes
 from toolrail.core.limits import to_usd
 from toolrail.journal.queries.measures import Spend
+from toolrail.money import Money
+from toolrail.privacy import placeholders
 
 # Control characters, and those that hide or reorder text: a reviewer must see what a value really holds.
 _UNSEEN = re.compile(
@@ -17,14 +19,27 @@ _UNSEEN = re.compile(
 )
 
 _TONES = {
-    "good": ("completed", "passed", *outcomes(lambda stage: stage.succeeded)),
+    "good": ("completed", "signed", "passed", *outcomes(lambda stage: stage.succeeded)),
     "waiting": (
         *("pending", "limit_reached", "truncated", "unfinished", "with_staff", "approval", "confirm"),
         *outcomes(lambda stage: stage.is_open and not stage.failed),
     ),
     "bad": ("needs_review", "failed", "refuse", *outcomes(lambda stage: stage.failed)),
 }
-_LABELS = {"ok": "Succeeded", "unknown": "Outcome unknown", "not_happened": "Did not happen"}
+_LABELS = {
+    "signed": "Approved, as one of several",
+    "ok": "Succeeded",
+    "unknown": "Outcome unknown",
+    "not_happened": "Did not happen",
+}
+
+_HIDDEN = {
+    "CARD": "card number",
+    "CVC": "security code",
+    "IBAN": "IBAN",
+    "PERSONAL": "value",
+    "PHONE": "number",
+}
 
 _SPEAKERS = {"user": "Customer", "assistant": "Claude", "staff": "Staff", "parent": "The calling agent"}
 _RULINGS = {
@@ -76,6 +91,58 @@ def one_line(given: Any) -> str:
     return json.dumps(given, ensure_ascii=False)
 
 
+def field_name(key: object) -> str:
+    return unmasked(str(key)).replace("_", " ")
+
+
+def unmasked(text: str) -> str:
+    """Says in words what a placeholder hides."""
+
+    def hidden(match: re.Match[str]) -> str:
+        kind = match[0][1:].rpartition("_")[0]
+        return f"(hidden {_HIDDEN.get(kind) or kind.replace('_', ' ').lower()})"
+
+    return placeholders.EXACT.sub(hidden, text)
+
+
+def readable(given: Any, limit: int = 2_000) -> str:
+    """Any JSON value as a person would write it down, in about so many characters."""
+    text = _in_words(given)
+    if len(text) <= limit:
+        return text
+    whole_words = text[: limit + 1].rpartition(" ")[0]
+    return (whole_words if len(whole_words) > limit // 2 else text[:limit]).rstrip(",;:") + " …"
+
+
+def _in_words(given: Any, *, is_part: bool = False) -> str:
+    match given:
+        case None:
+            return "no value"
+        case bool():
+            return "yes" if given else "no"
+        case dict() if given:
+            text = ", ".join(f"{field_name(key)}: {_in_words(it, is_part=True)}" for key, it in given.items())
+            return f"({text})" if is_part else text
+        case list() if given:
+            return "; ".join(_in_words(it, is_part=True) for it in given)
+        case dict() | list():
+            return "none"
+    return unmasked(str(given))
+
+
+def money(given: Money) -> str:
+    return f"{given.amount:,f} {given.currency}"
+
+
+def sums(given: Iterable[Money | None]) -> list[str]:
+    """One for each currency."""
+    found: dict[str, Money] = {}
+    for it in given:
+        if it is not None:
+            found[it.currency] = found[it.currency] + it if it.currency in found else it
+    return [money(found[currency]) for currency in sorted(found)]
+
+
 def dollars(cost: Decimal | float | None) -> str:
     if cost is None:
         return "unpriced"
@@ -119,6 +186,6 @@ def count(number: int, noun: str = "", plural: str = "") -> str:
     return display.count(number, noun, plural) if noun else f"{number:,}"
 
 
-_WORDS = (label, speaker, ruling, labelled, paired, tone, value, one_line)
-_NUMBERS = (dollars, billionths, spent, duration, span, percent, count)
+_WORDS = (label, speaker, ruling, labelled, paired, tone, value, one_line, field_name, unmasked, readable)
+_NUMBERS = (money, sums, dollars, billionths, spent, duration, span, percent, count)
 FILTERS: dict[str, Callable[..., object]] = {spell.__name__: spell for spell in (*_WORDS, *_NUMBERS)}

@@ -3,7 +3,8 @@
 const SETTLE_MS = 1500;
 
 const cards = () => [...document.querySelectorAll("article.item")];
-const decisionButtons = () => [...document.querySelectorAll("[name=verdict], [name=answer]")];
+const requests = () => [...document.querySelectorAll("[data-request]")]; // cards, or the rows of a list
+const decisionButtons = () => [...document.querySelectorAll("[data-decide] [name=verdict], [name=answer]")];
 const unanswered = new Map(); // when each card's decision was given up on
 const settling = new WeakMap();
 let places = new Map();
@@ -75,19 +76,27 @@ function showUnsent(card) {
 }
 
 function refuse(card, page, isFinal) {
+  steadily(() => showRefusal(card, page, isFinal));
+  // A long form may have scrolled the message out of sight.
+  card.querySelector("[aria-invalid]")?.focus({ preventScroll: true });
+  (card.querySelector(".mistake") ?? card.querySelector(".progress")).scrollIntoView({ block: "nearest" });
+}
+
+function showRefusal(card, page, isFinal) {
   say(card, noticeOf(page), true);
   if (isFinal) card.dataset.refused = "yes";
-  const control = controlsOf(card).find(({ name }) => name === page.getElementById("notice")?.dataset.field);
-  if (!control) return;
-  // A long form may have scrolled the message out of sight, so the field shows it too.
-  control.closest("details").open = true;
-  control.ariaInvalid = "true";
-  control.after(Object.assign(document.createElement("span"), { className: "mistake cause", textContent: noticeOf(page) }));
-  control.focus();
+  const mistakes = [...page.querySelectorAll(".mistake")];
+  for (const { textContent, dataset } of mistakes) {
+    const control = card.querySelector(`[name="${dataset.field}"]:not([type=hidden])`);
+    control.closest("details").open = true;
+    control.ariaInvalid = "true";
+    const mistake = Object.assign(document.createElement("span"), { className: "mistake cause", textContent });
+    (control.closest("label") ?? control).after(mistake);
+  }
 }
 
 function forgetMistakes(card) {
-  for (const control of controlsOf(card)) control.ariaInvalid = null;
+  for (const control of card.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
   for (const mistake of card.querySelectorAll(".mistake")) mistake.remove();
 }
 
@@ -109,7 +118,7 @@ async function decide(form, button) {
       dropDraft(card());
       if ("keep" in card().dataset) say(card(), "Your decision is stored.");
     } else if (page.querySelector("article.item")) {
-      steadily(() => refuse(card(), page, response.status === 409));
+      refuse(card(), page, response.status === 409);
     } else {
       giveUp(card(), noticeOf(page));
     }
@@ -141,7 +150,7 @@ function tendCards() {
 }
 
 updates.addEventListener("asking", ({ detail: headers }) => {
-  headers["Toolrail-Shown"] = cards().map(({ id }) => id).join();
+  headers["Toolrail-Shown"] = requests().map(({ id }) => id).join();
 });
 updates.addEventListener("changing", notePlaces);
 updates.addEventListener("replaced", ({ detail: { held, fresh } }) => held.matches("article.item") && close(held, fresh));

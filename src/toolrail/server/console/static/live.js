@@ -7,6 +7,7 @@ const main = document.querySelector("main");
 const sources = new WeakMap(); // an element's markup as the server sent it
 const updates = new EventTarget(); // "asking", "changing", "replaced", "changed" and "current"
 let latestRefresh = 0;
+let latestShown = 0; // an answer counts unless a newer one has come first, however many are asked for
 
 const announce = (name, detail) => updates.dispatchEvent(new CustomEvent(name, { detail }));
 const pageOf = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
@@ -68,7 +69,8 @@ async function refresh() {
   try {
     const response = await ask(main.dataset.source, { headers });
     const page = await pageOf(response);
-    if (turn !== latestRefresh || ending.signal.aborted) return;
+    if (turn < latestShown || ending.signal.aborted) return;
+    latestShown = turn;
     if (response.status === 200) show(page);
     if (response.ok) announce("current", askedAt);
     else trouble = noticeOf(page);

@@ -17,6 +17,8 @@ def upgrade() -> None:
     _index_words_afresh()
     _add_the_ledger()
     _add_pauses()
+    _list_runs()
+    _index_decisions()
 
 
 def _shut_out_the_last_release() -> None:
@@ -110,6 +112,53 @@ def _add_pauses() -> None:
         *(sa.Column(name, sa.Text()) for name in ("tool", "agent", "reason", "lifted_by", "lifted_reason")),
         sa.Column("lifted_at", sa.Double()),
     )
+
+
+def _list_runs() -> None:
+    """Lists the runs that have ended. How those of an erased conversation ended is no longer known."""
+    op.create_table(
+        "toolrail_runs",
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("conversation_number", sa.BigInteger, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("reason", sa.Text),
+    )
+    reasons = {
+        "needs_review": "unknown_outcome",
+        "refused": "refusal",
+        "truncated": "max_tokens context_window empty_reply schema_enforcement_failed unknown_stop_reason "
+        "call_not_run cancelled interrupted",
+        "limit_reached": "iterations identical_turns tokens usd user_usd_per_day",
+        "pending_confirmation": "confirmation",
+        "pending_approval": "approval rate_limit obstacle",
+        "with_staff": "handover",
+    }
+    status_of = {reason: status for status, words in reasons.items() for reason in words.split()}
+    # A quotation mark inside a JSON text is escaped, so these match only a key.
+    has_reason = {reason: f'payload LIKE \'%"reason":"{reason}"%\'' for reason in status_of}
+    status = " ".join(f"WHEN {test} THEN '{status_of[reason]}'" for reason, test in has_reason.items())
+    reason = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in has_reason.items())
+    fill = (
+        "INSERT INTO toolrail_runs (agent, at, conversation_number, status, reason) "
+        "SELECT agent, at, number, "
+        f"CASE WHEN payload LIKE '%\"failure\":%' THEN 'failed' {status} ELSE 'completed' END, "
+        f"CASE {reason} END FROM toolrail_events JOIN toolrail_conversations ON number = conversation_number "
+        "WHERE kind = 'RunEnded' AND payload IS NOT NULL"
+    )
+    op.execute(sa.text(fill.replace(":", r"\:")))
+    op.create_index("toolrail_runs_by_agent", "toolrail_runs", ["agent", "at"])
+
+
+def _index_decisions() -> None:
+    _index("toolrail_approvals_by_decision", "toolrail_approvals", ["decided_at"], "decided_by IS NOT NULL")
+    op.create_table(
+        "toolrail_signatures",
+        sa.Column("approval", sa.Text, primary_key=True),
+        sa.Column("signed_by", sa.Text, primary_key=True),
+        sa.Column("at", sa.Double, nullable=False),
+    )
+    op.create_index("toolrail_signatures_by_time", "toolrail_signatures", ["at"])
 
 
 def _required(kind: sa.types.TypeEngine[Any], *names: str) -> list[sa.Column[Any]]:
