@@ -99,10 +99,19 @@ async def test_a_report_that_keeps_failing_backs_off_and_a_message_cuts_the_paus
     monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 0.05)
     api = SimpleNamespace(steps=[Call("large_refund", ORDER), "Asked."], otherwise=Fault.status(401))
     fake = FakeClaude(lambda request: api.steps.pop(0) if api.steps else api.otherwise)
+    ensure, has_failed = Scheduler.ensure, asyncio.Event()
+
+    async def ensure_later(*given):
+        """If a sweep began the first pass, the decision's own wake-up would cut the first pause short."""
+        await has_failed.wait()
+        await ensure(*given)
+
+    monkeypatch.setattr(Scheduler, "ensure", ensure_later)
     shop.worker(fake)
     asked = await shop.send("Refund it")
     with pytest.raises(ModelError):
         await shop.decide(asked.approvals[0].id, "approved")
+    has_failed.set()
 
     async def pauses():
         events = (await shop.workflow(asked.conversation).fetch_history()).events
