@@ -1,11 +1,18 @@
 """Markdown as Telegram's text and entities."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.agents import last_texts
 from tests.channels.bot_api import units
 from toolrail.channels.telegram.markup import MAX_LENGTH, MAX_STYLES, from_markdown, from_plain
+from toolrail.privacy import Redactor
+from toolrail.server.console.markdown import render
+
+CARD = "4111 1111 1111 1111"
 
 
 def styled(piece):
@@ -37,13 +44,56 @@ def styled(piece):
             [],
         ),
         ("[1]: https://source.example", "[1]: https://source.example", []),
-        ("| a | b |\n|---|---|", "| a | b |\n|---|---|", []),
+        ("| a | b |\n|---|---|", "a\nb", [("bold", "a"), ("bold", "b")]),
+        (
+            "| Item | Price |\n|---|--:|\n| Lamp | 40 € |\n| `a\\|b` | |",
+            "Item: Lamp\nPrice: 40 €\n\nItem: a|b",
+            [("bold", "Item"), ("bold", "Price"), ("bold", "Item"), ("code", "a|b")],
+        ),
+        ("> | | EU |\n> |-|-|\n> | Days | 3 |", "> Days\n> EU: 3", [("bold", "EU")]),
+        ("**80*30*200** or *so*", "80*30*200 or so", [("bold", "80*30*200"), ("italic", "so")]),
+        (
+            "合計は**500**円、***now***",
+            "合計は500円、now",
+            [("bold", "500"), ("bold", "now"), ("italic", "now")],
+        ),
         ("#", "#", []),
     ],
 )
 def test_markdown_becomes_text_with_styles(markdown, text, styles):
     [piece] = from_markdown(markdown)
     assert (piece.text, styled(piece)) == (text, styles)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Card ***1111 and k***@example.org",
+        "80*30*200 cm, 80cm*30cm*2m, 长*宽*高, (a+b)*c*(d), 2**8 or 2**9",
+        "****-****-****-1111, (***) ***-1234, born **/**/1990, DE***3000 of M***",
+    ],
+)
+def test_asterisks_that_mask_or_multiply_stay_in_telegram_and_the_console(text):
+    assert from_markdown(text) == [(text, [])]
+    assert render(text) == f"<p>{text}</p>\n"
+
+
+@pytest.mark.parametrize(
+    ("reveal", "shown"), [(False, ["a***@example.org", "***1111"]), (True, ["a._b_.c@example.org", CARD])]
+)
+async def test_values_are_filled_in_after_the_markdown_is_read(scripted, reveal, shown):
+    def answer(request):
+        email, card = re.findall(r"\[\w+\]", last_texts(request)[-1])
+        return f"**{email}**, *{card}* or `{card}`"
+
+    heard = []
+    agent, _ = scripted(answer, redact=Redactor(reveal=reveal), deliver=[heard.append])
+    await agent.run(f"I am a._b_.c@example.org, with {CARD}", conversation="c")
+    await agent.deliver_due()
+    email, card = shown
+    assert styled(*from_markdown(heard[0].text)) == [("bold", email), ("italic", card), ("code", card)]
+    html = f"<p><strong>{email}</strong>, <em>{card}</em> or <code>{card}</code></p>\n"
+    assert render(agent.journal.messages("c")[-1].text) == html
 
 
 def test_a_long_answer_is_split_between_paragraphs_and_keeps_its_styles():

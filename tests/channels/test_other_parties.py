@@ -6,6 +6,7 @@ import pytest
 
 from tests.agents import last_texts
 from tests.channels.shop import EMAIL, REFUND, refund
+from tests.pictures import picture
 from toolrail import Agent, Image, Limits, hand_over
 from toolrail.testing import Call, FakeClaude
 
@@ -17,7 +18,7 @@ async def test_a_handover_is_announced_and_staff_replies_go_out(scripted, db, in
     agent, _ = scripted(script, hand_over, deliver=[inbox], db=db)
     await agent.run("A person, please", conversation="c", message_id="m1")
     for _ in range(2):
-        await agent.run([Image(b"\xff\xd8\xff", "image/jpeg"), "Look"], conversation="c", message_id="m2")
+        await agent.run([Image(picture("JPEG"), "image/jpeg"), "Look"], conversation="c", message_id="m2")
         await agent.say("c", "Write to help@shop.example", by="rita", message_id="s1")
     for _ in range(2):
         await agent.hand_back("c", by="rita")

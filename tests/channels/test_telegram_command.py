@@ -10,6 +10,7 @@ import pytest
 from tests.agents import last_texts, results
 from tests.channels.bot_api import TOKEN, BotApi, Refusal
 from tests.cli.conftest import support, toolrail  # noqa: F401
+from tests.pictures import picture
 from tests.processes.shop import PATIENCE, wait_until
 from toolrail import Journal
 from toolrail.testing import Call, FakeClaude
@@ -62,7 +63,7 @@ def test_a_photo_a_confirmation_an_approval_a_crash_and_the_outcome(tmp_path):
     with BotApi().serve() as telegram, FakeClaude(model).serve() as claude:
         try:
             telegram.before, bot = lose_the_good_news, start()
-            photo = [telegram.file(b"\xff\xd8\xff a vase", width=1, height=1)]
+            photo = [telegram.file(picture("JPEG"), width=1, height=1)]
             telegram.write(MARIA, photo=photo, caption="It arrived broken.")
             telegram.press(MARIA, wait_until(lambda: telegram.cards(MARIA))[0], "Confirm")
 

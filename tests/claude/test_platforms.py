@@ -1,9 +1,7 @@
 """Clients that the caller gives: on any event loop, and for any platform."""
 
 import asyncio
-import base64
 import socket
-import struct
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -16,7 +14,6 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tests.claude.test_client import aws_frame
 from toolrail import Agent, Limits, SetupError
-from toolrail.claude.media import longest_side
 from toolrail.claude.profiles import canonical
 from toolrail.driver import telemetry
 from toolrail.testing import FakeClaude
@@ -124,23 +121,3 @@ def test_a_gateways_spelling_of_a_model_is_recognised(model):
 def test_a_cap_names_the_fallback_that_it_cannot_price(fallbacks, named):
     with pytest.raises(SetupError, match=named):
         Agent("support", request={"fallbacks": fallbacks}, limits=Limits(usd=1))
-
-
-WEBP = b"RIFF\0\0\0\0WEBP"
-
-
-@pytest.mark.parametrize(
-    ("data", "side"),
-    [
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 2560, 1440), 2560),
-        (b"GIF89a" + struct.pack("<HH", 1440, 2560), 2560),
-        (b"\xff\xd8\xff\xe0\0\4ab\xff\xc2\0\x11\x08" + struct.pack(">HH", 1440, 2560), 2560),
-        (WEBP + b"VP8X" + bytes(8) + (2559).to_bytes(3, "little") + bytes(3), 2560),
-        (WEBP + b"VP8L" + bytes(5) + struct.pack("<I", 2559 << 14), 2560),
-        (WEBP + b"VP8 " + bytes(10) + struct.pack("<HH", 2560, 1440), 2560),
-        (b"\xff\xd8\xff", 0),
-        (b"not an image", 0),
-    ],
-)
-def test_an_image_is_measured_in_every_format(data, side):
-    assert longest_side({"type": "image", "source": {"data": base64.b64encode(data).decode()}}) == side

@@ -1,5 +1,6 @@
 """The agent that the tests serve. What its tools really did is in the file `ledger`."""
 
+import base64
 import os
 import subprocess
 import time
@@ -11,7 +12,9 @@ from pydantic import BaseModel, Field
 from toolrail import Agent, Context, ToolError, tool
 from toolrail.tools import Document, Image
 
-PNG = b"\x89PNG\r\n\x1a\n-a picture"
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 PDF = b"%PDF-1.7 an invoice"
 
 

@@ -2,6 +2,7 @@ import base64
 
 import pytest
 
+from tests.pictures import picture, seen
 from toolrail.errors import ToolError
 from toolrail.tools import Context, InvalidResult
 
@@ -18,7 +19,7 @@ def resource(**fields):
     return {"type": "resource", "resource": {"uri": "shop://note", **fields}}
 
 
-PNG = {"type": "image", "mimeType": "image/png", "data": encoded(b"\x89PNG\r\n\x1a\npixels")}
+PNG = {"type": "image", "mimeType": "image/png", "data": encoded(picture())}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,10 @@ PNG = {"type": "image", "mimeType": "image/png", "data": encoded(b"\x89PNG\r\n\x
             "[shop://note (application/octet-stream) left out. You cannot be shown this kind of data.]",
         ),
         ([text("done"), PNG | {"data": "x"}], ["done", "[image/png left out. Its data is not base64.]"]),
-        ([PNG | {"data": encoded(b"<html>")}], "[image/png left out. The image's data is not image/png.]"),
+        (
+            [PNG | {"data": encoded(picture()[:45])}],
+            "[image/png left out. The PNG image is damaged or incomplete.]",
+        ),
     ],
 )
 async def test_content_that_is_not_an_image_or_a_pdf_arrives_as_text(shop, content, expected):
@@ -58,7 +62,8 @@ async def test_images_and_pdfs_are_attached(shop):
     pdf = resource(blob=encoded(b"%PDF-1.7"), mimeType="application/pdf")
     output = await shop.call("reply", {"content": [text("See:"), PNG, pdf]})
     assert output.data == ["See:", "[image/png attached]", "[application/pdf attached]"]
-    assert [block["source"]["data"] for block in output.media] == [PNG["data"], encoded(b"%PDF-1.7")]
+    image, document = output.media
+    assert (seen(image).size, document["source"]["data"]) == ((8, 8), encoded(b"%PDF-1.7"))
 
 
 async def test_an_error_keeps_its_text_and_its_structured_part(shop):

@@ -8,7 +8,8 @@ import sqlite3
 import pytest
 from mcp import Client
 
-from tests.mcp.served_app import PDF, PNG, make
+from tests.mcp.served_app import PDF, make
+from tests.pictures import seen
 from tests.server import counter
 from toolrail import Tool, ToolError, tool
 from toolrail.errors import SetupError
@@ -226,7 +227,7 @@ async def test_images_documents_and_progress_reach_the_client(tmp_path):
     async with connected(make(tmp_path)) as client:
         result = await client.call_tool("papers", progress_callback=on_progress)
     _, image, pdf, text = result.content
-    assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", PNG)
+    assert (image.mime_type, seen(image.data).size) == ("image/png", (1, 1))
     assert (base64.b64decode(pdf.resource.blob), text.resource.text) == (PDF, "Hi")
     assert result.structured_content["result"][0] == "[image/png attached]"
     assert steps == [(1, "Asking [EMAIL"), (2, "Scanning")]

@@ -2,7 +2,7 @@
 
 import base64
 import json
-import struct
+import random
 from decimal import Decimal
 
 import anthropic
@@ -10,6 +10,7 @@ import pytest
 from anthropic.lib.middleware import BetaAutoResumeMiddleware, BetaRefusalFallbackMiddleware
 
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes, results
+from tests.pictures import picture
 from toolrail import Agent, Image, Limits, ModelError, SetupError, tool
 from toolrail.core.events import Responded, Settled
 from toolrail.journal.store import Store
@@ -24,8 +25,11 @@ def book(seat: str) -> str:
     return "booked, reference ABC123"
 
 
-def png(width, height, size=0):
-    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(size + 9)
+def png(width, height, *, noisy=False):
+    """Noise cannot be compressed, so it is still heavy once it is redrawn."""
+    if not noisy:
+        return picture("PNG", (width, height))
+    return picture("BMP", (width, height))[:54] + random.Random(0).randbytes(3 * width * height)
 
 
 def by_url(url, kind="image"):
@@ -203,13 +207,14 @@ async def test_an_unreadable_image_in_a_result_leaves_the_rest_of_it(scripted, f
 
 @pytest.mark.parametrize(
     ("image", "turns", "left"),
-    [(png(2560, 1440), 22, 11), (png(800, 600), 22, 22), (png(800, 600, 3_000_000), 8, 4)],
-    ids=["large", "small", "heavy"],
+    [(png(2560, 14), 22, 22), (png(2000, 2000, noisy=True), 9, 4)],
+    ids=["wide", "heavy"],
 )
 async def test_the_oldest_images_give_way_to_a_requests_limits(scripted, image, turns, left):
     agent, claude = scripted(lambda _: "Seen.", db=":memory:", redact=False)
+    image = Image(image, "image/png")
     for _ in range(turns):
-        assert (await agent.run(["Look", Image(image, "image/png")], conversation="c")).text == "Seen."
+        assert (await agent.run(["Look", image], conversation="c")).text == "Seen."
     assert images(claude.requests[-1]) == left and images(claude.requests[-1]["messages"][0]) == (
         left == turns
     )

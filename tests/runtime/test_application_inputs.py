@@ -6,10 +6,11 @@ import json
 import pytest
 
 from tests.agents import assert_each_extends_the_last, last_texts, outcomes
+from tests.pictures import picture
 from toolrail import ConflictError, Context, Document, Image, Limits, SetupError, tool
 from toolrail.testing import Call
 
-PNG = b"\x89PNG\r\n\x1a\n" + b"\0\0\0\rIHDR" + (8).to_bytes(4) * 2 + b"\0" * 9
+PNG = picture()
 
 
 @tool(effect="write", approval=True)
@@ -78,7 +79,7 @@ async def test_a_message_takes_images_and_documents_within_their_limits(scripted
         "document",
     ]
     assert agent.journal.messages("c")[0].attachments == ("image", "document")
-    with pytest.raises(SetupError, match="not image/png"):
+    with pytest.raises(SetupError, match="not JPEG, PNG"):
         await agent.run(Image(b"GIF89a", "image/png"))
     with pytest.raises(SetupError, match="may hold 20"):
         await agent.run([Image(PNG, "image/png")] * 21)

@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, Field
 
 from tests.agents import outcomes, results
+from tests.pictures import picture
 from toolrail import Context, Image, Limits, ToolError, TransientError, tool
 from toolrail.testing import Call
 from toolrail.tools import RESULT_LIMIT, TURN_LIMIT
@@ -265,7 +266,7 @@ async def test_awkward_results_are_stored_and_sent(scripted, db, value):
 
 
 async def test_an_image_reaches_claude_as_a_block(scripted):
-    gif = b"GIF89a\x01\x00\x01\x00\x00\x00\x00;"
+    gif = picture("GIF")
     photo = tool(effect="read", name="photo", description="Shows.")(
         lambda: ["front", Image(gif, "image/gif")]
     )

@@ -18,7 +18,7 @@ EXPECTED = ("too long", "Unable to download")
 @tool(effect="read")
 def read(size: int, shots: int = 0):
     """Reads."""
-    return ["word " * (size // 5), *[Image(png(2560, 1440), "image/png")] * shots]
+    return ["word " * (size // 5), *[Image(png(2560, 14), "image/png")] * shots]
 
 
 @tool(effect="write", rate="1000/hour")

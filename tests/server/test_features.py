@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import os
+import random
 import sys
 import uuid
 from types import SimpleNamespace
 
 import pytest
 
+from tests.pictures import picture, seen
 from tests.server import counter
 from tests.server.serving import error_of, eventually
 from toolrail import Limits, tool
@@ -20,7 +22,7 @@ from toolrail.temporal.scheduler import Scheduler
 from toolrail.temporal.worker import work
 from toolrail.testing import FakeClaude
 
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n-a picture").decode()
+PNG = base64.b64encode(picture()).decode()
 
 
 @pytest.fixture(params=["in_process", "on_workers"])
@@ -132,7 +134,7 @@ async def test_attachments_reach_claude_and_named_values_do_not(start):
         "I am erika MUSTER", attachments=files, personal={"name": ["Erika Muster"]}, conversation="c"
     )
     image, document, text = site.claude.requests[0]["messages"][0]["content"]
-    assert (image["source"]["data"], document["title"]) == (PNG, "Note")
+    assert (seen(image).size, document["title"]) == ((8, 8), "Note")
     assert text["text"].startswith("I am [NAME_")
     await site.send("", attachments=files[:1], conversation="c")
     assert [it["attachments"] for it in (await read(site))["messages"][::2]] == [
@@ -362,11 +364,33 @@ async def test_verify_settles_a_doubt_with_nobody_asking(start, monkeypatch):
     assert (await site.reviewer.get("/v1/approvals")).json()["approvals"] == []
 
 
+async def test_only_attachments_may_make_a_body_large(site, agent):
+    photo = base64.encodebytes(picture("JPEG", (4000, 3000)) + random.randbytes(3_000_000)).decode()
+    attached = [{"media_type": "image/jpeg", "data": photo}]
+    sent = await asyncio.gather(*(site.send("hello", attachments=attached) for _ in range(5)))
+    assert agent.journal.messages(sent[-1]["conversation"])[0].attachments == ("image",)
+    browser, csrf = await site.signed_in("application")
+    form = {
+        "csrf": csrf,
+        "message": "hello",
+        "attachment-0": f"data:image/jpeg;base64,{''.join(photo.split())}",
+    }
+    assert (await browser.post("/chat", data=form)).status_code == 303
+    too_large = [
+        await site.post("hello", attachments=attached, personal={"name": "x" * 2_000_000}),
+        await site.application.post("/v1/ag-ui/tickets", json={"attachments": attached}),
+        await browser.post("/chat", data=form | {"message": "x" * 2_000_000}),
+        await browser.post("/chat/confirm", data=form),
+        await site.application.post("/v1/messages", content=b"A" * 77_000_000),
+    ]
+    assert [it.status_code for it in too_large] == [413] * 5 and "50,000,000 bytes" in too_large[-1].text
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"attachments": [{"media_type": "image/png", "data": f"data:image/png;base64,{PNG}"}]}, "base64"),
-        ({"attachments": [{"media_type": "image/jpeg", "data": PNG}]}, "not image/jpeg"),
+        ({"attachments": [{"media_type": "image/jpeg", "data": "AAAA"}]}, "not JPEG, PNG"),
         ({"attachments": [{"media_type": "application/zip", "data": PNG}]}, "application/pdf or text/plain"),
         ({"attachments": [{"media_type": "image/png", "data": ""}]}, "not empty"),
         ({"attachments": [{"media_type": "image/png", "data": PNG}] * 21}, "at most 20"),

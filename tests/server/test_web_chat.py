@@ -2,6 +2,7 @@ import asyncio
 import base64
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -61,34 +62,72 @@ def agent(tmp_path, claude):
     return counter.build(tmp_path, client=claude.client())
 
 
-async def test_the_npm_client_holds_a_conversation_with_a_confirmation(site, desk, unavailable):
+async def test_the_manuals_page_types_and_polls_while_a_confirmation_is_open(site, desk, unavailable):
     if not (folder := os.environ.get("TOOLRAIL_TEST_AG_UI")):
         unavailable("TOOLRAIL_TEST_AG_UI does not name a folder in which npm has installed @ag-ui/client")
-    page = await opened(site, data={"tenant": 7})
-    script = Path(__file__).with_name("ag_ui_client.mjs")
+    page, here = await opened(site, data={"tenant": 7}), Path(__file__).parent
+    [manual] = re.findall(r"^```js\n(.*?)^```", (here / "../../docs/service.md").read_text(), re.M | re.S)
+    given = json.dumps([site.url, page.ticket, page.thread, site.tokens["reviewer"]])
+    script = f"const [site, ticket, conversation, reviewer] = {given};\n"
+    script += manual.replace("https://support.example", site.url) + (here / "ag_ui_page.mjs").read_text()
     process = await asyncio.create_subprocess_exec(
-        *("node", script, folder, f"{site.url}/v1/ag-ui", page.ticket, page.thread),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        "node", "--input-type=module", cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
-    printed, warnings = await process.communicate()
-    assert (process.returncode, warnings) == (0, b"")
-    hello, asked, confirmed, _, cancelled = json.loads(printed)
+    asked, typed, refused, polled, confirmed = json.loads((await process.communicate(script.encode()))[0])
 
-    assert (hello["streamed"], hello["messages"]) == (
-        "Hello.",
-        [["user", "say Hello."], ["assistant", "Hello."]],
-    )
-    [question] = asked["interrupts"]
-    assert (question["message"], question["metadata"]["arguments"]) == (
-        "Move the parcel to the office",
-        {"to": "the office"},
-    )
-    assert "moved" in confirmed["streamed"] and confirmed["interrupts"] == cancelled["interrupts"] == []
+    [question] = asked["questions"]
+    assert question["message"] == "Move the parcel to the office"
+    assert question["metadata"]["arguments"] == {"to": "the office"}
+    assert typed["messages"][-2:] == [["user", "say Hello."], ["assistant", "Hello."]]
+    assert "The message is empty" in refused["warning"]
+    assert polled["messages"] == [*typed["messages"], ["assistant", "Rita here."]]
+    assert (typed["questions"], polled["questions"], confirmed["questions"]) == ([question], [question], [])
     assert desk.ledger == [("redirect", "cust-1", "the office", {"tenant": 7})]
-    stored = (await site.application.get(f"/v1/conversations/{page.thread}?user=cust-1")).json()["messages"]
-    assert cancelled["messages"] == [[it["role"], it["text"]] for it in stored]
-    assert cancelled["messages"][-1] == ["assistant", "Goodbye."]
+    assert "moved" in confirmed["messages"][-1][1]
+
+
+def typed(*texts):
+    return [{"id": f"id-{text}", "role": "user", "content": text} for text in texts]
+
+
+async def test_new_messages_are_each_sent_or_refused_in_words(site, claude):
+    page = await opened(site)
+    events = await page.run(messages=typed("say A", "say B"))
+    assert [text for role, text in said(events) if role == "user"] == ["say A", "say B"]
+    assert [text for role, text in said(events) if role == "assistant"] == ["A", "B"]
+
+    reused = typed("say B")[0] | {"content": "say Z"}
+    events = await page.run(messages=[*typed("say A"), reused, *typed(" ", "fail", "say C")])
+    *_, (_, answer), (_, conflict), (_, empty), (_, failed) = said(events)
+    assert (answer, "Z" in str(claude.requests[-1]["messages"])) == ("C", False)
+    assert conflict.startswith("“say Z” got no answer.") and "is empty" in empty and "“fail”" in failed
+    assert said(await page.run(messages=events[-2]["messages"])) == said(events)
+
+    events = await page.run(messages=typed(*(f"say {number}" for number in range(12))))
+    assert said(events)[-2][1] == "9" and said(events)[-1][1].startswith("“say 10” got no answer. Too many")
+
+
+@pytest.mark.parametrize(("keeps_the_rest", "new"), [(False, []), (True, []), (True, ["say B"])])
+async def test_an_edited_message_is_refused_in_words(site, claude, keeps_the_rest, new):
+    page = await opened(site)
+    first, *rest = (await page.run("say A to kim@example.org"))[-2]["messages"]
+    edited = [first | {"content": "say Z"}, *(rest if keeps_the_rest else []), *typed(*new)]
+    events = await page.run(messages=edited)
+    assert said(events)[0][1] == first["content"] and "I do not read edits" in said(events)[-1][1]
+    assert len(claude.requests) == 1 + len(new)
+
+
+async def test_a_poll_reads_the_conversation_only_when_it_has_changed(site, agent, monkeypatch):
+    page = await opened(site)
+    before = await page.run("ask redirect home")
+    await agent.resume_due()
+    await page.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(type(agent.journal), "messages", None)
+        assert (await page.run())[-2:] == before[-2:]
+    await agent.decline(interrupt(before)["interruptId"], user="cust-1")
+    after = await page.run()
+    assert "outcome" not in after[-1] and len(said(after)) > len(said(before))
 
 
 async def test_the_clients_history_tools_and_identity_are_not_used(site, claude, desk):

@@ -1,4 +1,3 @@
-import base64
 import json
 import math
 from collections import deque
@@ -12,11 +11,12 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, WrapSerializer, computed_field
 
+from tests.pictures import picture, seen
 from toolrail.display import clean_text
 from toolrail.privacy.cutting import shortened
 from toolrail.tools import Document, Image, InvalidResult, Tool, to_json, tool
 
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + (1).to_bytes(4) * 2
+PNG = picture()
 
 
 class Ticket(BaseModel):
@@ -153,9 +153,8 @@ def test_serializer_hooks_fire_with_or_without_a_return_type():
 
 def test_images_and_documents_become_blocks():
     image = Image(PNG, "image/png")
-    source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(PNG).decode()}
     alone = returning(Image).check_result(image)
-    assert (alone.data, alone.media) == ("[image/png attached]", [{"type": "image", "source": source}])
+    assert (alone.data, seen(*alone.media).size) == ("[image/png attached]", (8, 8))
     mixed = returning(list[Ticket | Document]).check_result(
         [Ticket(status="open"), Document(b"hello", "text/plain", "Note")]
     )
@@ -173,11 +172,9 @@ def test_images_and_documents_become_blocks():
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (Image(b"<svg/>", "image/svg+xml"), "must be one of"),
-        (Image(PNG, "image/jpeg"), "is not image/jpeg"),
+        (Image(b"<svg/>", "image/svg+xml"), "is not JPEG, PNG"),
         (Image("iVBOR", "image/png"), "must be bytes"),
-        (Image(PNG + bytes(3_750_000), "image/png"), "3,750,000 bytes"),
-        (Image(PNG[:-4] + (9_000).to_bytes(4), "image/png"), "8,000 pixels"),
+        (Image(bytes(50_000_001), "image/png"), "50,000,000 bytes"),
         (Document(b"<html>", "application/pdf"), "is not application/pdf"),
         (Document(b"a,b", "text/csv"), "application/pdf or text/plain"),
         ([Image(PNG, "image/png")] * 21, "20 images"),

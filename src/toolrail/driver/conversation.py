@@ -22,6 +22,7 @@ from toolrail.records import CallRecord
 from toolrail.tools import Context
 from toolrail.tools.context import EarlierCall, EarlierCalls
 from toolrail.tools.execution import ask
+from toolrail.views.messages import own_words
 from toolrail.views.results import call_record
 
 
@@ -113,8 +114,7 @@ class Conversation:
                 earlier = (it["content"] for it in run.message.history if it["role"] == "user")
                 yield from (self.vault.reveal(text_of(it)) for it in (run.message.content, *earlier))
         if self.state.whole_since or self.header.top:
-            stored = self.store.journal.messages(self.header.top_id, reveal=True)
-            yield from (it.text for it in stored if it.role == "user")
+            yield from own_words(self.store.snapshot(self.header.top_id))
 
     def untrusted(self) -> set[str]:
         """The sources of untrusted text in the conversation, also those that were only marked so later."""

@@ -29,10 +29,21 @@ class StructuredResult(SchemaResult):
         super().__init__(schema, formats=False)
 
     def check(self, value: object) -> Output:
+        usable = [*map(_usable, value)] if isinstance(value, list) else _usable(value)
         if not isinstance(value, _Accompanied):
-            return super().check(value)
+            return super().check(usable)
         super().check(value[0])
-        return SchemaResult(None).check(list(value))
+        return SchemaResult(None).check(usable)
+
+
+def _usable(part: object) -> object:
+    """A note in the place of a file that Claude could not read. This is not for the event loop."""
+    if isinstance(part, Image | Document):
+        try:
+            split(part)
+        except InvalidResult as problem:
+            return f"[{part.media_type} left out. {problem}]"
+    return part
 
 
 def result_value(result: types.CallToolResult, *, has_schema: bool) -> Any:
@@ -76,12 +87,7 @@ def _binary(encoded: str, declared: str, uri: str | None) -> str | Image | Docum
         return f"[{uri or media_type}]\n{data.decode('utf-8-sig', 'replace')}"
     if not media_type.startswith("image/") and media_type != "application/pdf":
         return f"[{what} left out. You cannot be shown this kind of data.]"
-    media = Image(data, media_type) if media_type.startswith("image/") else Document(data, media_type)
-    try:
-        split(media)
-    except InvalidResult as problem:
-        return f"[{what} left out. {problem}]"
-    return media
+    return Image(data, media_type) if media_type.startswith("image/") else Document(data, media_type)
 
 
 def _json_among(parts: list[Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from string import ascii_lowercase, digits
 from typing import Any
 
@@ -18,6 +18,23 @@ KINDS = ("email", "phone", "card", "iban", "personal")
 
 _MAY_BE_ONE = re.compile(rf"[\[<{{]|[A-Z0-9_]\\?_|(?i:{_TAG})")
 _TAG_ALONE = re.compile(rf"(?i)(?<![a-z0-9]){_TAG}(?![a-z0-9])")
+
+
+class Filled(str):
+    """A text with values in the place of its placeholders, which knows where they are.
+
+    Its `parts` are by turns what was written and a value. A copy is a plain string.
+    """
+
+    parts: Sequence[str]
+
+    def __new__(cls, parts: Sequence[str]) -> "Filled":
+        text = super().__new__(cls, "".join(parts))
+        text.parts = parts
+        return text
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 def make(salt: str, kind: str, value: str, attempt: int) -> str:

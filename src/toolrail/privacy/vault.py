@@ -167,6 +167,14 @@ class Vault:
         """Claude's text as the customer sees it."""
         return self._for_customer(text, self._scanner.replacements(text, None), 0, len(text))
 
+    def display_markdown(self, text: str) -> str:
+        """Like `display`, for a text that may be rendered: no value in it will be taken for markup."""
+        parts, start = [], 0
+        for span in self._scanner.replacements(text, None):
+            parts += [text[start : span.start], self._for_customer(text, [span], span.start, span.end)]
+            start = span.end
+        return placeholders.Filled([*parts, text[start:]]) if parts else text
+
     def stream(self, show: Literal["display", "mask"]) -> StreamFilter:
         render = self._for_customer if show == "display" else partial(self._render, self._masked)
         return StreamFilter(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,6 +38,7 @@ from toolrail.tools import (
     to_json,
     unknown_tool,
 )
+from toolrail.tools.execution import ask
 
 MAX_MESSAGE = 500_000
 """Characters of text in one message."""
@@ -57,6 +59,8 @@ class Incoming:
     sender: Sender
     content: list[Block]
     history: list[Block]
+    originals: list[str] = field(default_factory=list)
+    """Digests of its images as they were sent, by which a repeat is known."""
     tool_choice: Block | None = None
     output: OutputFormat[Any] | None = None
     direct: Block | None = None
@@ -107,6 +111,7 @@ class Incoming:
             self.id,
             history=history,
             content=own["content"],
+            originals=self.originals,
             tool_choice=self.tool_choice,
             output=self.output.schema if self.output else None,
             output_enforced=bool(self.output and self.output.strict),
@@ -114,7 +119,16 @@ class Incoming:
         )
 
 
-def message(
+async def message(agent: str, catalogue: Catalogue, content: Content, **options: Any) -> Incoming:
+    """Checks a message. One that may hold images gets a thread of its own, since it may wait for others."""
+    check = partial(_message, agent, catalogue, content, **options)
+    if all(isinstance(part, str) for part in _parts(content)) and not options.get("history"):
+        return check()
+    checked: Incoming = await ask(check, seconds=math.inf)
+    return checked
+
+
+def _message(
     agent: str,
     catalogue: Catalogue,
     content: Content,
@@ -147,6 +161,7 @@ def message(
         conversation=conversation or new_id("conv"),
         sender=Sender(user, None if consent is None else bool(consent), _data(data)),
         content=blocks,
+        originals=media.digests(_parts(content)),
         personal=check_personal(personal),
         history=_history(history or ()),
         tool_choice=_choice(tool_choice, catalogue),
@@ -205,14 +220,23 @@ def _is_repeat(earlier: Received, again: Incoming, vault: Vault) -> bool:
     return files == files_again and could_be(vault.reveal(said), vault.reveal(said_again))
 
 
-def _essence(message: Received | Incoming) -> tuple[object, list[Block]]:
+def _essence(message: Received | Incoming) -> tuple[object, list[object]]:
     """What a message says, and its files."""
     if message.outside:
         return message.outside["data"], []
     content = message.content
-    sources = [block["source"] for block in content if isinstance(block.get("source"), dict)]
-    files = [source for source in sources if source.get("type") in ("base64", "file")]
+    sources = [
+        block["source"]
+        for block in content
+        if isinstance(block.get("source"), dict) and not _is_redrawn(block)
+    ]
+    files: list[object] = [source for source in sources if source.get("type") in ("base64", "file")]
+    files += message.originals or media.digests(content)
     return [text_of(content), [block["type"] for block in content]], files
+
+
+def _is_redrawn(block: Block) -> bool:
+    return bool(block["type"] == "image" and block["source"].get("type") == "base64")
 
 
 def as_json(value: object, what: str) -> Any:
@@ -242,20 +266,25 @@ def _blocks(content: object, what: str) -> list[Block]:
     ]
 
 
+def _parts(content: object) -> list[Any]:
+    """Blocks that are the SDK's objects become dicts."""
+    parts = content if isinstance(content, list | tuple) else [content]
+    return [part.to_dict() if hasattr(part, "to_dict") else part for part in parts]
+
+
 def _as_dicts(parts: Sequence[Any], what: str) -> list[Any]:
     try:
         files = iter(media.split(parts)[1])
+        given = media.with_images_redrawn(_parts(parts))
     except InvalidResult as error:
         raise SetupError(f"{what} cannot be sent. {str(error).replace('A result', 'It')}") from None
 
     def as_dict(part: Any) -> Any:
         if isinstance(part, Image | Document):
             return next(files)
-        if isinstance(part, str):
-            return text_block(part)
-        return part.to_dict() if hasattr(part, "to_dict") else part
+        return text_block(part) if isinstance(part, str) else part
 
-    return [as_dict(part) for part in parts]
+    return [as_dict(part) for part in given]
 
 
 def _data(data: object) -> str | None:

@@ -52,7 +52,7 @@ class Runtime:
         return self._setup.rules
 
     async def message(self, content: intake.Content, **options: Any) -> Incoming:
-        return intake.message(self.settings.name, await self.catalogue(), content, **options)
+        return await intake.message(self.settings.name, await self.catalogue(), content, **options)
 
     async def send(self, message: Incoming, on_event: OnEvent | None = None) -> Result[Any]:
         """Stores the message, waits for its turn, and drives its run."""

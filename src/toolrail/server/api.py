@@ -16,11 +16,12 @@ from toolrail.errors import AccessError, ToolrailError
 from toolrail.internals import host, store_of
 from toolrail.options import MAX_NAME, check_name
 from toolrail.records import Result
-from toolrail.server import access, handovers, inbox, shapes, tickets
+from toolrail.server import access, bodies, handovers, inbox, shapes, tickets
 from toolrail.server.access import Reviewer, Served
 from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
+from toolrail.server.service import Service
 from toolrail.views.messages import dialogue
 
 FAILURES: dict[int | str, dict[str, Any]] = {
@@ -95,16 +96,26 @@ async def send_message(
     request: Request, service: Served, last_event_id: Annotated[str | None, Header()] = None
 ) -> Response:
     """Answers a customer's message. The run goes on if the client goes away."""
-    body = await read_json(request, shapes.Send, service.options.max_body)
-    files = [await asyncio.to_thread(attachment.decoded) for attachment in body.attachments]
-    feed = await service.send(
-        service.agent(body.agent),
-        [*files, body.message],
-        streamed=body.stream,
-        last_event_id=last_event_id,
-        **body.model_dump(include={"user", "conversation", "message_id", "consent", "data", "personal"}),
-    )
-    return await feed.response(last_event_id) if body.stream else json_response(await feed.result())
+    feed, is_streamed = await _start(request, service, last_event_id)
+    return await feed.response(last_event_id) if is_streamed else json_response(await feed.result())
+
+
+async def _start(request: Request, service: Service, last_event_id: str | None) -> tuple[Feed, bool]:
+    """Apart from the route, so that the attachments as they came are not held for the whole run."""
+    async with bodies.with_attachments(request, service.options.max_body, service.uploads) as data:
+        body = await asyncio.to_thread(bodies.json_body, data, shapes.Send)
+        # JSON's escapes in an attachment, such as those of line breaks, belong to it.
+        attached = sum(len(it.data) for it in body.attachments) * 9 // 8
+        bodies.check_size(len(data) - attached, service.options.max_body)
+        files = [await asyncio.to_thread(attachment.decoded) for attachment in body.attachments]
+        feed = await service.send(
+            service.agent(body.agent),
+            [*files, body.message],
+            streamed=body.stream,
+            last_event_id=last_event_id,
+            **body.model_dump(include={"user", "conversation", "message_id", "consent", "data", "personal"}),
+        )
+    return feed, body.stream
 
 
 @for_applications.get("/conversations/{id:path}", response_model=shapes.Conversation)

@@ -21,9 +21,11 @@ from toolrail.logs import log_without_text
 from toolrail.records import Approval, Result
 from toolrail.runtime import intake
 from toolrail.runtime.intake import Content, Incoming
+from toolrail.server.bodies import UPLOADS_AT_ONCE
 from toolrail.server.feed import Feed
 from toolrail.server.in_process import Dispatch, InProcess
 from toolrail.server.problems import Problem, callers_input, problem_of
+from toolrail.server.standings import Standings
 from toolrail.server.tokens import Tokens
 from toolrail.views.messages import messages
 
@@ -75,6 +77,8 @@ class Service:
         """The service with all its agents, for what belongs to no token. Only it is started and stopped."""
         self.is_limited = False
         """Whether a view's token names its agents. It may then do nothing that covers all agents."""
+        self.uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
+        self.standings = Standings(options.max_body)
         self.stopping = False
         self._dispatch: Dispatch | None = None
         self._switch = asyncio.Lock()

@@ -37,7 +37,7 @@ class _Input(BaseModel):
 class Attachment(_Input):
     """An image or a document. It is not redacted."""
 
-    media_type: str = Field(description="A PNG, JPEG, GIF or WebP image, application/pdf or text/plain.")
+    media_type: str = Field(description="An image type such as image/jpeg, application/pdf or text/plain.")
     data: str = Field(description="The file in base64.")
     title: str | None = Field(None, description="For a document.")
 

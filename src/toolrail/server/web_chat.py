@@ -1,43 +1,47 @@
 """The AG-UI route, for chat front ends in a browser.
 
-The client is not trusted. Its ticket says who is writing and where. Of its request only a new message and the
+The client is not trusted. Its ticket says who is writing and where. Of its request only new messages and the
 answers to interrupts are used, and it is shown no call, cost, thinking or error of the operator's.
 """
 
 import asyncio
 import contextlib
 import json
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Annotated
 
 from ag_ui import core as ui
-from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from toolrail.display import clean_text
 from toolrail.errors import ConflictError, ToolrailError
-from toolrail.internals import settings_of, store_of
+from toolrail.internals import settings_of
 from toolrail.journal.log.codec import new_id
 from toolrail.journal.log.decisions import UserDecision
 from toolrail.logs import log
 from toolrail.options import check_name
-from toolrail.records import Approval, Message
+from toolrail.privacy.restoring import could_be
+from toolrail.records import Approval, utc
 from toolrail.server import api, tickets
 from toolrail.server.access import Served
-from toolrail.server.bodies import dumps, read_json
+from toolrail.server.bodies import read_json
 from toolrail.server.feed import KEEP_ALIVE, Feed, Frame, event_stream
 from toolrail.server.problems import Problem, callers_input, problem_of
-from toolrail.server.service import Service
+from toolrail.server.service import RUNS_PER_CONVERSATION, Service
+from toolrail.server.standings import OURS, encode, is_edited
 from toolrail.server.tickets import Admitted
 from toolrail.views import lines
 
 PATH = "/v1/ag-ui"
-OURS = "toolrail-"
-"""Starts the id of each message that we send, so that it is not taken for new when the client returns it."""
-MAX_SHOWN = 200
 
+_NOTE = f"{OURS}note"
 _UNAVAILABLE = lines.Line("unavailable", "The assistant cannot answer just now. Please try again later.")
+_EDITED = lines.Line(
+    "web_chat_edited", "I do not read edits. To correct something, please send a new message."
+)
 _ANSWER = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
 _BODY = {
     "schema": {"type": "object", "description": "AG-UI's RunAgentInput."},
@@ -48,7 +52,6 @@ _BODY = {
     },
 }
 _bearer = HTTPBearer(auto_error=False, scheme_name="ticket", description="From `POST /v1/ag-ui/tickets`.")
-_encode = EventEncoder().encode
 
 router = APIRouter(tags=["browser"], responses=api.FAILURES)
 
@@ -83,12 +86,13 @@ class _Turn:
         self._agent, self._header = admitted
         self._conversation, self._user = self._header.id, self._header.user
         self._feeds: list[Feed] = []
+        self._earlier: dict[Feed, str] = {}
+        """The feeds of the messages before the last, with their texts."""
         self._notices: list[str] = []
         self._open_message: str | None = None
 
     async def begin(self, run: ui.RunAgentInput) -> None:
-        """Stores the answers and the message. Their runs go on if the client goes away."""
-        new = _new_message(run.messages)
+        """Stores the answers and the messages. Their runs go on if the client goes away."""
         answers = {entry.interrupt_id: entry for entry in run.resume or ()}
         decisions = {id: _decision(entry) for id, entry in answers.items()}
         await self._require_own(list(answers))
@@ -98,31 +102,90 @@ class _Turn:
             except ConflictError as error:
                 if answers[id].status != "cancelled":
                     self._notices.append(str(error))
-        if new:
-            id, text = new
-            ids = {"user": self._user, "conversation": self._conversation, "message_id": f"ag-ui:{id}"}
-            feed = await self._service.send(self._agent, text, streamed=True, within=self._header, **ids)
-            await feed.accepted()
-            self._feeds.append(feed)
+        written = [it for it in run.messages if isinstance(it, ui.UserMessage)]
+        if any(is_edited(it.id, _text(it)) for it in written):
+            self._notices.append(self._worded(_EDITED))
+        await self._send_all(await self._without_repeats(_unanswered(run.messages)))
+        if not self._feeds:  # or a page that polls would show a note for seconds only
+            notes = [
+                it for it in run.messages if isinstance(it, ui.AssistantMessage) and it.id.startswith(_NOTE)
+            ]
+            self._notices[:0] = [clean_text(it.content) for it in notes if it.content]
+
+    async def _without_repeats(self, messages: list[ui.UserMessage]) -> list[ui.UserMessage]:
+        """A client that missed a snapshot still has its own copies. Repeating the last one joins its run."""
+        if len(messages) < 2:
+            return messages
+        said = await asyncio.to_thread(self._agent.journal.messages, self._conversation, reveal=True)
+        stored = {it.message_id: it.text for it in said}
+        new = [it for it in messages[:-1] if not could_be(stored.get(_message_id(it)), _text(it))]
+        return [*new, messages[-1]]
+
+    async def _send_all(self, messages: list[ui.UserMessage]) -> None:
+        """One that is refused keeps nothing else back. Only a request that did nothing at all is an error."""
+        for message in messages[:RUNS_PER_CONVERSATION]:
+            try:
+                with _for_a_browser():
+                    self._feeds.append(await self._send(message))
+            except Problem as problem:
+                if problem.status >= 500 or (len(messages) == 1 and not self._feeds):
+                    raise
+                self._note_unanswered(_text(message), problem.message)
+            else:
+                if message is not messages[-1]:
+                    self._earlier[self._feeds[-1]] = _text(message)
+        for message in messages[RUNS_PER_CONVERSATION:][:1]:
+            self._note_unanswered(_text(message), "Too many came at once. Send it again, and those after it.")
+
+    async def _send(self, message: ui.UserMessage) -> Feed:
+        if not isinstance(message.content, str) and any(it.type != "text" for it in message.content):
+            raise Problem(
+                "invalid_request", "This chat takes only text. Send the message without attachments."
+            )
+        ids = {"user": self._user, "conversation": self._conversation, "message_id": _message_id(message)}
+        feed = await self._service.send(
+            self._agent, _text(message), streamed=True, within=self._header, **ids
+        )
+        await feed.accepted()
+        return feed
+
+    def _note_unanswered(self, text: str, why: str) -> None:
+        facts = {"start": clean_text(text[:60]), "why": why}
+        line = lines.Line("web_chat_unanswered", "“{start}” got no answer. {why}".format(**facts), facts)
+        self._notices.append(self._worded(line))
 
     async def events(self, run: ui.RunAgentInput) -> AsyncIterator[str]:
-        yield _encode(ui.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id, protocol_version="1.0"))
+        yield encode(ui.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id, protocol_version="1.0"))
         # One run may serve several answers and a message, so only the last is streamed.
         for feed in self._feeds:
             async for frames in feed.follow():
                 shown = [it for frame in frames if feed is self._feeds[-1] for it in self._translated(frame)]
-                yield "".join(map(_encode, shown)) or KEEP_ALIVE
+                yield "".join(map(encode, shown)) or KEEP_ALIVE
         try:
             with _for_a_browser(self._unavailable):
-                results = [await feed.result() for feed in self._feeds]
-                self._notices += [result.notice for result in results if result.notice]
-                said, asked = await asyncio.to_thread(self._standing)
+                for feed in self._feeds:
+                    await self._conclude(feed)
+                standing = await asyncio.to_thread(self._service.standings.read, self._agent, self._header)
         except Problem as problem:
-            yield _encode(ui.RunErrorEvent(message=problem.message, code=problem.type))
+            yield encode(ui.RunErrorEvent(message=problem.message, code=problem.type))
             return
+        now = utc(time.time())
+        asked = [_interrupt(it) for it in standing.confirmations if it.expires_at and it.expires_at > now]
         outcome = ui.RunFinishedInterruptOutcome(interrupts=asked) if asked else None
-        yield _encode(ui.MessagesSnapshotEvent(messages=said))
-        yield _encode(ui.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=outcome))
+        yield standing.followed_by([*map(_note, dict.fromkeys(self._notices))])
+        yield encode(ui.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=outcome))
+
+    async def _conclude(self, feed: Feed) -> None:
+        """If an earlier message's failure ended the run, the client would keep it and send it for ever."""
+        try:
+            with _for_a_browser(self._unavailable):
+                result = await feed.result()
+        except Problem as problem:
+            if feed not in self._earlier:
+                raise
+            self._note_unanswered(self._earlier[feed], problem.message)
+        else:
+            self._notices += [result.notice] if result.notice else []
 
     async def _require_own(self, ids: Sequence[str]) -> None:
         """A ticket does not reach its user's other conversations."""
@@ -149,25 +212,11 @@ class _Turn:
         if frame.kind in ("progress", "call_slow"):
             yield ui.CustomEvent(name="status", value=json.loads(frame.data)["text"])
 
-    def _standing(self) -> tuple[list[ui.Message], list[ui.Interrupt]]:
-        """The latest messages and the open confirmations. It blocks."""
-        journal, shown = self._agent.journal, list[ui.Message]()
-        # The client sends all of this back with each message, so it must stay well under the body's limit.
-        room = self._service.options.max_body // 4
-        for message in reversed(journal.messages(self._conversation)[-MAX_SHOWN:]):
-            room -= len(dumps(message))
-            if room < 0 and shown:
-                break
-            shown.insert(0, _message(message))
-        shown += [
-            ui.AssistantMessage(id=OURS + new_id("note"), content=it) for it in dict.fromkeys(self._notices)
-        ]
-        asked = [_interrupt(it) for it in journal.confirmations(conversation=self._conversation)]
-        store_of(self._agent).header_again(self._header)  # after an erasure, all this could be another's
-        return shown, asked
-
     def _unavailable(self) -> str:
-        return lines.worded(_UNAVAILABLE, settings_of(self._agent).lines)
+        return self._worded(_UNAVAILABLE)
+
+    def _worded(self, line: lines.Line) -> str:
+        return lines.worded(line, settings_of(self._agent).lines)
 
 
 @contextlib.contextmanager
@@ -184,17 +233,27 @@ def _for_a_browser(wording: Callable[[], str] = lambda: _UNAVAILABLE.text) -> It
         raise Problem(problem.type, wording()) from None
 
 
-def _new_message(messages: Sequence[ui.Message]) -> tuple[str, str] | None:
-    """The id and the text of the last message, if the user has just written it."""
-    last = messages[-1] if messages else None
-    if not isinstance(last, ui.UserMessage) or last.id.startswith(OURS):
-        return None
-    if isinstance(last.content, str):
-        return last.id, last.content
-    texts = [part.text for part in last.content if isinstance(part, ui.TextPart)]
-    if len(texts) < len(last.content):
-        raise Problem("invalid_request", "This chat takes only text. Send the message without attachments.")
-    return last.id, "\n".join(texts)
+def _unanswered(messages: Sequence[ui.Message]) -> list[ui.UserMessage]:
+    """The user's messages that did not come from us. What another assistant answered is only history."""
+    found: list[ui.UserMessage] = []
+    for message in messages:
+        if message.id.startswith(OURS):
+            continue
+        if isinstance(message, ui.UserMessage):
+            found.append(message)
+        elif isinstance(message, ui.AssistantMessage):
+            found.clear()
+    return found
+
+
+def _text(message: ui.UserMessage) -> str:
+    if isinstance(message.content, str):
+        return message.content
+    return "\n".join(part.text for part in message.content if isinstance(part, ui.TextPart))
+
+
+def _message_id(message: ui.UserMessage) -> str:
+    return f"ag-ui:{message.id}"
 
 
 def _decision(entry: ui.ResumeEntry) -> UserDecision:
@@ -208,11 +267,8 @@ def _decision(entry: ui.ResumeEntry) -> UserDecision:
     )
 
 
-def _message(said: Message) -> ui.Message:
-    id, text = f"{OURS}{said.role}-{said.id}", " ".join([said.text, *(f"[{it}]" for it in said.attachments)])
-    if said.role == "user":
-        return ui.UserMessage(id=id, content=text)
-    return ui.AssistantMessage(id=id, content=text, name=said.by)
+def _note(text: str) -> ui.Message:
+    return ui.AssistantMessage(id=new_id(_NOTE), content=text)
 
 
 def _interrupt(confirmation: Approval) -> ui.Interrupt:

@@ -1,25 +1,19 @@
-"""Images and documents that a tool returns."""
+"""Images and documents, in a message or in a tool's result."""
 
 import base64
-import re
+import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import core_schema
 
 from toolrail.tools.problems import InvalidResult
 
-# Below the API's limits once base64 has added a third: 5 MB for an image, 32 MB for a request.
-MAX_IMAGE_BYTES = 3_750_000
+MAX_IMAGE_BYTES = 50_000_000
+"""Of an image as it comes."""
 MAX_MEDIA_BYTES = 15_000_000
+"""Of the documents and the scaled images of one message or result, so that a request has room for them."""
 MAX_MEDIA = 20
-MAX_PIXELS = 8_000
-
-_IMAGE_STARTS = {
-    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
 
 
 class _Label(str):
@@ -48,7 +42,10 @@ class _Media:
 
 
 class Image(_Media):
-    """A PNG, JPEG, GIF or WebP image for Claude to look at. It is not redacted."""
+    """An image for Claude to look at. It is scaled down and loses its metadata, but is not redacted."""
+
+    _redrawn: tuple[bytes, tuple[str, bytes]] | None = None
+    """The data that was last redrawn, and what came of it. A result may be checked more than once."""
 
 
 class Document(_Media):
@@ -60,17 +57,25 @@ class Document(_Media):
 
 
 def split(value: object) -> tuple[object, list[dict[str, Any]]]:
-    """The value with a label in place of each image or document, and those as the API's blocks."""
+    """The value with a label in place of each image or document, and those as the API's blocks.
+
+    An image takes up to seconds, so this is not for the event loop.
+    """
     items = value if isinstance(value, list | tuple) else [value]
     media = [item for item in items if isinstance(item, Image | Document)]
     if not media:
         return value, []
     if not all(isinstance(item.data, bytes) and item.data for item in media):
         raise InvalidResult("The data of an image or a document must be bytes, and not empty.")
-    if len(media) > MAX_MEDIA or sum(len(item.data) for item in media) > MAX_MEDIA_BYTES:
-        raise InvalidResult(
-            f"A result may hold {MAX_MEDIA} images and documents, of {MAX_MEDIA_BYTES:,} bytes in all."
-        )
+    too_much = InvalidResult(
+        f"A result may hold {MAX_MEDIA} images and documents, of {MAX_MEDIA_BYTES:,} bytes in all "
+        "once the images are scaled."
+    )
+    if len(media) > MAX_MEDIA:
+        raise too_much
+    sent = (_redrawn(item)[1] if isinstance(item, Image) else item.data for item in media)
+    if sum(map(len, sent)) > MAX_MEDIA_BYTES:
+        raise too_much
     blocks = [_image(item) if isinstance(item, Image) else _document(item) for item in media]
     labelled = [
         _Label(f"[{item.media_type} attached]") if isinstance(item, _Media) else item for item in items
@@ -78,18 +83,51 @@ def split(value: object) -> tuple[object, list[dict[str, Any]]]:
     return (labelled if items is value else labelled[0]), blocks
 
 
-def _image(image: Image) -> dict[str, Any]:
-    if image.media_type not in _IMAGE_STARTS:
-        raise InvalidResult(f"An image must be one of {', '.join(_IMAGE_STARTS)}, not {image.media_type!r}.")
-    if not _IMAGE_STARTS[image.media_type].match(image.data):
-        raise InvalidResult(f"The image's data is not {image.media_type}.")
+def with_images_redrawn(part: Any) -> Any:
+    """The API's own blocks, with each image in them treated as an `Image` is. Not for the event loop."""
+    match part:
+        case list() | tuple():
+            return [with_images_redrawn(item) for item in part]
+        case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
+            return {**part, **_image(Image(_decoded(data), "image"))}
+        case {"type": "tool_result" | "content", "content": inner}:
+            return {**part, "content": with_images_redrawn(inner)}
+        case {"type": "document", "source": inner}:
+            return {**part, "source": with_images_redrawn(inner)}
+    return part
+
+
+def digests(parts: Iterable[object]) -> list[str]:
+    """Identifies the images among a message's parts. What is made of one varies with Pillow's version."""
+    found = []
+    for part in parts:
+        match part:
+            case Image():
+                found.append(part.data)
+            case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
+                found.append(_decoded(data))
+    return [hashlib.sha256(data).hexdigest() for data in found]
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data)
+    except ValueError:
+        raise InvalidResult("The image's data is not base64.") from None
+
+
+def _redrawn(image: Image) -> tuple[str, bytes]:
+    from toolrail.tools import images  # most processes never need Pillow
+
     if len(image.data) > MAX_IMAGE_BYTES:
         raise InvalidResult(f"An image may have {MAX_IMAGE_BYTES:,} bytes, not {len(image.data):,}.")
-    # Screenshots of whole pages are the usual way to be too tall in few bytes.
-    sides = (int.from_bytes(image.data[start : start + 4]) for start in (16, 20))
-    if image.media_type == "image/png" and image.data[12:16] == b"IHDR" and max(sides) > MAX_PIXELS:
-        raise InvalidResult(f"An image may be {MAX_PIXELS:,} pixels wide and high.")
-    return {"type": "image", "source": _base64(image)}
+    if image._redrawn is None or image._redrawn[0] is not image.data:
+        image._redrawn = image.data, images.redrawn(image.data)
+    return image._redrawn[1]
+
+
+def _image(image: Image) -> dict[str, Any]:
+    return {"type": "image", "source": _base64(*_redrawn(image))}
 
 
 def _document(document: Document) -> dict[str, Any]:
@@ -104,10 +142,10 @@ def _document(document: Document) -> dict[str, Any]:
     elif b"%PDF-" not in document.data[:1024]:
         raise InvalidResult("The document's data is not application/pdf.")
     else:
-        source = _base64(document)
+        source = _base64(document.media_type, document.data)
     title = str(document.title or "").encode(errors="replace").decode()[:500]
     return {"type": "document", "source": source, **({"title": title} if title else {})}
 
 
-def _base64(item: _Media) -> dict[str, str]:
-    return {"type": "base64", "media_type": item.media_type, "data": base64.b64encode(item.data).decode()}
+def _base64(media_type: str, data: bytes) -> dict[str, str]:
+    return {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}

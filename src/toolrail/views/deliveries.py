@@ -10,8 +10,9 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from toolrail.core import events as e
+from toolrail.core.quotations import files_of, with_quotations
 from toolrail.core.state import Call, Header, Run, State
-from toolrail.core.transcript import attachments_of, text_of
+from toolrail.core.transcript import text_of
 from toolrail.privacy.vault import Vault
 from toolrail.records import utc
 from toolrail.views import lines
@@ -114,8 +115,8 @@ def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]
 
 
 def _as_text(message: e.Received) -> str:
-    files = [f"[{kind}]" for kind in attachments_of(message.content)]
-    return " ".join([*files, text_of(message.content)]).strip()
+    files = [f"[{kind}]" for kind in files_of(message.content)]
+    return " ".join([*files, with_quotations(message.content)]).strip()
 
 
 def _letter(entry: e.Entry, kind: Kind, run: Run | None, **body: Any) -> Letter:
@@ -180,7 +181,7 @@ def filled_in(body: dict[str, Any], kind: Kind, vault: Vault, reword: Reword | N
     if kind == "confirmation":
         fields.update(text=vault.reveal(body["text"]), arguments=vault.reveal(body["arguments"]))
     else:
-        fields["text"] = vault.display(fields["text"])
+        fields["text"] = vault.display_markdown(fields["text"])
     if body.get("expires_at"):
         fields["expires_at"] = utc(body["expires_at"])
     return fields

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from toolrail.core import events as e
-from toolrail.core.transcript import attachments_of, text_of
+from toolrail.core.quotations import files_of, with_quotations
+from toolrail.core.transcript import text_of
 from toolrail.records import Approval, utc
 from toolrail.records import Message as Message
 from toolrail.views.snapshot import Snapshot
@@ -38,7 +39,7 @@ def dialogue(snapshot: Snapshot, now: float) -> Dialogue:
 def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
     """All that was said, in order. `reveal` shows a reviewer the values that the customer typed."""
     vault = snapshot.vault
-    show = vault.reveal if reveal else vault.display
+    show = vault.reveal if reveal else vault.display_markdown
     for _, at, event in [*snapshot.entries, *snapshot.mail]:
         if isinstance(event, e.Received) and not (event.direct or event.outside):
             for number, earlier in enumerate(event.history, 1):
@@ -48,17 +49,27 @@ def messages(snapshot: Snapshot, *, reveal: bool = False) -> Iterator[Message]:
             yield Message(
                 id=event.message,
                 role="user",
-                text=show(text_of(event.content)),
+                text=show(with_quotations(event.content)),
                 time=utc(at),
                 message_id=event.message,
-                attachments=tuple(attachments_of(event.content)),
+                attachments=tuple(files_of(event.content)),
             )
         elif isinstance(event, e.StaffSaid):
             yield Message(
                 id=event.message, role="staff", text=vault.display(event.text), time=utc(at), by=event.by
             )
         elif isinstance(event, e.Responded) and event.said:
-            yield Message(id=event.request, role="assistant", text=vault.display(event.said), time=utc(at))
+            yield Message(
+                id=event.request, role="assistant", text=vault.display_markdown(event.said), time=utc(at)
+            )
+
+
+def own_words(snapshot: Snapshot) -> Iterator[str]:
+    """What the user has written, with real values, and without what they forwarded or quoted."""
+    for _, _, event in [*snapshot.entries, *snapshot.mail]:
+        if isinstance(event, e.Received):
+            earlier = (it["content"] for it in event.history if it["role"] == "user")
+            yield from (snapshot.vault.reveal(text_of(it)) for it in (*earlier, event.content))
 
 
 def around(snapshot: Snapshot, approval: Approval) -> tuple[list[Message], list[Message]]:

@@ -11,8 +11,9 @@ from toolrail.core import events as e
 from toolrail.core import fold
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.limits import to_usd
+from toolrail.core.quotations import files_of, with_quotations
 from toolrail.core.state import Call, State
-from toolrail.core.transcript import attachments_of, text_of
+from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import SERVER_CALLS, Block
 from toolrail.display import count
 from toolrail.records import Approval, CallRecord, ConversationRecord, Verdict, output_of, utc
@@ -193,8 +194,8 @@ class _Story:
         return approval.summary
 
     def _message(self, at: float, content: list[Block]) -> m.MessageMoment:
-        texts = [block["text"] for block in content if block["type"] == "text"]
-        return m.MessageMoment(utc(at), "\n".join(texts), tuple(attachments_of(content)))
+        texts = filter(None, (with_quotations([block]) for block in content))
+        return m.MessageMoment(utc(at), "\n".join(texts), tuple(files_of(content)))
 
     def _reply(self, at: float, event: e.Responded, request: e.Requested) -> m.ReplyMoment:
         thoughts = [block.get("thinking") for block in event.content if block["type"] == "thinking"]

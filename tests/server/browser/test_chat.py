@@ -108,7 +108,7 @@ async def test_samples_markdown_attachments_and_a_confirmation(sized_page, serve
     await button(page, "Send").click()
     await expect(page.locator(".confirmation")).to_contain_text("Please confirm: Refund: the lamp")
     await expect(page.locator("#messages .user")).to_have_text("refund the lamp Image")
-    assert base64.b64encode(PIXEL).decode() in str(claude.requests[0]) and desk.ledger == []
+    assert "image/png" in str(claude.requests[0]) and desk.ledger == []
     assert "Nothing is waiting" in await (await page.request.get(site.url)).text()
     await button(page, "Confirm").click()
     await expect(page.locator("#messages .call")).to_contain_text("refund Succeeded")

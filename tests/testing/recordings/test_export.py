@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 import uuid
@@ -6,6 +7,7 @@ import phonenumbers
 import pytest
 from stdnum import iban, luhn
 
+from tests.pictures import picture
 from tests.testing.recordings.shop import (
     LOOKUP,
     MAIL,
@@ -45,7 +47,10 @@ async def test_only_consented_conversations_are_exported(db):
 async def test_nothing_personal_is_left(redact):
     private = Reply([f"Hello {USER}, or 202-456-1111?", LOOKUP], thinking="A private thought.")
     script = [private, MAIL, REFUND, "It waits, see chat-of-erika.", "Declined."]
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "c2VjcmV0"}}
+    image = {
+        "type": "image",
+        "source": {"type": "base64", "media_type": "image/png", "data": base64.b64encode(picture()).decode()},
+    }
     text = f"I am {USER}, card 4242 4242 4242 4242, IBAN DE89 3704 0044 0532 0130 00, ERIKA@muster.test"
     async with shop(script, redact=redact) as agent:
         result = await say(agent, [{"type": "text", "text": text}, image], conversation="chat-of-erika")

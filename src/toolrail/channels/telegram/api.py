@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import telegram
-from telegram.error import BadRequest, Forbidden, InvalidToken, RetryAfter, TelegramError
+from telegram.error import BadRequest, Conflict, Forbidden, InvalidToken, RetryAfter, TelegramError
 from telegram.request import HTTPXRequest
 from telegram.warnings import PTBDeprecationWarning
 
@@ -32,6 +32,39 @@ class Button(NamedTuple):
 
     label: str
     data: str
+
+
+class _Updates(HTTPXRequest):
+    """The library parses a batch at once. If one update does not fit, it logs them all and takes none."""
+
+    @staticmethod
+    def parse_json_payload(payload: bytes) -> dict[str, Any]:
+        answer = HTTPXRequest.parse_json_payload(payload)
+        if isinstance(answer.get("result"), list):
+            answer["result"] = [_parsable(update) for update in answer["result"]]
+        return answer
+
+
+def _parsable(update: dict[str, Any]) -> dict[str, Any]:
+    """The update. Failing that, a message with no content, whose sender is told so, or else only its id."""
+    if _parses(update):
+        return update
+    bare = {"update_id": update["update_id"]}
+    log.warning("Update %s is skipped. A newer python-telegram-bot may read it.", update["update_id"])
+    match update:
+        case {"message": {"message_id": id, "date": date, "chat": chat, "from": sender}}:
+            emptied = {**bare, "message": {"message_id": id, "date": date, "chat": chat, "from": sender}}
+            if _parses(emptied):
+                return emptied
+    return bare
+
+
+def _parses(update: dict[str, Any]) -> bool:
+    try:
+        telegram.Update.de_json(update)
+    except Exception:
+        return False
+    return True
 
 
 class Api:
@@ -56,6 +89,7 @@ class Api:
                 base_url=lambda token: f"{self._url}/bot{token}",
                 base_file_url=lambda token: f"{self._url}/file/bot{token}",
                 request=HTTPXRequest(connection_pool_size=64, read_timeout=20, pool_timeout=20),
+                get_updates_request=_Updates(connection_pool_size=1),
             )
             try:
                 await self._greet()
@@ -113,6 +147,12 @@ class Api:
                 "Telegram refuses the token. Check TELEGRAM_BOT_TOKEN with @BotFather."
             ) from None
         except TelegramError as error:
+            # The other conflict is with a second process, as during a restart, and passes.
+            if isinstance(error, Conflict) and "webhook" in error.message.lower():
+                raise SetupError(
+                    "This bot has a webhook, so nobody can ask for its updates. Use another bot, or "
+                    f'remove the webhook: curl "{self._url}/bot$TELEGRAM_BOT_TOKEN/deleteWebhook"'
+                ) from None
             raise self._failure(None, error) from None
 
     def _failure(self, chat: int | None, error: TelegramError) -> DeliveryError:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import get_args
 
 import telegram
+from telegram.ext.filters import StatusUpdate
 
 from toolrail.agent import Agent
 from toolrail.channels.telegram import markup, wording
@@ -91,7 +92,8 @@ class Bot:
             if update.callback_query:
                 await self._take_press(sender, update.callback_query)
             elif update.message and update.message.chat.type == "private":
-                await self._take_message(sender, update.update_id, update.message)
+                if not StatusUpdate.ALL.check_update(update):  # such as a pin, which asks for no answer
+                    await self._take_message(sender, update.update_id, update.message)
             elif update.edited_message:
                 await self._take_edit(sender, update.edited_message)
         except JournalError:
@@ -200,4 +202,6 @@ class Bot:
 
 def _command(message: telegram.Message) -> str:
     """The first word, without the bot's name that a client may add to a command."""
+    if message.forward_origin:
+        return ""
     return (message.text or "").partition(" ")[0].partition("@")[0].lower()

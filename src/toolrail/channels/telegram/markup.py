@@ -7,17 +7,18 @@ message or smuggle markup into it. A link shows its address, so that none can hi
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
+
+from toolrail.views import markdown
 
 MAX_LENGTH = 4096
 """Of one message, in UTF-16 code units, as Telegram counts its ranges."""
 MAX_STYLES = 100
 
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("reference")
 _STYLE_OF = {
     "strong": "bold",
     "heading": "bold",
+    "th": "bold",
     "em": "italic",
     "s": "strikethrough",
     "code_inline": "code",
@@ -41,10 +42,13 @@ class Piece(NamedTuple):
     styles: list[Style]
 
 
-def from_markdown(markdown: str) -> list[Piece]:
+def from_markdown(text: str) -> list[Piece]:
     page = _Page()
-    page.blocks(SyntaxTreeNode(_PARSER.parse(markdown)), "", "\n\n")
-    return list(_split(page.text, page.styles)) or from_plain(markdown)
+    try:
+        page.blocks(SyntaxTreeNode(markdown.parse(text)), "", "\n\n")
+    except RecursionError:  # styles within styles, hundreds deep
+        return from_plain(text)
+    return list(_split(page.text, page.styles)) or from_plain(text)
 
 
 def from_plain(text: str) -> list[Piece]:
@@ -86,6 +90,8 @@ class _Page:
                 self.blocks(node, f"{indent}> ", "\n")
             case "softbreak" | "hardbreak":
                 self._write(f"\n{indent}")
+            case "table":
+                self._table(node, indent)
             case "hr":
                 self._write("———")
             case "text" | "code_inline" | "fence" | "code_block":
@@ -93,10 +99,25 @@ class _Page:
             case _:
                 for child in node.children:
                     self._node(child, indent)
-                if node.type in ("link", "image") and node.markup != "autolink":
-                    self._write(f" ({node.attrs.get('href') or node.attrs.get('src', '')})")
+                if node.type == "link" and node.markup != "autolink":
+                    self._write(f" ({node.attrs['href']})")
         if node.type in _STYLE_OF:
             self.styles.append(Style(_STYLE_OF[node.type], start, self._length))
+
+    def _table(self, table: SyntaxTreeNode, indent: str) -> None:
+        """Telegram has no tables, and a phone no room for columns. Each row becomes a labelled paragraph."""
+        head, *rows = (row.children for section in table.children for row in section.children)
+        for number, row in enumerate(rows or [head]):
+            gap = f"\n\n{indent}" if number else ""
+            for label, cell in zip(head, row, strict=True):
+                if not cell.children[0].content:
+                    continue
+                self._write(gap)
+                if rows and label.children[0].content:
+                    self._node(label, indent)
+                    self._write(": ")
+                self._node(cell, indent)
+                gap = f"\n{indent}"
 
 
 def _split(text: str, styles: list[Style]) -> Iterator[Piece]:

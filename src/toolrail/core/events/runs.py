@@ -22,6 +22,8 @@ class Received:
     """An event that the application tells of: its `data`, and the `notice` that Claude reads."""
     delegated: Block | None = None
     """It comes from another agent's call: the `tokens` and `cost` that are left, and what is `untrusted`."""
+    originals: list[str] = field(default_factory=list)
+    """Digests of its images as they were sent. An older event has none, and holds the images unchanged."""
 
     @property
     def is_from_user(self) -> bool:

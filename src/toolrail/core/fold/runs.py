@@ -6,6 +6,7 @@ from toolrail.core import events as e
 from toolrail.core import markers, prompts
 from toolrail.core.fold import children, handover
 from toolrail.core.outline import MEDIA
+from toolrail.core.quotations import quoted
 from toolrail.core.state import Bill, Call, Run, State
 from toolrail.core.transcript import text_block
 from toolrail.core.vocabulary import Block
@@ -47,7 +48,12 @@ def follow(state: State, event: e.RequestEvent) -> None:
 
 
 def _note_outside_text(state: State, blocks: list[Block]) -> None:
-    state.tainted_by.update(_FROM_OUTSIDE[it["type"]] for it in blocks if it["type"] in _FROM_OUTSIDE)
+    for block in blocks:
+        if kind := quoted(block):
+            if kind != "replied to":  # those words are the user's, or were said to them here
+                state.tainted_by.add("a forwarded message")
+        elif block["type"] in _FROM_OUTSIDE:
+            state.tainted_by.add(_FROM_OUTSIDE[block["type"]])
 
 
 def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:

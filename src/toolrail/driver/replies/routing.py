@@ -12,6 +12,7 @@ from toolrail.claude import REQUEST_OVERHEAD, RequestFailed, build_request, inpu
 from toolrail.config.catalogue import Prefix
 from toolrail.core import events as e
 from toolrail.core import prompts
+from toolrail.core.quotations import with_quotations
 from toolrail.core.transcript import text_block, text_of
 from toolrail.driver.driver import Driver
 from toolrail.driver.replies import budget
@@ -68,7 +69,7 @@ def _choice(
 def _messages(driver: Driver) -> list[str]:
     """The user's last few, since "yes, do that" says nothing alone."""
     runs = list(driver.state.runs_by_message.values())[-3:]
-    return [text_of(run.message.content)[:_CLASSIFIER_READS] for run in runs if run.message]
+    return [with_quotations(run.message.content)[:_CLASSIFIER_READS] for run in runs if run.message]
 
 
 async def _by_index(driver: Driver, router: LocalRouter) -> e.Routed | None:

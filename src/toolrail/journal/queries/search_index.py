@@ -15,6 +15,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolrail.core import events as e
+from toolrail.core.quotations import quoted
 from toolrail.core.vocabulary import Block, Secret
 from toolrail.errors import JournalError
 from toolrail.journal.db.database import Database
@@ -127,6 +128,8 @@ def _texts(event: e.Event) -> Iterator[str]:
 def _in_blocks(blocks: list[Block]) -> Iterator[str]:
     for block in blocks:
         yield from _values([block.get("text"), block.get("title"), block.get("name"), block.get("input")])
+        if quoted(block):
+            yield block["source"]["data"]
 
 
 def _values(value: Any) -> Iterator[str]:

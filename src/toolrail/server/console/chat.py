@@ -14,10 +14,12 @@ from toolrail.internals import store_of
 from toolrail.journal.log.codec import new_id
 from toolrail.journal.log.decisions import UserDecision
 from toolrail.options import check_name
+from toolrail.server import bodies
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 from toolrail.server.console.lines import lines
 from toolrail.server.console.sessions import Session
+from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
 from toolrail.server.service import Service
 from toolrail.server.tokens import Role
@@ -61,18 +63,29 @@ async def show_chat(
 
 @router.post("/chat")
 async def send(request: Request, service: Served, session: Sender) -> Response:
-    form = await sessions.checked_form(request, service, session)
-    agent, user = service.some_agents(form.get("agent"))[0], _user(service, session, form.get("user", ""))
-    # A conversation belongs to one agent and one user, so choosing others starts a new one.
-    shown_user = _user(service, session, form["shown_user"]) if "shown_user" in form else user
-    is_as_shown = form.get("shown_agent", agent.name) == agent.name and shown_user == user
-    conversation = form.get("conversation") if is_as_shown else None
-    ids: dict[str, Any] = {"user": user, "conversation": conversation or new_id(PREFIX)}
-    feed = await service.send(agent, _content(form), streamed=True, message_id=form.get("message_id"), **ids)
+    feed, shown = await _start(request, service, session)
     if request.headers.get("accept") == "text/event-stream":
         return await feed.response(None)
     await feed.accepted()
-    return pages.redirect(request, "/chat", agent=agent.name, **ids)
+    return pages.redirect(request, "/chat", **shown)
+
+
+async def _start(request: Request, service: Service, session: Session) -> tuple[Feed, dict[str, Any]]:
+    """Starts the run of a form's message. Returns it, and which chat it is in."""
+    async with bodies.with_attachments(request, service.options.max_body, service.uploads) as body:
+        form = await asyncio.to_thread(bodies.form_body, body)
+        sessions.check_form(request, form, session)
+        beside = [value for name, value in form.items() if not name.startswith("attachment-")]
+        bodies.check_size(sum(map(len, beside)), service.options.max_body)
+        agent, user = service.some_agents(form.get("agent"))[0], _user(service, session, form.get("user", ""))
+        # A conversation belongs to one agent and one user, so choosing others starts a new one.
+        shown_user = _user(service, session, form["shown_user"]) if "shown_user" in form else user
+        is_as_shown = form.get("shown_agent", agent.name) == agent.name and shown_user == user
+        conversation = form.get("conversation") if is_as_shown else None
+        ids: dict[str, Any] = {"user": user, "conversation": conversation or new_id(PREFIX)}
+        content = await asyncio.to_thread(_content, form)
+        feed = await service.send(agent, content, streamed=True, message_id=form.get("message_id"), **ids)
+    return feed, {"agent": agent.name, **ids}
 
 
 @router.post("/chat/confirm")

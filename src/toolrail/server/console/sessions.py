@@ -80,11 +80,15 @@ Reviewer = Annotated[Session, Depends(reviewer)]
 
 
 async def checked_form(request: Request, service: Service, session: Session) -> dict[str, str]:
-    _check_origin(request)
     form = await read_form(request, service.options.max_body)
+    check_form(request, form, session)
+    return form
+
+
+def check_form(request: Request, form: dict[str, str], session: Session) -> None:
+    _check_origin(request)
     if not hmac.compare_digest(form.get("csrf", "").encode(), session.csrf.encode()):
         raise Problem("forbidden", "This form is not from your session. Reload the page, and try again.")
-    return form
 
 
 def explain(request: Request, problem: Problem) -> Response:

@@ -1,0 +1,101 @@
+"""What a web chat shows: the latest messages and the open confirmations.
+
+Pages ask for this every few seconds, and mostly nothing has changed. So it is kept, ready to send, until the
+journal says that something has.
+"""
+
+import threading
+import zlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+from ag_ui import core as ui
+from ag_ui.encoder import EventEncoder
+
+from toolrail.agent import Agent
+from toolrail.core.state import Header
+from toolrail.internals import store_of
+from toolrail.records import Approval, Message
+from toolrail.server.bodies import dumps
+
+OURS = "toolrail-"
+"""Starts the id of each message that we send, so that it is not taken for new when the client returns it."""
+MAX_SHOWN = 200
+MAX_KEPT = 50_000_000
+"""Characters, for all conversations together."""
+_OVERHEAD = 2_000  # what keeping an empty conversation counts as
+
+encode = EventEncoder().encode
+
+
+class Standing(NamedTuple):
+    """A conversation as it was while the journal gave these `marks`."""
+
+    marks: object
+    snapshot: str
+    """An encoded `MESSAGES_SNAPSHOT`."""
+    confirmations: list[Approval]
+
+    def followed_by(self, notes: list[ui.Message]) -> str:
+        """The snapshot, with messages at its end that the journal does not have."""
+        if not notes:
+            return self.snapshot
+        stored = ui.MessagesSnapshotEvent.model_validate_json(self.snapshot.removeprefix("data: "))
+        return encode(ui.MessagesSnapshotEvent(messages=[*stored.messages, *notes]))
+
+
+class Standings:
+    """Those of the conversations that were asked for last."""
+
+    def __init__(self, max_body: int) -> None:
+        # The client sends its messages back with each request, so they must stay well under the limit.
+        self._room = max_body // 4
+        self._kept: OrderedDict[tuple[str, str], Standing] = OrderedDict()
+        self._size = 0
+        self._guard = threading.Lock()
+
+    def read(self, agent: Agent, admitted: Header) -> Standing:
+        """It blocks."""
+        store, id = store_of(agent), admitted.id
+        marks, key = (store.marks([id]), admitted.secrets), (id, admitted.salt)
+        standing = self._kept.get(key)
+        if standing is None or standing.marks != marks:
+            snapshot = ui.MessagesSnapshotEvent(messages=self._latest(agent.journal.messages(id)))
+            standing = Standing(marks, encode(snapshot), agent.journal.confirmations(conversation=id))
+        store.header_again(admitted)  # after an erasure, all this could be another's
+        self._keep(key, standing)
+        return standing
+
+    def _latest(self, messages: list[Message]) -> list[ui.Message]:
+        shown, room = list[ui.Message](), self._room
+        for message in reversed(messages[-MAX_SHOWN:]):
+            room -= len(dumps(message))
+            if room < 0 and shown:
+                break
+            shown.insert(0, _message(message))
+        return shown
+
+    def _keep(self, key: tuple[str, str], standing: Standing) -> None:
+        with self._guard:
+            if earlier := self._kept.pop(key, None):
+                self._size -= len(earlier.snapshot) + _OVERHEAD
+            self._kept[key] = standing
+            self._size += len(standing.snapshot) + _OVERHEAD
+            while self._size > MAX_KEPT:
+                self._size -= len(self._kept.popitem(last=False)[1].snapshot) + _OVERHEAD
+
+
+def is_edited(id: str, text: str) -> bool:
+    """Whether a user's message that we sent has come back with other words."""
+    return id.startswith(f"{OURS}said-") and not id.endswith(_checksum(text))
+
+
+def _checksum(text: str) -> str:
+    return f"-{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _message(said: Message) -> ui.Message:
+    text = " ".join([said.text, *(f"[{it}]" for it in said.attachments)])
+    if said.role == "user":
+        return ui.UserMessage(id=f"{OURS}said-{said.id}{_checksum(text)}", content=text)
+    return ui.AssistantMessage(id=f"{OURS}{said.role}-{said.id}", content=text, name=said.by)
