@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -20,6 +20,7 @@ from toolrail.core.vocabulary import Block
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.events import Event
 from toolrail.journal import Journal
+from toolrail.money import Money
 from toolrail.privacy import Redactor
 from toolrail.privacy.given import PersonalValues
 from toolrail.records import Result
@@ -27,6 +28,7 @@ from toolrail.routing import ClassifierRouter, LocalRouter, ToolIndex
 from toolrail.rules import Rule
 from toolrail.runtime import background, intake
 from toolrail.runtime.intake import Content, ToolChoice
+from toolrail.runtime.recording import SideEffect
 from toolrail.runtime.runtime import Runtime
 from toolrail.tools import Context, Tool
 from toolrail.views.lines import Line
@@ -249,6 +251,26 @@ class Agent:
         conversation = await self._runtime.complete(call_id, result, error)
         return await self._runtime.advance(conversation, on_event, call=call_id) if conversation else None
 
+    async def record(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        *,
+        by: str,
+        user: str | None = None,
+        at: datetime | None = None,
+        pays: Money | None = None,
+        charges: Money | None = None,
+        data: Any = None,
+        id: str | None = None,
+    ) -> bool:
+        """Enters a side effect that was made elsewhere or earlier, so that rules count it. It runs nothing.
+
+        Returns False for a repeat: one with the same `id`, or with no id and the same values.
+        """
+        effect = SideEffect(tool, arguments, by, user, at, pays, charges, data, id)
+        return bool(await self._runtime.record({"": effect}))
+
     async def notify(
         self, conversation: str, data: Any, *, message_id: str | None = None, on_event: OnEvent | None = None
     ) -> Result[Any]:
@@ -293,6 +315,7 @@ class Agent:
     resolve_sync = _blocking(resolve)
     deliver_due_sync = _blocking(deliver_due)
     complete_sync = _blocking(complete)
+    record_sync = _blocking(record)
     notify_sync = _blocking(notify)
     take_over_sync = _blocking(take_over)
     say_sync = _blocking(say)

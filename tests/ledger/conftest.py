@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cli.conftest import toolrail  # noqa: F401
 from tests.ledger.shop import Shop
 
 

@@ -17,6 +17,7 @@ from toolrail.cli import (
     demo,
     handovers,
     keys,
+    ledger,
     mcp,
     recordings,
     rules,
@@ -52,7 +53,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-_EVERYDAY = (demo, starter, running, chat, approvals, handovers, deliveries, audit, show, upkeep, keys)
+_EVERYDAY = (
+    demo,
+    starter,
+    running,
+    chat,
+    approvals,
+    handovers,
+    deliveries,
+    audit,
+    show,
+    ledger,
+    upkeep,
+    keys,
+)
 for module in (*_EVERYDAY, testing, recordings, rules, checks, mcp, serve, worker, telegram):
     app.add_typer(module.commands)
 

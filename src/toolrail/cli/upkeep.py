@@ -1,5 +1,6 @@
-"""`erase` and `migrate`."""
+"""`erase`, `backup`, `restore` and `migrate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -46,11 +47,54 @@ def erase(
 
 
 @commands.command()
+def backup(
+    target: Annotated[Path, typer.Argument(help="A new file, or a folder that exists.")], db: Db = None
+) -> None:
+    """Copy a SQLite journal, also while it is in use."""
+    from toolrail.journal import backups
+
+    say(f"Wrote {backups.back_up(db, target)}.")
+
+
+@commands.command()
+def restore(
+    file: Annotated[Path | None, typer.Argument(help="The backup of a SQLite journal.")] = None,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="The journal is back already, as after pg_restore.")
+    ] = False,
+    db: Db = None,
+) -> None:
+    """Put a backup back. The journal is then paused, and what was open in it is in doubt.
+
+    Stop every process that uses the journal first.
+    """
+    from toolrail.journal import backups
+
+    if in_place == (file is not None):
+        raise SetupError("Name either the backup, or --in-place if you have put it back yourself.")
+    if file is None:
+        backups.declare_restored(db)
+    elif kept := backups.restore(db, file):
+        say(
+            f"The journal that it replaces is kept as {kept}. Erasure does not reach that; delete it in time."
+        )
+    with open_journal(db) as journal:
+        doubts = sum(it.kind == "review" for it in journal.approvals())
+    say(f"The journal is restored and paused, with {count(doubts, 'call')} in doubt (`toolrail approvals`).")
+    say("Enter the side effects and repeat the erasures since the backup, then run `toolrail unpause`.")
+
+
+@commands.command()
 def migrate(db: Db = None) -> None:
     """Bring a journal to this version's format."""
     from toolrail.journal.db.database import upgrade
 
     name, before, after = upgrade(db)
+    try:
+        with open_journal(db):  # which builds the ledger
+            pass
+    except SetupError as error:
+        remark(f"The first process that has the journal's key will finish the upgrade. {error}")
     if before == after:
         say(f"The journal at {name} is up to date (format {after}).")
     else:

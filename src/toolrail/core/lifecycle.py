@@ -2,6 +2,7 @@
 
 A call starts as `queued`. It stays open while it waits for something, and is closed after that. Only a
 contradiction reopens it: a late result that disagrees with a person's finding makes it `unknown` again.
+A restore can make any open call `unknown`, since the journal has forgotten what became of it.
 
 The rest of toolrail asks this table what an outcome means, so a new outcome is a new row here.
 """
@@ -155,4 +156,5 @@ def outcomes(test: Callable[[Stage], object]) -> tuple[Outcome, ...]:
 
 
 def may_move(before: Outcome, after: Outcome) -> bool:
-    return after in STAGES[before].moves
+    stage = STAGES[before]
+    return after in stage.moves or (after == "unknown" and stage.is_open)

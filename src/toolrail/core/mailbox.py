@@ -27,7 +27,8 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             if posted.call not in state.calls:
                 return None
             call = state.calls[posted.call]
-            if call.stage.waits_for in ("tool", "result"):
+            is_restored = posted.outcome == "unknown" and call.stage.is_yet_to_start
+            if is_restored or call.stage.waits_for in ("tool", "result"):
                 return posted
             if posted.outcome == "unknown" or not call.reviews:
                 return None

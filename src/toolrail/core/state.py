@@ -165,13 +165,14 @@ class Call:
 
     @property
     def may_have_acted(self) -> bool:
-        return self.started is not None and self.started.effect != "read"
+        """After a restore, even a call that is not known to have started may have."""
+        return self.reviews > 0 or (self.started is not None and self.started.effect != "read")
 
     @property
     def is_effect(self) -> bool:
         """Whether it is a side effect of its own that has started, or that staff have carried out by hand."""
         if self.started is None:
-            return self.resolution is not None
+            return self.resolution is not None or self.may_have_acted
         is_agent = self.started.delegates or bool(self.deferred and self.deferred.child)
         return self.may_have_acted and not is_agent
 

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from toolrail.core.state import Header
 from toolrail.errors import NotFoundError, SetupError
 from toolrail.journal.db.database import Database
 from toolrail.journal.db.resealing import encrypt_old_values
-from toolrail.journal.ledger import entries, pauses
+from toolrail.journal.ledger import entries, pauses, restores
 from toolrail.journal.ledger import upgrade as ledger_upgrade
 from toolrail.journal.ledger.entries import LedgerFilter
 from toolrail.journal.log import approvals, conversations, erasure, outbox
@@ -35,8 +36,10 @@ class Journal:
     """Its methods block while they query. With `create=False`, a missing journal is an error."""
 
     def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        chores = (ledger_upgrade.finish, encrypt_old_values) if create else (ledger_upgrade.finish,)
-        self._database = Database(db, create=create, chores=chores)
+        chores = (ledger_upgrade.finish, partial(restores.notice, for_agent=create))
+        self._database = Database(
+            db, create=create, chores=(*chores, encrypt_old_values) if create else chores
+        )
         self._new_vault: Callable[[Header], Vault] = lambda header: conversations.default_vault(header.salt)
 
     def calls(self, *, limit: int | None = None, **wanted: Unpack[CallFilter]) -> list[CallRecord]:

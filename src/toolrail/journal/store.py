@@ -12,7 +12,7 @@ from toolrail.core.state import Header
 from toolrail.errors import AccessError
 from toolrail.journal.db.locks import Locks, NoLocks, key_of
 from toolrail.journal.journal import Journal
-from toolrail.journal.ledger import claims, entries, pauses
+from toolrail.journal.ledger import claims, entries, pauses, recorded
 from toolrail.journal.log import (
     approvals,
     chats,
@@ -239,6 +239,7 @@ class Store:
 
     # The ledger
     record = _writing(entries.record)
+    record_once = _writing(recorded.enter)
     look = _reading(claims.look)
     replace_confirmations = _writing(approvals.replace)
     pauses_in_force = _reading(pauses.in_force)

@@ -159,7 +159,7 @@ def _message(
     return Incoming(
         id=message_id or new_id("msg"),
         conversation=conversation or new_id("conv"),
-        sender=Sender(user, None if consent is None else bool(consent), _data(data)),
+        sender=Sender(user, None if consent is None else bool(consent), data_as_text(data)),
         content=blocks,
         originals=media.digests(_parts(content)),
         personal=check_personal(personal),
@@ -189,7 +189,7 @@ def outside_event(conversation: str, data: object, message_id: str | None) -> In
     check_name("conversation", conversation)
     id = new_id("msg") if message_id is None else message_id
     check_name("message_id", id)
-    outside = {"data": json.loads(_data(data) or "null")}
+    outside = {"data": json.loads(data_as_text(data) or "null")}
     return Incoming(
         id=id, conversation=conversation, sender=Sender(None), content=[], history=[], outside=outside
     )
@@ -287,7 +287,7 @@ def _as_dicts(parts: Sequence[Any], what: str) -> list[Any]:
     return [as_dict(part) for part in given]
 
 
-def _data(data: object) -> str | None:
+def data_as_text(data: object) -> str | None:
     if data is None:
         return None
     text = json.dumps(as_json(data, "`data`"), sort_keys=True)

@@ -22,10 +22,10 @@ from toolrail.logs import log
 from toolrail.options import check_name
 from toolrail.records import Approval, Result
 from toolrail.rules.book import RuleBook
-from toolrail.runtime import completions, edits, handover, intake
+from toolrail.runtime import completions, edits, handover, intake, recording
 from toolrail.runtime.drivers import Drivers, Scheduler
 from toolrail.runtime.intake import Incoming
-from toolrail.tools import OutputFormat
+from toolrail.tools import OutputFormat, Tool
 from toolrail.views import results
 from toolrail.views.snapshot import Snapshot
 
@@ -115,6 +115,13 @@ class Runtime:
         )
         is_running = await self.store.run(self.store.complete, conversation, finished, snapshot.vault)
         return None if is_running else conversation
+
+    async def record(self, effects: Mapping[str, recording.SideEffect]) -> int:
+        await self.catalogue()
+        return await asyncio.to_thread(recording.record, self._setup, self.store, effects)
+
+    def tool_to_record(self, name: str) -> Tool:
+        return recording.find_tool(self._setup, name)[-1]
 
     async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
         """Gives the conversation to staff. As with `say` and `hand_back`, `catch_up` does what follows."""

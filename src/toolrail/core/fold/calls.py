@@ -60,6 +60,8 @@ def _change(state: State, call: Call, event: e.Move, at: float) -> None:
             _tell(state, call, e.CallFinished(call.id, event.outcome, event.text, is_error=False))
         case e.CallFinished():
             call.finished_at = at
+            if call.started is None and event.outcome == "unknown":  # after a restore: at the latest now
+                call.started_at, call.obstacle = call.started_at or at, None
             _finish(state, call, event)
 
 

@@ -75,7 +75,7 @@ def of_call(conversation: Conversation, tool: Tool, call: Call) -> Checked:
     the validated ones that were stored may.
     """
     attempt = partial(check, conversation, tool)
-    if call.outcome == "queued":
+    if not call.digests:
         checked = attempt(call.input)
         # A read that we run again is not among the calls. Its arguments were let through before.
         if call.id in conversation.state.calls and not tool._real_values_in_urls:

@@ -125,7 +125,7 @@ async def _verify(driver: Driver, call: Call, tool: Tool) -> e.CallFinished | No
         checked = arguments.of_call(driver, tool, call)
     except Exception:  # the tool has changed since
         return None
-    if checked.digest != call.digests[-1]:
+    if call.digests and checked.digest != call.digests[-1]:
         return None
     await driver.commit()
     try:

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from toolrail.errors import JournalError, SetupError
 from toolrail.journal.db import postgres, schema, sqlite, statements
+from toolrail.journal.db.commits import CommitCounter, changes
 from toolrail.journal.db.encryption import Keyring
 from toolrail.journal.db.forks import after_fork, before_fork, held_back
 from toolrail.logs import log
@@ -44,6 +45,8 @@ class Database:
         self.name = postgres.name_of(self.url) if self.postgres else str(self.path or ":memory:")
         self._create, self._chores, self._is_at_chores = create, chores, False
         self._engine: sa.Engine | None = None
+        self.commits: CommitCounter | None = None
+        """For a SQLite file, once it is open."""
         self._start_threads()
         self._in_use = held_back if self.path else contextlib.nullcontext
         if self.path:
@@ -79,13 +82,19 @@ class Database:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction, which is committed unless the block raises."""
-        with self.outside_transaction() as connection, connection.begin():
-            try:
-                self._begin(connection)
-                yield connection
-                statements.commit(connection)
-            finally:
-                statements.discard(connection)
+        with self.outside_transaction() as connection:
+            before, count = changes(connection), 0
+            with connection.begin():
+                try:
+                    self._begin(connection)
+                    yield connection
+                    if self.commits and changes(connection) > before:
+                        count = self.commits.count(connection)
+                    statements.commit(connection)
+                finally:
+                    statements.discard(connection)
+            if self.commits and count:
+                self.commits.save(count)
 
     @contextlib.contextmanager
     def outside_transaction(self) -> Iterator[sa.Connection]:
@@ -183,6 +192,8 @@ class Database:
             if not current:
                 self._install(engine)
             self._keyring = self._open_keyring(engine)
+            if self.path:
+                self.commits = CommitCounter(self.path, self._keyring.keyed_hash("commits"))
         except BaseException:
             engine.dispose()
             raise

@@ -93,6 +93,7 @@ class Inquiry:
                 self.keys[claim.call],
                 count,
                 pools.members(count.pool, agent, today, noted),
+                pools.retired(agent, today, noted),
                 self._now,
             )
             for count in claim.counts

@@ -24,6 +24,7 @@ from toolrail.journal.db.tables import UNSUMMED, approvals, calls, ledger, ledge
 from toolrail.journal.ledger import old_claims
 from toolrail.journal.ledger.entries import OUTCOME, WITH_CALLS
 from toolrail.journal.ledger.keys import Keys
+from toolrail.journal.ledger.pools import Retired
 
 MANY = 64
 """The entries that a claim may read before it starts, or moves on, a running sum."""
@@ -84,8 +85,15 @@ class Counting:
     """One rule's question about one call."""
 
     def __init__(
-        self, connection: sa.Connection, keys: Keys, count: Count, members: frozenset[Member], now: float
+        self,
+        connection: sa.Connection,
+        keys: Keys,
+        count: Count,
+        members: frozenset[Member],
+        retired: Retired,
+        now: float,
     ) -> None:
+        self._retired = retired
         self._connection, self._keys, self._count, self._members = connection, keys, count, members
         self._since = now - count.window if count.window else -1.0
         self._counts_since = math.inf
@@ -113,7 +121,13 @@ class Counting:
         old = [
             (amount, False)
             for row, amount in old_claims.held(
-                self._connection, self._keys, self._count, self._members, self._since
+                self._connection,
+                self._keys,
+                self._count,
+                self._members,
+                self._retired,
+                self._owners,
+                self._since,
             )
             if row.call not in found and self._counts(row)
         ]

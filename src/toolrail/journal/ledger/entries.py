@@ -11,7 +11,7 @@ from toolrail.core.claims import Count
 from toolrail.core.state import Call, Header
 from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.statements import Statement
-from toolrail.journal.db.tables import UNSUMMED, calls, ledger, ledger_keys
+from toolrail.journal.db.tables import UNSUMMED, calls, ledger, ledger_keys, old_claims
 from toolrail.journal.ledger import pools
 from toolrail.journal.ledger.keys import Keys, Subject, path_key, user_key
 from toolrail.money import Money, Quote, money_in_words
@@ -27,6 +27,7 @@ _UPDATE = Statement(ledger.update().where(ledger.c.call == _CALL))
 _DELETE = Statement(ledger.delete().where(ledger.c.call == _CALL))
 _INSERT_KEY = Statement(ledger_keys.insert())
 _DELETE_KEYS = Statement(ledger_keys.delete().where(ledger_keys.c.call == _CALL))
+_DELETE_OLD_CLAIMS = Statement(old_claims.delete().where(old_claims.c.call == _CALL))
 _MOVE_KEYS = Statement(
     ledger_keys.update().where(ledger_keys.c.call == _CALL, ledger_keys.c.at != sa.bindparam("new_at"))
 )
@@ -66,7 +67,7 @@ def progress_of(call: Call) -> dict[str, Any]:
     approval = call.agreed.get("approval")
     decided_by = list(approval.signed_by) if approval else []
     if call.started is None and call.resolution and call.resolution.by:
-        decided_by = [call.resolution.by]
+        decided_by = decided_by or [call.resolution.by]
     # A call that runs again with an earlier one's key is that same side effect.
     moved, quoted = ({}, {}) if call.first_key else (call.receipt or {}, call.quote or {})
     differs = call.quote and any(moved.get(it) != quoted.get(it) for it in ("pays", "charges"))
@@ -96,7 +97,7 @@ def enter(
     """Writes an entry with its values, in place of any that it had. A repeat only counts for a rate."""
     subject = keys.subject
     if not is_new:
-        for statement in (_DELETE, _DELETE_KEYS):
+        for statement in (_DELETE, _DELETE_KEYS, _DELETE_OLD_CLAIMS):
             statement.queue(connection, {"call_id": subject.call})
     whose = {
         "agent": subject.agent,

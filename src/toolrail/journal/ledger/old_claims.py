@@ -1,7 +1,8 @@
 """Counts the claims that were stored before there was a ledger, where its entries cannot stand in for them.
 
-That is where a conversation has been erased, or a tool is no longer known to be under its rule. A claim is
-an amount under a hash of its rule and its values, so those are spelt here as they were then.
+That is where a conversation has been erased, a tool is no longer known to be under its rule, or a value was
+masked, left out or not kept. A claim is an amount under a hash of its rule and its values, so those are spelt
+here as they were then.
 """
 
 import json
@@ -15,41 +16,52 @@ import sqlalchemy as sa
 from toolrail.core import values
 from toolrail.core.claims import Count, Member
 from toolrail.journal.db.encryption import keyring_of
-from toolrail.journal.db.tables import calls, ledger, old_claims
+from toolrail.journal.db.tables import calls, ledger, ledger_keys, old_claims
 from toolrail.journal.ledger.keys import Keys
+from toolrail.journal.ledger.pools import Retired
+from toolrail.journal.log import conversations
 
 _SHARED = "*"
 
 
 def held(
-    connection: sa.Connection, keys: Keys, count: Count, members: frozenset[Member], since: float
+    connection: sa.Connection,
+    keys: Keys,
+    count: Count,
+    members: frozenset[Member],
+    retired: Retired,
+    owners: list[str],
+    since: float,
 ) -> Iterator[tuple[sa.Row[Any], Decimal]]:
-    """The entries with a claim that counts for a rule, each with its amount."""
+    """The entries with a claim that counts for a rule, each with its amount. A sum has none of them yet."""
     if "has_old_claims" not in connection.info:
         connection.info["has_old_claims"] = bool(connection.scalar(sa.select(old_claims.c.call).limit(1)))
     if count.money or not connection.info["has_old_claims"]:
         return
-    tools = {member.tool for member in members}
-    scopes = [
-        keyring_of(connection).keyed_hash(f"claim {it}") for it in _scopes(connection, keys, count, tools)
-    ]
-    is_ours = ledger.c.tool.in_(tools)
-    # A rule that several tools shared was counted under one key by all agents, however unrelated.
-    may_count = sa.true() if count.pool.name else is_ours | (ledger.c.agent == keys.subject.agent)
+    tools, hash = {member.tool for member in members}, keyring_of(connection).keyed_hash
+    scopes = [hash(f"claim {it}") for it in _scopes(connection, keys, count, tools | retired.unplaced)]
+    has_owner = sa.exists().where(ledger_keys.c.call == ledger.c.call, ledger_keys.c.key.in_(owners))
     query = (
-        sa.select(ledger, calls.c.outcome, old_claims.c.amount)
+        sa.select(ledger, calls.c.outcome, old_claims.c.amount, has_owner.label("has_owner"))
         .select_from(
             old_claims.join(ledger, ledger.c.call == old_claims.c.call).join(
                 calls, calls.c.id == ledger.c.call
             )
         )
-        .where(old_claims.c.scope.in_(scopes), old_claims.c.at > since, ledger.c.erased | ~is_ours, may_count)
+        .where(old_claims.c.scope.in_(scopes), old_claims.c.at > since)
     )
+    if not count.pool.name:  # all rules that several tools shared had one key, however unrelated
+        was_ours = sa.and_(ledger.c.agent == keys.subject.agent, ledger.c.tool.in_(retired.tools))
+        query = query.where(ledger.c.tool.in_(tools) | was_ours)
+    if count.pool.per == "conversation":  # an erased one's id is free for another
+        query = query.where(has_owner)
     for row in {row.call: row for row in connection.execute(query)}.values():
-        is_in_entry = (
-            count.share is not None and row.tool in tools and keys.path(count.arguments[0]) in row.numbers
-        )
-        if not is_in_entry:
+        if count.share is None:  # `Once` had no `per`, so only the entry can tell whose it is
+            is_missed = not owners or row.has_owner or row.erased
+        else:
+            paths = (keys.path(it.arguments[0]) for it in members if it.tool == row.tool and it.arguments)
+            is_missed = not (row.has_owner and any(path in row.numbers for path in paths))
+        if is_missed:
             yield row, Decimal(row.amount)
 
 
@@ -66,8 +78,10 @@ def _scopes(connection: sa.Connection, keys: Keys, count: Count, tools: set[str]
             .where(ledger.c.user_key == keys.user)
         )
         counted = [[account] for account in connection.scalars(earlier.distinct())]
-    elif per in ("conversation", "agent"):
-        counted = [[getattr(subject, per)]]
+    elif per == "conversation":
+        counted = [conversations.tops(connection, [subject.conversation or ""])]
+    elif per == "agent":
+        counted = [[subject.agent]]
     else:
         paths, counted = [*paths, str(per)], [[_identity(keys.revealed, str(per))]]
     for rule in [[pool.name]] * bool(pool.name) + [[it, *paths] for it in (*tools, _SHARED)]:

@@ -22,6 +22,9 @@ from toolrail.journal.db.database import upsert
 from toolrail.journal.db.statements import Statement
 from toolrail.journal.db.tables import pools
 
+UNKNOWN = "Unknown"
+"""The kind of a pool from before the ledger, of which only a tool is known."""
+
 _ALL = Statement(sa.select(pools.c.agent, pools.c.body))
 
 
@@ -35,6 +38,14 @@ class Noted(NamedTuple):
     @property
     def members(self) -> frozenset[Member]:
         return self.pool.members | self.adopted
+
+
+class Retired(NamedTuple):
+    """Tools that were under a rule, and that their agent no longer has."""
+
+    tools: set[str]
+    unplaced: set[str]
+    """Those of them of which nothing tells the rule."""
 
 
 def known(connection: sa.Connection, agent: str, today: Deployment, *, note: bool) -> list[Noted]:
@@ -69,6 +80,12 @@ def members(pool: Pool, agent: str, today: Deployment, noted: list[Noted]) -> fr
         if is_linked and _are_alike(pool, other.pool) and not is_another_rule:
             found |= {it for it in other.members if other.agent != agent or it.tool not in today.tools}
     return frozenset(found)
+
+
+def retired(agent: str, today: Deployment, noted: list[Noted]) -> Retired:
+    own = [it.pool for it in noted if it.agent == agent]
+    tools = {member.tool for pool in own for member in pool.members} - today.tools
+    return Retired(tools, tools - {it.tool for pool in own if pool.kind != UNKNOWN for it in pool.members})
 
 
 def counted_paths(connection: sa.Connection) -> dict[str, set[str]]:

@@ -51,6 +51,7 @@ def _go_on(connection: sa.Connection) -> bool:
     for row in rows:
         _enter_conversation(connection, row)
     if not rows:
+        _unlist_erased_reads(connection)
         connection.execute(t.keys.delete().where(_PROGRESS))
     else:
         connection.execute(t.keys.update().where(_PROGRESS).values(value=str(rows[-1].number)))
@@ -59,24 +60,45 @@ def _go_on(connection: sa.Connection) -> bool:
 
 def _enter_conversation(connection: sa.Connection, row: sa.Row[Any]) -> None:
     logged = connection.execute(sa.select(t.calls).where(t.calls.c.conversation == row.id, _MAY_COUNT)).all()
-    state = State()
+    state, agents = State(), _agents_used_in(connection, row)
+    claimants = sa.select(t.calls.c.tool).join(t.old_claims, t.old_claims.c.call == t.calls.c.id)
+    for tool in connection.scalars(claimants.where(t.calls.c.conversation == row.id).distinct()).all():
+        unknown = Pool(pools.UNKNOWN, None, None, frozenset([Member(tool, ())]))
+        pools.store(connection, [pools.Noted(row.agent, unknown, frozenset())])
     try:
         header, vault = conversations.find(connection, row.id), conversations.load_vault(connection, row.id)
         with naming_damage(row.id):
             for entry in conversations.entries(connection, row.id):
                 fold.apply(state, entry)
+            calls = [state.calls[it.id] for it in logged]
     except (AccessError, JournalError):  # erased, or damaged
         for it in logged:
-            _enter_without_values(connection, row, it)
+            _enter_without_values(connection, row, it, acts=it.tool not in agents)
         return
-    for call in (state.calls[it.id] for it in logged):
+    for call in calls:
         keys = Keys(
             keyring_of(connection), entries.subject_of(header, call.id, call.tool, call.arguments), vault
         )
-        entries.enter(
-            connection, keys, entries.progress_of(call), is_new=True, is_repeat=bool(call.first_key)
-        )
+        progress = entries.progress_of(call)
+        progress["is_effect"] &= call.tool not in agents
+        # A repeat is not new, so that any claim of its own goes: it is the same side effect.
+        entries.enter(connection, keys, progress, is_new=not call.first_key, is_repeat=bool(call.first_key))
         pools.store(connection, _pools_of(header.agent, call))
+
+
+def _agents_used_in(connection: sa.Connection, row: sa.Row[Any]) -> set[str]:
+    """The names of a conversation's tools that are agents. Erasure leaves those in its children's rows."""
+    children = t.conversations.c.top == (row.top or row.id), t.conversations.c.parent == row.id
+    paths = connection.scalars(sa.select(t.conversations.c.delegate).where(*children))
+    return {path.rpartition("/")[2] for path in paths}
+
+
+def _unlist_erased_reads(connection: sa.Connection) -> None:
+    """A read with a rate left the same trace as a side effect. Its tool's other calls tell them apart."""
+    kept = sa.select(t.ledger.c.agent, t.ledger.c.tool).where(~t.ledger.c.erased, t.ledger.c.started_at > 0)
+    for agent, tool in connection.execute(kept.except_(kept.where(t.ledger.c.is_effect))).all():
+        its_calls = t.ledger.update().where(t.ledger.c.agent == agent, t.ledger.c.tool == tool)
+        connection.execute(its_calls.where(t.ledger.c.is_effect).values(is_effect=False))
 
 
 def _pools_of(agent: str, call: Call) -> list[pools.Noted]:
@@ -92,14 +114,16 @@ def _pools_of(agent: str, call: Call) -> list[pools.Noted]:
     ]
 
 
-def _enter_without_values(connection: sa.Connection, row: sa.Row[Any], call: sa.Row[Any]) -> None:
+def _enter_without_values(
+    connection: sa.Connection, row: sa.Row[Any], call: sa.Row[Any], *, acts: bool
+) -> None:
     name = connection.scalar(sa.select(t.accounts.c.name).where(t.accounts.c.id == row.account))
     kind, _, user = (name or f"user:{row.account}").partition(":")
     subject = Subject(
         call.id, row.agent, user if kind == "user" else None, row.id, row.id, None, call.tool, {}
     )
     progress = {
-        "is_effect": call.started_at is not None,
+        "is_effect": acts and call.started_at is not None,
         "counts_since": call.at,
         "started_at": call.started_at,
         "at": call.started_at or call.at,

@@ -183,6 +183,10 @@ def replace_reason(connection: sa.Connection, id: str, reason: str) -> None:
 def _conflict(row: sa.Row[Any], decided: e.Decided) -> str:
     if row.state in ("pending", "expired"):
         return f"{row.kind.capitalize()} {row.id} has expired. The user must ask again."
+    if row.state == "settled" and row.kind != "review":
+        return (
+            f"The journal was restored, so {row.id} may have been carried out already. Staff must resolve it."
+        )
     if row.kind == "confirmation":
         return f"Confirmation {row.id} was already {row.state}."
     if row.state == "settled":

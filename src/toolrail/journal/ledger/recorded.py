@@ -1,0 +1,50 @@
+"""Enters side effects that were made elsewhere, each only once.
+
+An entry's id is a keyed hash of its name, followed by one of what it says. So a repeat finds it, and another
+side effect under the same name is noticed, though the ledger holds neither.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from toolrail.core.claims import Deployment
+from toolrail.errors import ConflictError
+from toolrail.journal.db.encryption import keyring_of
+from toolrail.journal.db.statements import Statement, queue
+from toolrail.journal.db.tables import ledger
+from toolrail.journal.ledger import entries, pools
+
+_DIGITS = 8
+_NAMED = Statement(
+    sa.select(ledger.c.call).where(ledger.c.call.between(sa.bindparam("first"), sa.bindparam("last")))
+)
+
+
+class Named(NamedTuple):
+    """A record that has no id yet."""
+
+    record: entries.Record
+    name: str
+    content: str
+    place: str
+    """Begins an error about it, such as "Line 3: "."""
+
+
+def enter(connection: sa.Connection, agent: str, today: Deployment, given: Sequence[Named]) -> int:
+    """Returns how many were new."""
+    if connection.dialect.name != "sqlite":  # where a writer holds the whole database anyway
+        queue(connection, "SELECT pg_advisory_xact_lock(hashtext('toolrail record'), 0)")
+    pools.known(connection, agent, today, note=True)  # for an erasure or a new name before the first claim
+    hash, entered = keyring_of(connection).keyed_hash, 0
+    for record, name, content, place in given:
+        start = f"rec_{hash(f'record {name}')[:24]}"
+        id = start + hash(f"record {name} {content}")[:_DIGITS]
+        found = _NAMED.run(connection, {"first": start + "0" * _DIGITS, "last": start + "f" * _DIGITS})
+        if not (earlier := found.fetchall()):
+            subject = record.subject._replace(call=id, salt=id)
+            entered += entries.record(connection, [record._replace(subject=subject)])
+        elif earlier[0][0] != id:
+            raise ConflictError(f"{place}Its `id` is already recorded, with other values. Give each its own.")
+    return entered
