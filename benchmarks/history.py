@@ -100,7 +100,6 @@ async def fill(journal, calls):
     each = len(samples["plain"][t.calls])
     count, users = calls // each, calls // CALLS_PER_USER
     accounts = [{"id": f"{chance.getrandbits(64):016x}", "name": f"user:user-{n}"} for n in range(users)]
-    scopes = [journal._database.keyring.keyed_hash(f"claim user-{n}") for n in range(users)]
     totals, rows = defaultdict(int), defaultdict(list, {t.accounts: accounts})
     for number in range(count):
         age, user = (count - number) * each * DAY / CALLS_PER_DAY, chance.randrange(users)
@@ -115,10 +114,6 @@ async def fill(journal, calls):
         }
         for table, row in _copy(samples[kind], number, now - age, owner):
             rows[table].append(row)
-            if table is t.calls:  # as if every call counted under its user's Total
-                rows[t.claims].append(
-                    {"call": row["id"], "scope": scopes[user], "amount": "1", "at": row["at"]}
-                )
         day = datetime.fromtimestamp(now - age, UTC).date().isoformat()
         for total in samples[kind][t.totals]:
             totals[day, agent, total["metric"], total["subject"], total["label"]] += total["value"]

@@ -13,7 +13,6 @@ import sqlalchemy as sa
 
 from benchmarks import history, processes, report
 from toolrail import Agent, Limits
-from toolrail.journal.log import claims
 from toolrail.journal.store import Store
 from toolrail.testing import FakeClaude
 
@@ -32,11 +31,6 @@ def _queries(agent):
 
     def overview():
         return [Store(journal).measures("support", ago[13], now)]
-
-    def claimed():
-        with journal._database.writing() as connection:
-            claims.lock(connection, ["user-7"])
-            return claims.of_others(connection, "user-7", None, "", ())
 
     def log(**wanted):
         return lambda: journal.calls(limit=50, **wanted)
@@ -62,7 +56,6 @@ def _queries(agent):
         "the sweep": journal.due,
         "search for a common word": lambda: journal.conversations(containing="money", limit=50),
         "search for a rare word": lambda: journal.conversations(containing=history.RARE_WORD, limit=50),
-        "a claim under Total": claimed,
     }
 
 

@@ -89,10 +89,11 @@ def migrate(db: Db = None) -> None:
     """Bring a journal to this version's format."""
     from toolrail.journal.db.database import upgrade
 
-    name, before, after = upgrade(db)
+    name, before, after, lacks_ledger = upgrade(db)
     try:
-        with open_journal(db):  # which builds the ledger
-            pass
+        if lacks_ledger:
+            with open_journal(db):  # which builds it
+                pass
     except SetupError as error:
         remark(f"The first process that has the journal's key will finish the upgrade. {error}")
     if before == after:

@@ -18,6 +18,7 @@ from toolrail.journal.db import postgres, schema, sqlite, statements
 from toolrail.journal.db.commits import CommitCounter, changes
 from toolrail.journal.db.encryption import Keyring
 from toolrail.journal.db.forks import after_fork, before_fork, held_back
+from toolrail.journal.db.tables import keys
 from toolrail.logs import log
 
 T = TypeVar("T")
@@ -276,6 +277,8 @@ class Upgrade(NamedTuple):
     name: str
     before: str | None
     after: str
+    lacks_ledger: bool
+    """The ledger is still to be built, which takes the journal's keys."""
 
 
 def upgrade(db: str | None) -> Upgrade:
@@ -289,6 +292,10 @@ def upgrade(db: str | None) -> Upgrade:
                 current = schema.is_current(connection, database.name, may_change=before is not None)
             if not current:
                 database._install(engine)
+            with engine.connect() as connection:
+                lacks_ledger = connection.scalar(
+                    sa.select(keys.c.value).where(keys.c.name == "ledger_built_to")
+                )
         finally:
             engine.dispose()
-    return Upgrade(database.name, before, schema.HEAD)
+    return Upgrade(database.name, before, schema.HEAD, lacks_ledger is not None)
