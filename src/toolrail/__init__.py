@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from toolrail.core.limits import Limits
     from toolrail.journal import Journal
     from toolrail.money import Money, Quote
-    from toolrail.records import Approval, CallRecord, Message, Result
+    from toolrail.records import Approval, CallRecord, Message, Receipt, Result
     from toolrail.tools import Context, Document, Image, Tool, tool
     from toolrail.tools.deferred import Deferred
 
@@ -49,6 +49,7 @@ __all__ = [
     "Price",
     "ProposedCall",
     "Quote",
+    "Receipt",
     "Result",
     "SetupError",
     "Tool",
@@ -67,7 +68,7 @@ _HOMES = {
     "core.limits": ("Limits",),
     "journal": ("Journal",),
     "money": ("Money", "Quote"),
-    "records": ("Approval", "CallRecord", "Message", "Result"),
+    "records": ("Approval", "CallRecord", "Message", "Receipt", "Result"),
     "config.handover": ("hand_over",),
     "config.settings": ("ProposedCall",),
     "tools.deferred": ("Deferred",),

@@ -78,6 +78,7 @@ class Agent:
         deps_factory: Callable[[Context], Any] | None = None,
         briefing: Callable[[Context], Any] | None = None,
         lines: Callable[[Line], str | None] | None = None,
+        check_reply: Callable[[Context, str], Any] | None = None,
     ) -> None:
         if not isinstance(tools, Iterable) or not isinstance(guards, Iterable):
             raise SetupError("`tools` and `guards` are lists, also when there is only one.")
@@ -106,6 +107,7 @@ class Agent:
             deps_factory=deps_factory,
             briefing=briefing,
             lines=lines,
+            check_reply=check_reply,
         )
         self._runtime = Runtime(settings)
 

@@ -38,6 +38,8 @@ class ModelError(ToolrailError):
         super().__init__(*args)
         self.cause = cause
         """What went wrong, as a word for programs."""
+        self.notice: str | None = None
+        """What to tell the customer, with the side effects of the run that it stopped."""
 
 
 class NonComplianceError(ModelError):

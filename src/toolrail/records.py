@@ -81,6 +81,18 @@ ReceiptState = Literal["done", "waiting", "in_doubt", "not_done"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """Where a side effect stands, for the customer. Its money has moved only if it is `done`."""
+
+    call_id: str
+    tool: str
+    state: ReceiptState
+    text: str
+    pays: Money | None = None
+    charges: Money | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class LedgerEntry:
     """A side effect that has started, or that was recorded."""
 
@@ -151,7 +163,8 @@ class Result(Generic[T]):
     confirmations: list[Approval] = field(default_factory=list)
     """All that the user is asked to confirm in the conversation, with real values."""
     notice: str | None = None
-    """A sentence for the customer, if a limit, a refusal or a cut stopped the run."""
+    """What the customer must read beside `text`: the receipts that it may not cover, and why it stopped."""
+    receipts: list[Receipt] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

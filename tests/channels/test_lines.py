@@ -10,7 +10,7 @@ from toolrail import Deferred, Limits, ModelError, tool
 from toolrail.testing import Call, Fault, Reply
 
 DONE = "Your request (refund) has been carried out."
-UNAVAILABLE = "The assistant cannot answer just now. Please try again later."
+UNAVAILABLE = "The assistant cannot answer just now."
 
 
 class Outage:

@@ -64,7 +64,7 @@ def test_a_good_agent_exits_with_0(toolrail_test):
 
 
 def test_json_is_alone_on_stdout_whatever_is_printed(toolrail, support):
-    support(stepping(Call("search_orders")), guards=[lambda ctx, call: print("checking")])
+    support(stepping(Call("search_orders")), guards=[lambda ctx, call: not print("checking")])
     Path("cases.yaml").write_text("- {messages: Hi, user: CUST-00123, must_call: search_orders}")
     code, out, err = toolrail("test", "support_app", "--json", "cases.yaml", "--save", "r.json")
     assert (code, err, json.loads(out)["verdict"]) == (0, "checking\n", "passed")

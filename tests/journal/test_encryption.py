@@ -196,7 +196,7 @@ async def test_a_value_that_was_moved_or_changed_is_refused(desk, db, keys, forg
 KILLED_AT_COMMIT = """
 import itertools, os, signal, sys
 import sqlalchemy as sa
-from toolrail.journal import resealing
+from toolrail.journal.db import resealing
 from toolrail.journal.database import Database
 
 database, commits = Database(sys.argv[1], create=False), itertools.count(1)

@@ -50,10 +50,10 @@ async def ask_together(shop, start, entrant):
 def test_twelve_processes_race_a_total_of_100_with_30_each_and_exactly_three_pass(
     shop, spawn, approval, passed
 ):
-    outcomes = race(spawn, ask_together, shop, [("total", "ann", approval)] * RACERS)
+    outcomes = race(spawn, ask_together, shop, [("total", None, approval)] * RACERS)
 
     assert sorted(outcomes) == [passed] * 3 + ["vetoed"] * 9
-    assert len(shop.effects("ann")) == (0 if approval else 3)
+    assert len(shop.effects(None)) == (0 if approval else 3)
 
 
 def test_twelve_users_race_for_one_order_and_exactly_one_passes(shop, spawn):
@@ -108,7 +108,7 @@ async def test_a_kill_at_any_commit_ends_in_one_payment_of_the_whole_total(shop,
 @pytest.mark.parametrize("rule", RULES)
 async def test_a_denial_frees_its_claim(shop, rule):
     async with agent_for(shop, rule, approval=True) as agent:
-        assert [await ask(agent, 100), await ask(agent, 100)] == ["pending_approval", "vetoed"]
+        assert [await ask(agent, 100), await ask(agent, 99)] == ["pending_approval", "vetoed"]
 
         await agent.deny(agent.journal.approvals()[0].id, by="omar")
 

@@ -209,11 +209,11 @@ async def test_an_approval_in_another_chat_returns_to_the_inbox_while_the_same_c
     scripted, charge, paid
 ):
     agent, _ = scripted(charges, charge.replace(approval=True))
-    first, second = [await agent.run("Charge gold 50", user="ann") for _ in range(2)]
+    first, second = [await agent.run("Charge gold 50") for _ in range(2)]
 
     await agent.approve(first.approvals[0].id, by="omar")
     await agent.approve(second.approvals[0].id, by="omar")
 
     assert [call.outcome for call in agent.journal.calls()] == ["unknown", "pending_approval"]
     assert first.conversation in agent.journal.approvals(conversation=second.conversation)[0].cause
-    assert paid == [("ann", 50)]
+    assert paid == [(None, 50)]

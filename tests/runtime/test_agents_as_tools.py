@@ -130,7 +130,11 @@ async def test_a_child_that_meets_an_outage_is_resumed_and_not_started_again(tea
 async def test_a_total_and_taint_hold_across_both(team):
     pay = Call("refund", {"euros": 60})
     agent, _, child, paid = team(
-        [pay, ask(), "No."], [pay, "No."], refund, own=[refund], rules=[Total("euros", at_most=100)]
+        [pay, ask(), "No."],
+        [Call("refund", {"euros": 50}), "No."],
+        refund,
+        own=[refund],
+        rules=[Total("euros", at_most=100)],
     )
     await agent.run("Refund twice")
     assert len(paid) == 1 and "At most 40" in results(child.requests[1])[0]["content"]

@@ -83,7 +83,7 @@ async def test_answers_to_confirmations_take_no_room_from_others(serve, tmp_path
     site = await serve(agent, max_runs=1)
     page = await opened(site, conversation="c")
     asked = interrupt(await page.run("redirect the office"))
-    async with host(agent)._drivers._locks.ticket("c") as in_other_hands:
+    async with host(agent)._drivers.locks.ticket("c") as in_other_hands:
         await in_other_hands.acquire()
         answering = asyncio.create_task(page.post(resume=[asked | YES]))
         await eventually(lambda: service_of(site.app)._running)

@@ -318,12 +318,13 @@ def test_deferred_is_no_part_of_the_contract(returns, contract):
     assert returning(returns).output_schema == returning(contract).output_schema
 
 
-@pytest.mark.parametrize(("result", "outcome"), [({"url": "/1"}, "ok"), ({"note": "x"}, "invalid_result")])
-async def test_the_rest_of_the_return_type_is_the_contract_of_the_later_result(scripted, result, outcome):
+async def test_the_rest_of_the_return_type_is_the_contract_of_the_later_result(scripted):
     agent, _ = scripted([Call("export"), "Started.", "Ended."], returning(Export | Deferred))
     [started] = (await agent.run("Export it")).calls
-    await agent.complete(started.id, result=result)
-    assert (started.outcome, agent.journal.calls()[0].outcome) == ("deferred", outcome)
+    with pytest.raises(SetupError, match="`url` is required"):
+        await agent.complete(started.id, result={"note": "x"})
+    await agent.complete(started.id, result={"url": "/1"})
+    assert (started.outcome, agent.journal.calls()[0].outcome) == ("deferred", "ok")
 
 
 def test_deferred_inside_a_result_is_refused():

@@ -99,6 +99,8 @@ class _Service(Destination):
 
 def _news(delivery: Delivery) -> str | None:
     """What waits for the staff, or None if nothing does."""
+    if delivery.kind == "alert":
+        return delivery.text
     if delivery.kind == "review":
         return f"Nobody knows whether a call of {delivery.tool} has happened. It waits for a review."
     if delivery.kind == "approval":

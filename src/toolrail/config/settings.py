@@ -82,6 +82,7 @@ class Settings:
     deps_factory: Callable[[Context], Any] | None
     briefing: Callable[[Context], Any] | None
     lines: Callable[[Line], str | None] | None
+    check_reply: Callable[[Context, str], Any] | None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -155,6 +156,7 @@ _EXPECTED = {
     "rules": list_of(instance(Rule, "a rule"), "a list of rules from toolrail.rules"),
     "deps_factory": function("ctx").or_none(),
     "briefing": function("ctx").or_none(),
+    "check_reply": function("ctx", "text").or_none(),
     "lines": function("line").or_none(),
     "approval_ttl": instance(timedelta | int | float, "a timedelta or seconds"),
 }

@@ -73,6 +73,24 @@ def bad_output(problem: str) -> str:
     return f"That answer cannot be used. {problem} Reply again with the corrected JSON alone."
 
 
+_DIRECTIONS = "What is paid goes to the user, and what is charged comes from them."
+REPLY_REFUSED = "The application does not allow that reply."
+
+
+def dropped_draft(draft: str, objection: str) -> str:
+    lead = (
+        "Your last reply was not sent, and any calls in it did not run. Reply again so that the objection "
+        "no longer holds, and do not mention this."
+    )
+    return system_notice(lead, {"draft": draft, "objection": objection})
+
+
+def misstated(moved: list[str]) -> str:
+    return (
+        f"It names amounts, but none of those that really moved. They are: {'; '.join(moved)}. " + _DIRECTIONS
+    )
+
+
 def withheld(*, failed: bool) -> str:
     ending = "did not succeed" if failed else "was handled"
     return f"The call {ending}, but the API refused its result (it may be too large), so it cannot be shown."

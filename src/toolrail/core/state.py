@@ -177,6 +177,10 @@ class Call:
         return self.may_have_acted and not is_agent
 
     @property
+    def is_uncertain(self) -> bool:
+        return self.outcome == "error" and self.finished is not None and self.finished.uncertain
+
+    @property
     def receipt(self) -> StoredQuote | None:
         """What it has done, or else what it is to do."""
         return (self.finished and self.finished.receipt) or self.quote
@@ -206,12 +210,13 @@ class Call:
 
 @dataclass(slots=True)
 class Bill:
-    """What agents that were used as tools have used."""
+    """What agents that were used as tools have used, and the side effects that they have touched."""
 
     usage: Counter[str] = field(default_factory=Counter)
     tokens: int = 0
     spent: int = 0
     unpriced: bool = False
+    receipts: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -249,6 +254,10 @@ class Run:
     reply: list[Block] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
     """The text of each reply, unless that was dropped."""
+    objection: str | None = None
+    """Why a check has dropped its latest reply."""
+    misstatements: int = 0
+    """The replies that named amounts, and none that moved."""
     usage: Counter[str] = field(default_factory=Counter)
     tokens: int = 0
     spent: int = 0

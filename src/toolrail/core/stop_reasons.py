@@ -67,6 +67,11 @@ def reject_output(run: Run, problem: str) -> Reaction:
     return _again(run, Reaction(True, "end", failure="compliance"), prompts.bad_output(problem))
 
 
+def reject_draft(run: Run, draft: str, objection: str) -> Reaction:
+    """The reply leaves the transcript, so its calls do not run, and Claude never takes it for said."""
+    return _again(run, Reaction(False, "end"), prompts.dropped_draft(draft, objection))
+
+
 def _again(run: Run, giving_up: Reaction, instruction: str | None = None) -> Reaction:
     if run.retries >= RETRIES:
         return giving_up

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from toolrail.config.delegates import delegate_of
 from toolrail.config.setup import Setup
 from toolrail.core import events as e
 from toolrail.core.claims import Claim, Findings
@@ -111,8 +112,11 @@ class Driver(Conversation):
             self.writer.add(e.VerifyPlanned(call.id, call.started.deadline + tool.timeout))
 
     def _with_arguments(self, event: e.CallFinished) -> e.CallFinished:
-        """A call that ends before it is validated goes on record with what was asked for."""
+        """A call that ends before it starts goes on record with what was asked for."""
         call = self.state.calls[event.call]
+        tool = self.catalogue.tools.get(call.tool)
+        if call.started is None and tool and tool.effect != "read" and not delegate_of(tool):
+            event = replace(event, acts=True)
         if event.arguments is None and call.arguments is None:
             return replace(event, arguments=scrubbing.scrub_arguments(self.vault, call.input))
         return event

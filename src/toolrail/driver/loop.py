@@ -27,6 +27,7 @@ from toolrail.driver.replies import asking, compaction, routing
 from toolrail.errors import JournalError, ModelError
 from toolrail.journal.log.codec import new_id
 from toolrail.privacy.vault import Vault
+from toolrail.views import lines
 
 
 async def drive(driver: Driver) -> bool:
@@ -38,6 +39,10 @@ async def drive(driver: Driver) -> bool:
             raise
         except BaseException as error:
             _leave_in_order(driver, cancelled=isinstance(error, asyncio.CancelledError))
+            if isinstance(error, ModelError) and (run := driver.state.run):
+                error.notice = lines.notice(
+                    driver.state, run, driver.header, driver.settings.lines, driver.vault.display
+                )
             await driver.commit()
             raise
         await driver.commit()

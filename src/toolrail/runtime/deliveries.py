@@ -221,7 +221,7 @@ class Deliveries:
             conversation=header.top_id,
             user=header.user,
             time=utc(row.created_at),
-            **filled_in(row.body, row.kind, loaded.vault, self._setup.settings.lines),
+            **filled_in(row.body, row.kind, loaded.vault, self._setup.settings.lines, header),
         )
         return destination.parts(delivery)
 

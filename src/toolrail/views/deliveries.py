@@ -4,35 +4,28 @@ A `Letter` is what the outbox stores, with placeholders. A `Delivery` is a lette
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from toolrail.core import events as e
+from toolrail.core import receipts
 from toolrail.core.quotations import files_of, with_quotations
+from toolrail.core.receipts import Told
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
+from toolrail.money import Quote, from_stored, money_in_words
 from toolrail.privacy.vault import Vault
-from toolrail.records import utc
+from toolrail.records import Receipt, utc
 from toolrail.views import lines
 from toolrail.views.lines import Line, Reword
 from toolrail.views.results import waiting_record
 
-Kind = Literal["reply", "confirmation", "approval", "review", "handover"]
+Kind = Literal["reply", "confirmation", "approval", "review", "handover", "alert"]
 
 FOR_CUSTOMER: tuple[Kind, ...] = ("reply", "confirmation")
-FOR_STAFF: tuple[Kind, ...] = ("approval", "review", "handover")
-
-_OUTCOMES = {
-    "call_done": "Your request ({}) has been carried out.",
-    "call_failed": "Your request ({}) could not be carried out.",
-    "call_denied": "Your request ({}) was declined, and has not been carried out.",
-    "call_declined": "As you asked, your request ({}) has not been carried out.",
-    "call_expired": "Your request ({}) has expired. Ask again if you still want it.",
-    "call_answered": "There is news about your request ({}). Please ask about it later.",
-    "call_in_doubt": "It is not certain whether your request ({}) went through. It is being checked.",
-}
+FOR_STAFF: tuple[Kind, ...] = ("approval", "review", "handover", "alert")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +53,9 @@ class Delivery:
     expires_at: datetime | None = None
     reminder: bool = False
     """It repeats an approval that is about to expire."""
+    quote: Quote | None = None
+    receipts: Sequence[Receipt] = ()
+    """Show these beside a reply. Where Claude has said nothing, `text` is the one receipt's."""
 
 
 class Letter(NamedTuple):
@@ -75,7 +71,9 @@ class Letter(NamedTuple):
 
 
 def delivery_id(header: Header, key: str) -> str:
-    return "dlv_" + hashlib.sha256(f"{header.salt}/{header.id}/{key}".encode()).hexdigest()[:25]
+    """An outcome has one id, whether a child tells of it or its parent."""
+    scope = header.top_id if key.startswith("call_") else header.id
+    return "dlv_" + hashlib.sha256(f"{header.salt}/{scope}/{key}".encode()).hexdigest()[:25]
 
 
 def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
@@ -83,14 +81,18 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
     event = entry.event
     if isinstance(event, e.Move) and state.calls[event.call].stage.needs_person:
         yield _request(header, state, entry, state.calls[event.call])
+    if isinstance(event, e.CallFinished) and event.receipt:
+        yield from _alert(entry, state.calls[event.call])
     if state.direct:
         return
     run = state.last_run if isinstance(event, e.RunEnded) else state.run
     stops = isinstance(event, e.Paused | e.RunEnded)
     if run and stops and (lines.stopped(run) or not text_of(run.reply).strip()):
-        yield from _outcomes(entry, run, [*run.calls, *state.unreported.values()])
+        yield from _outcomes(
+            entry, run, receipts.of_run(state, run), [*run.calls, *state.unreported.values()]
+        )
     elif state.staff and isinstance(event, e.Move | e.HandedOver):
-        yield from _outcomes(entry, None, state.unreported.values())
+        yield from _outcomes(entry, None, [], state.unreported.values())
     if header.parent is None:  # what a child says is for its parent
         yield from _dialogue(state, run, entry)
 
@@ -98,7 +100,9 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
 def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]:
     match event := entry.event:
         case e.Responded() if event.said:
-            yield _letter(entry, "reply", run, text=event.said)
+            is_last = run and event.then == "end" and not event.reason
+            touched = receipts.of_run(state, run) if run and is_last else []
+            yield _letter(entry, "reply", run, text=event.said, receipts=touched)
         case e.StaffSaid():
             yield _letter(entry, "reply", None, text=event.text, by=event.by)
         case e.HandedOver():
@@ -110,7 +114,7 @@ def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]
         case e.Paused() | e.RunEnded() if run and run.message and run.has_sender:
             if state.staff and run.ended and not run.opened:
                 yield _letter(entry, "handover", run, handover="message", text=_as_text(run.message))
-            elif why := lines.stopped(run):
+            elif why := lines.stopped(run, receipts.of_run(state, run)):
                 yield _line(entry, run, f"{run.id}/{why.kind}", why)
 
 
@@ -135,37 +139,36 @@ def _request(header: Header, state: State, entry: e.Entry, call: Call) -> Letter
         request_id=waiting.id,
         tool=waiting.tool,
         arguments=waiting.arguments,
+        quote=call.quote,
         expires_at=waiting.expires_at and waiting.expires_at.timestamp(),
     )
 
 
-def _outcomes(entry: e.Entry, run: Run | None, calls: Iterable[Call]) -> Iterator[Letter]:
-    """Plain lines about calls on which Claude cannot report."""
-    for call in filter(_is_news, calls):
-        if line := _outcome(call):
-            yield _line(entry, run, f"{call.id}/{call.outcome}/{call.reviews}", line)
+def _alert(entry: e.Entry, call: Call) -> Iterator[Letter]:
+    agreed, moved = (money_in_words(it or {}) for it in (call.quote, call.receipt))
+    if call.quote and agreed != moved:
+        text = f"Call {call.id} of {call.tool} {moved} by its receipt, but its quote said that it {agreed}."
+        yield _letter(entry, "alert", None, text=text, tool=call.tool)
 
 
-def _is_news(call: Call) -> bool:
-    """Whether a customer must hear its outcome: it may have changed something, or they were told to wait."""
-    has_outcome = call.stage.is_in_doubt or not call.stage.is_open
-    return has_outcome and (call.may_have_acted or call.finished is not call.answer)
+def _outcomes(
+    entry: e.Entry, run: Run | None, touched: list[Told], calls: Iterable[Call]
+) -> Iterator[Letter]:
+    """Each receipt on its own, for when Claude cannot report. A confirmation has had its own letter."""
+    by_call = {told["call"]: told for told in touched}
+    for call in calls:
+        if call.deferred and call.deferred.child and not call.stage.is_open and not touched:
+            yield _line(entry, run, _key(receipts.told(call)), lines.about_answer(receipts.told(call)))
+        elif call.run is not run and receipts.is_worth_telling(call):
+            by_call[call.id] = receipts.told(call)
+    for told in by_call.values():
+        if told["outcome"] != "pending_confirmation":
+            letter = _letter(entry, "reply", run, text="", receipts=[told])
+            yield letter._replace(key=_key(told), once=True)
 
 
-def _outcome(call: Call) -> Line | None:
-    if call.deferred and call.deferred.child:  # an agent has answered, which may have been a no
-        kind = "call_answered"
-    elif call.stage.is_done:
-        kind = "call_done"
-    elif call.stage.is_in_doubt:
-        kind = "call_in_doubt"
-    else:
-        kind = f"call_{call.outcome}" if call.stage.gated else "call_failed"
-    if kind not in _OUTCOMES:
-        return None
-    summary = call.approval.summary if call.approval else None
-    facts = {"tool": call.tool, "arguments": call.arguments, "outcome": call.outcome, "summary": summary}
-    return Line(kind, _OUTCOMES[kind].format(call.tool.replace("_", " ")), facts)
+def _key(told: Told) -> str:
+    return f"{told['call']}/{told['outcome']}/{told['reviews']}"
 
 
 def _line(entry: e.Entry, run: Run | None, key: str, line: Line) -> Letter:
@@ -173,11 +176,21 @@ def _line(entry: e.Entry, run: Run | None, key: str, line: Line) -> Letter:
     return letter._replace(key=key, once=True)
 
 
-def filled_in(body: dict[str, Any], kind: Kind, vault: Vault, reword: Reword | None) -> dict[str, Any]:
+def filled_in(
+    body: dict[str, Any], kind: Kind, vault: Vault, reword: Reword | None, header: Header
+) -> dict[str, Any]:
     """The fields of a `Delivery` that a letter's body gives. Only a confirmation gets the real values."""
     fields = dict(body)
     if "line" in fields:
-        fields["text"] = lines.worded(Line(fields.pop("line"), body["text"], fields.pop("facts")), reword)
+        fields["text"] = lines.worded(
+            Line(fields.pop("line"), body["text"], fields.pop("facts")), reword, header
+        )
+    if "receipts" in fields:
+        fields["receipts"] = [lines.receipt(it, header, reword, vault.display) for it in body["receipts"]]
+        fields["text"] = body["text"] or lines.worded(lines.about_call(body["receipts"][0]), reword, header)
+    fields["quote"] = from_stored(
+        body.get("quote"), vault.reveal if kind == "confirmation" else vault.display
+    )
     if kind == "confirmation":
         fields.update(text=vault.reveal(body["text"]), arguments=vault.reveal(body["arguments"]))
     else:

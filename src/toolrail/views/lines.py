@@ -1,12 +1,18 @@
-"""Plain sentences for the customer, for when Claude has not said what happened."""
+"""What toolrail itself tells the customer: where each side effect stands, and why a run has stopped."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from toolrail.core import outline
-from toolrail.core.state import Run
+from toolrail.core import outline, receipts
+from toolrail.core.lifecycle import STAGES
+from toolrail.core.receipts import Told
+from toolrail.core.state import Header, Run, State
+from toolrail.core.transcript import text_of
 from toolrail.logs import log
+from toolrail.money import from_stored
+from toolrail.records import Receipt, ReceiptState, state_of
 
 
 @dataclass(frozen=True)
@@ -16,33 +22,113 @@ class Line:
     kind: str
     text: str
     facts: Mapping[str, Any] = field(default_factory=dict)
+    user: str | None = None
+    data: Any = None
+    """The conversation's, as in `ctx.data`."""
 
 
 Reword = Callable[[Line], str | None]
 
-_TOO_MUCH = "This request needed more work than is allowed for one message. Please ask for less at a time."
-_CUT = "The answer could not be completed. Please try again."
-_LINKED = "A linked document cannot be read here. Please attach the file itself."
+_STANDS = {
+    "call_done": "has been carried out",
+    "call_failed": "could not be carried out",
+    "call_denied": "was declined, and has not been carried out",
+    "call_declined": "has not been carried out, as you asked",
+    "call_expired": "has expired, and has not been carried out",
+    "call_in_doubt": "is being checked, since it is not certain whether it went through",
+    "call_to_confirm": "needs your confirmation, and has not been carried out yet",
+    "call_waiting": "is waiting, and has not been carried out yet",
+    "call_started": "has been started, and is not finished yet",
+}
+_TOO_MUCH = "This request needed more work than is allowed for one message.", "Please ask for less at a time."
+_CUT = "The answer could not be completed.", "Please try again."
+_LINKED = "A linked document cannot be read here.", "Please attach the file itself."
+_UNAVAILABLE = "The assistant cannot answer just now.", "Please try again later."
 _BY_REASON = {
     "iterations": _TOO_MUCH,
     "identical_turns": _TOO_MUCH,
     "tokens": _TOO_MUCH,
     "usd": _TOO_MUCH,
-    "user_usd_per_day": "Today's limit has been reached. Please try again tomorrow.",
-    "refusal": "This request cannot be answered.",
+    "user_usd_per_day": ("Today's limit has been reached.", "Please try again tomorrow."),
+    "refusal": ("This request cannot be answered.",),
 }
 
 
-def stopped(run: Run) -> Line | None:
-    """Why a run stopped short. None if it did not."""
+def state_told(told: Told) -> ReceiptState:
+    return state_of(told["outcome"], uncertain=told["uncertain"])
+
+
+def about_call(told: Told) -> Line:
+    """A receipt's sentence. Its text and facts have placeholders."""
+    stage, state, quote = STAGES[told["outcome"]], state_told(told), from_stored(told["quote"])
+    if state == "waiting":
+        kind = (
+            "started"
+            if stage.acted == "maybe"
+            else "to_confirm"
+            if stage.waits_for == "confirmation"
+            else "waiting"
+        )
+    elif state == "not_done":
+        kind = told["outcome"] if stage.gated else "failed"
+    else:
+        kind = state
+    stands = _STANDS[f"call_{kind}"]
+    text = f"Your request ({told['tool'].replace('_', ' ')}) {stands}."
+    if quote:
+        text = f"Your request {stands}: {quote.text if state == 'not_done' else quote}"
+    facts = {name: told[name] for name in ("tool", "arguments", "outcome", "summary")}
+    return Line(f"call_{kind}", text, {**facts, "quote": quote})
+
+
+def about_answer(told: Told) -> Line:
+    """For an agent that is used as a tool, whose answer may have been a no."""
+    text = f"There is news about your request ({told['tool'].replace('_', ' ')}). Please ask about it later."
+    facts = {name: told[name] for name in ("tool", "arguments", "outcome", "summary", "quote")}
+    return Line("call_answered", text, facts)
+
+
+def receipt(told: Told, header: Header, reword: Reword | None, show: Callable[[str], str]) -> Receipt:
+    """`show` fills the placeholders in."""
+    line = about_call(told)
+    quote = line.facts["quote"]
+    return Receipt(
+        call_id=told["call"],
+        tool=told["tool"],
+        state=state_told(told),
+        text=show(worded(line, reword, header)),
+        pays=quote and quote.pays,
+        charges=quote and quote.charges,
+    )
+
+
+def is_reported(run: Run) -> bool:
+    """Whether Claude has had its say on what the run did, and no check doubts its figures."""
+    return stopped(run) is None and bool(text_of(run.reply).strip()) and run.misstatements < 2
+
+
+def notice(
+    state: State, run: Run, header: Header, reword: Reword | None, show: Callable[[str], str]
+) -> str | None:
+    touched = receipts.of_run(state, run)
+    lines = [about_call(it) for it in touched if state_told(it) != "done" or not is_reported(run)]
+    lines += filter(None, [stopped(run, touched)])
+    return "\n".join(show(worded(line, reword, header)) for line in lines) or None
+
+
+def stopped(run: Run, touched: Sequence[Told] = ()) -> Line | None:
+    """Why a run stopped short, if it did. Nobody is told to try again what is under way or done."""
+    sentences = slice(1 if any(state_told(it) != "not_done" for it in touched) else None)
     if run.ended is None or run.ended.failure:
-        return Line("unavailable", "The assistant cannot answer just now. Please try again later.")
+        return Line("unavailable", " ".join(_UNAVAILABLE[sentences]))
     reason = run.ended.reason
     if reason == "handover" and run.opened and not run.said:
         return Line("with_staff", "A member of staff will answer you here.")
     if reason and run.status in ("limit_reached", "refused", "truncated"):
-        text = _LINKED if run.ended.error and _has_linked_document(run) else _BY_REASON.get(reason, _CUT)
-        return Line(run.status, text, {"reason": reason, "detail": run.ended.error})
+        why = _LINKED if run.ended.error and _has_linked_document(run) else _BY_REASON.get(reason, _CUT)
+        return Line(run.status, " ".join(why[sentences]), {"reason": reason, "detail": run.ended.error})
+    if run.objection and not touched:
+        return Line("truncated", " ".join(_CUT), {"reason": "check_reply", "detail": run.objection})
     return None
 
 
@@ -51,8 +137,10 @@ def _has_linked_document(run: Run) -> bool:
     return any(block["type"] == "document" and outline.is_fetched(block) for block in content)
 
 
-def worded(line: Line, reword: Reword | None) -> str:
+def worded(line: Line, reword: Reword | None, header: Header | None = None) -> str:
     """The application's text for a line, or ours if it gives none or fails."""
+    if reword and header:
+        line = replace(line, user=header.user, data=header.data and json.loads(header.data))
     try:
         return (reword and reword(line)) or line.text
     except Exception as error:

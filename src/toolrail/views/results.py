@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from toolrail.claude import Usage
-from toolrail.core import signoffs, steps
+from toolrail.core import receipts, signoffs, steps
 from toolrail.core.limits import to_usd
 from toolrail.core.state import Call, Header, Run, State
 from toolrail.core.transcript import text_of
@@ -87,11 +87,11 @@ def result(
     reword: lines.Reword | None,
 ) -> Result[Any]:
     """The result of a run that has ended. If it ended in an error, that is raised."""
-    if run.paused and not run.ended:
-        raise ModelError(run.paused.error, cause=run.paused.cause)
-    assert run.ended is not None
-    if run.status is None:
-        raise _failure(run)
+    notice = lines.notice(state, run, header, reword, vault.display)
+    if run.ended is None or run.status is None:
+        error = _failure(run)
+        error.notice = notice
+        raise error
     return Result(
         status=run.status,
         reason=run.ended.reason,
@@ -106,7 +106,8 @@ def result(
             confirmation_record(header, call, vault) for call in waiting_for(state, "confirmation")
         ],
         replies=[vault.display(text) for text in run.said],
-        notice=lines.worded(line, reword) if (line := lines.stopped(run)) else None,
+        notice=notice,
+        receipts=[lines.receipt(it, header, reword, vault.display) for it in receipts.of_run(state, run)],
     )
 
 
@@ -128,7 +129,9 @@ def waiting_for(state: State, gate: Gate) -> list[Call]:
 
 
 def _failure(run: Run) -> ModelError:
-    assert run.ended is not None
+    if run.ended is None:
+        assert run.paused is not None
+        return ModelError(run.paused.error, cause=run.paused.cause)
     if run.ended.failure == "model":
         return ModelError(run.ended.error, cause=run.ended.cause)
     if run.choice is None:

@@ -159,6 +159,8 @@ class ChildReported:
     awaits: Reason | None = None
     untrusted: list[str] = field(default_factory=list)
     gated: list[str] = field(default_factory=list)
+    receipts: list[dict[str, Any]] = field(default_factory=list)
+    """The side effects that the run has touched, as `core/receipts.py` gives them."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,8 @@ class CallFinished:
     """What found out how a call in doubt had ended, if it was not the tool's own result."""
     receipt: StoredQuote | None = None
     """What really happened, if its tool has a `receipt`."""
+    acts: bool = False
+    """It was to be a side effect. Only set if it never started."""
     uncertain: bool = False
     """A server that is not trusted reported the error, so the call may have acted all the same."""
 

@@ -87,6 +87,10 @@ class Responded:
     """The reply had no usage, so `usage` and `cost` are the reservation."""
     context: int | None = None
     """The transcript's tokens with this reply, where `usage` does not add up to them. 0 is unknown."""
+    objection: str | None = None
+    """Why a check has dropped it."""
+    misstates: bool = False
+    """It follows a payment, and names amounts but none that moved."""
 
     @property
     def is_dropped(self) -> bool:

@@ -19,6 +19,7 @@ def report(state: State, event: e.ChildReported) -> None:
     state.children[event.child] = event
     state.tainted_by.update(event.untrusted)
     state.gated.update(event.gated)
+    (state.run.children if state.run else bill).receipts.update((it["call"], it) for it in event.receipts)
     if state.run:
         charge(state.run, bill)
         state.unbilled = Bill()

@@ -85,6 +85,7 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
     if event.then == "end":
         run.ending = e.RunEnded(run.id, event.reason, event.failure)
     run.retries = run.retries + 1 if event.then in ("retry", "grow") else 0
+    run.objection, run.misstatements = event.objection, run.misstatements + event.misstates
     if event.then == "grow":
         run.room *= 2
     run.reply = event.content if event.then == "end" and not event.is_dropped else []

@@ -12,7 +12,7 @@ from toolrail.core.limits import USEFUL_REPLY
 from toolrail.core.steps import end
 from toolrail.core.vocabulary import Block, Reason
 from toolrail.driver.driver import Driver
-from toolrail.driver.replies import budget, compaction, repairs, retries, routing
+from toolrail.driver.replies import budget, compaction, drafts, repairs, retries, routing
 from toolrail.driver.replies.prompt import Prompt, Size
 from toolrail.driver.replies.streaming import LiveReply
 from toolrail.errors import ToolError
@@ -70,7 +70,7 @@ async def _attempt(driver: Driver, setback: RequestFailed | None) -> None:
     reserved = await _reserve(prompt, setback)
     if reserved is None:
         return
-    live = LiveReply(driver) if driver.streams_text else None
+    live = LiveReply(driver, hold_text=drafts.may_be_dropped(driver)) if driver.streams_text else None
     try:
         reply = await budget.send(driver, prompt.request(reserved.max_tokens), live.feed if live else None)
     except RequestFailed:
@@ -83,12 +83,12 @@ async def _attempt(driver: Driver, setback: RequestFailed | None) -> None:
         if live:
             live.discard()
         return  # the loop asks again
-    responded = _responded(driver, reserved, reply)
+    responded = await drafts.checked(driver, _responded(driver, reserved, reply))
     driver.add(responded)
     if responded.reason == "refusal":
         repairs.withdraw_turn(driver)
     if live and not responded.is_dropped:
-        live.flush()
+        live.accept()
         if responded.then == "continue":
             live.end_line()
     elif live:

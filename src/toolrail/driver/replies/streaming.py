@@ -9,7 +9,8 @@ from toolrail.privacy.stream import StreamFilter
 class LiveReply:
     """Filters one reply's deltas on their way to the listeners."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, *, hold_text: bool) -> None:
+        self._held: list[str] | None = [] if hold_text else None
         self._vault, self._emit = driver.vault, driver.listeners.emit
         self._filter: StreamFilter | None = None
         self._showing: tuple[str, str] | None = None
@@ -39,6 +40,13 @@ class LiveReply:
             self._show(self._filter.flush())
         self._filter = self._showing = None
 
+    def accept(self) -> None:
+        """The reply stands, so what was held back is shown."""
+        self.flush()
+        held, self._held = self._held, None
+        if held:
+            self._say("".join(held))
+
     def end_line(self) -> None:
         """Keeps the text so far from running into what Claude says after a call."""
         if self._in_a_line:
@@ -47,13 +55,15 @@ class LiveReply:
     def discard(self) -> None:
         if self._shown:
             self._emit(events.Discard(self._characters))
+        if self._held:
+            self._held.clear()
         self._filter = self._showing = None
         self._characters, self._shown, self._in_a_line = 0, False, False
 
     def _show(self, text: str) -> None:
         if not text or self._showing is None:
             return
-        self._shown = True
+        self._shown |= self._showing[0] != "text"
         match self._showing:
             case "text", _:
                 self._say(text)
@@ -64,6 +74,9 @@ class LiveReply:
                 self._emit(events.ArgumentsDelta(tool, text))
 
     def _say(self, text: str) -> None:
-        self._characters += len(text)
         self._in_a_line = not text[-1].isspace()
+        if self._held is not None:
+            self._held.append(text)
+            return
+        self._characters, self._shown = self._characters + len(text), True
         self._emit(events.TextDelta(text))

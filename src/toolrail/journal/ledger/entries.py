@@ -81,7 +81,7 @@ def progress_of(call: Call) -> dict[str, Any]:
         "agreed": money_in_words(quoted) if differs else None,
         "confirmed": "confirmation" in call.agreed,
         "decided_by": json.dumps(decided_by),
-        "uncertain": bool(call.finished and call.finished.uncertain and call.outcome == "error"),
+        "uncertain": call.is_uncertain,
     }
 
 

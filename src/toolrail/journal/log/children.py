@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from toolrail.core import events as e
-from toolrail.core import prompts, steps
+from toolrail.core import prompts, receipts, steps
 from toolrail.core.state import Call, Run, State
 from toolrail.journal.log import conversations
 from toolrail.privacy.vault import Vault
@@ -24,7 +24,9 @@ def news(child: str, state: State, event: e.Event, vault: Vault) -> Iterator[e.E
         return
     awaits, untrusted = steps.awaited(state, state.held.values()), sorted(state.tainted_by)
     used = dict(run.usage), run.tokens, run.cost
-    yield e.ChildReported(child, run.id, *used, awaits, untrusted, sorted(state.gated))
+    yield e.ChildReported(
+        child, run.id, *used, awaits, untrusted, sorted(state.gated), receipts.of_run(state, run)
+    )
     if run.updates and (said := vault.redact(words(run))):
         for call in run.updates:
             yield e.CallDeferred(call, prompts.deferred(said), None, 1, 0, child)
@@ -48,7 +50,7 @@ def answer(run: Run, calls: list[Call], vault: Vault) -> str:
 def post(connection: sa.Connection, parent: str, reports: list[e.Event], vault: Vault) -> None:
     """The personal values that an answer has placeholders for go with it."""
     conversations.find(connection, parent, lock=True)
-    said = "".join(report.text for report in reports if isinstance(report, e.CallFinished | e.CallDeferred))
+    said = repr(reports)
     conversations.save_secrets(connection, parent, [it for it in vault.secrets if it.placeholder in said])
     for report in reports:
         conversations.post(connection, parent, report)

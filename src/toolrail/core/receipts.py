@@ -1,0 +1,49 @@
+"""Which side effects a run has touched, and where each stands, from the same facts as their entries."""
+
+from typing import Any
+
+from toolrail.core.state import Call, Run, State
+
+Told = dict[str, Any]
+"""What the customer may be told of a call. It is JSON, to pass from a child and into the outbox."""
+
+
+def of_run(state: State, run: Run) -> list[Told]:
+    """Those of the agents that it used as tools come last."""
+    calls = list(dict.fromkeys(map(state.original, run.calls)))
+    own = {
+        call.key: told(call) for call in calls if is_worth_telling(call) and not _is_corrected(call, calls)
+    }
+    return [*own.values(), *(run.inherited.receipts | run.children.receipts).values()]
+
+
+def told(call: Call) -> Told:
+    return {
+        "call": call.id,
+        "tool": call.tool,
+        "arguments": call.arguments,
+        "outcome": call.outcome,
+        "uncertain": call.is_uncertain,
+        "reviews": call.reviews,
+        "summary": call.approval.summary if call.approval else None,
+        "quote": call.receipt,
+    }
+
+
+def is_worth_telling(call: Call) -> bool:
+    """A side effect is, and any call that a person was asked about. An agent's own calls speak for it."""
+    if call.outcome in ("queued", "duplicate", "replaced") or (call.may_have_acted and not call.is_effect):
+        return False
+    return call.is_effect or call.approval is not None or bool(call.finished and call.finished.acts)
+
+
+def _is_corrected(call: Call, calls: list[Call]) -> bool:
+    """Whether it was refused, and Claude has used the tool again after reading that."""
+    if call.stage.counts or call.approval or call.is_uncertain:
+        return False
+    later = [it for it in calls if it.tool == call.tool and it.at > call.at]
+    was_malformed = call.stage.fault == "claude" and not call.stage.tried
+    return any(
+        was_malformed or it.stage.is_open or it.stage.is_done or it.arguments == call.arguments
+        for it in later
+    )
