@@ -1,23 +1,27 @@
-"""The manual's refund recipe, with the real stripe client, is killed at seeded moments and resumed.
+"""The manual's refund recipe, with the real stripe client, meets seeded kills and Stripe's own faults.
 
 localstripe ignores idempotency keys and allows over-refunds, so any repeat shows. It is GPL, and so runs
 only as a process of its own, from an environment of its own.
 """
 
+import contextlib
+import json
 import os
 import random
 import socket
 import subprocess
 import threading
 import time
-from collections import Counter
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
 from unittest import mock
+from urllib.parse import parse_qsl
 
 import pytest
 import stripe
 
 from tests.agents import outcomes
+from tests.channels.receivers import serving
 from tests.processes.children import Child, at, context, die
 from tests.processes.shop import Shop, reach
 from tests.test_docs import ROOT, examples
@@ -35,7 +39,7 @@ LATER = 100
 """Seconds by which the clock is put forward, after which `verify` may be asked."""
 
 COMMITS = [f"{when} commit {number}" for when in ("before", "after") for number in range(1, 7)]
-FIRST_POINTS = [*COMMITS, *["before post", "after post"] * 4]
+FIRST_POINTS = [*COMMITS, "before get", "after get", *["before post", "after post"] * 3]
 RECOVERY_POINTS = [*COMMITS, "before get", "after get", "before post", "after post"]
 
 context.set_forkserver_preload(["tests.processes.preload", "stripe"])  # it is slow to import
@@ -85,9 +89,9 @@ class Payments:
 
 
 def model(request):
-    """Asks for the refund, and asks anew whenever it hears that Stripe has none."""
+    """Asks for the refund, and asks anew whenever it hears that it did not happen."""
     messages = request["messages"]
-    if len(messages) == 1 or "Stripe has no refund" in str(messages[-1]):
+    if len(messages) == 1 or "not_happened" in str(messages[-1]):
         return Call("create_refund", {"charge": messages[0]["content"][0]["text"], "cents": 1_250})
     return "Noted."
 
@@ -134,7 +138,8 @@ async def story(db, localstripe, tmp_path):
                 payments.refunds(charge)
             for number in (len(moments) - 1, len(moments)):
                 await carry_on(agent, payments.owner(charge), charge, number * LATER)
-            return kills, check(agent, charge, payments.refunds(charge), moments)
+            check(agent, charge, payments.refunds(charge), moments)
+            return kills
 
         async with agent:
             yield tell
@@ -143,40 +148,26 @@ async def story(db, localstripe, tmp_path):
 
 def check(agent, charge, refunds, moments):
     """The customer is paid once, the journal names that call and no other, and nothing is left open."""
-    calls = sorted(agent.journal.calls(conversation=charge), key=lambda call: call.time)
-    assert [refund["amount"] for refund in refunds] == [1_250], moments
-    *failed, paid = calls
-    assert refunds[0]["metadata"] == {"call": paid.id}, moments
-    assert paid.outcome in ("ok", "happened") and refunds[0]["id"] in paid.output, moments
-    assert all(call.outcome == "not_happened" for call in failed), moments
-    assert all(call.resolved_by == "verify" for call in calls if call.outcome != "ok"), moments
+    [paid] = agent.journal.calls(conversation=charge)
+    assert [(it["amount"], it["metadata"]) for it in refunds] == [(1_250, {"call": paid.id})], moments
+    assert paid.outcome == "ok" and refunds[0]["id"] in paid.output, moments
     assert agent.journal.approvals() == agent.journal.due() == [], moments
-    return [call.outcome for call in calls]
 
 
 @pytest.mark.parametrize(
-    ("points", "expected"),
-    [
-        (["before post"], ["not_happened", "ok"]),
-        (["after post", "after get"], ["happened"]),
-        (["before post", "after post"], ["not_happened", "happened"]),
-    ],
+    "points", [["before post"], ["after post", "after get"], ["before post", "after post"]]
 )
-async def test_a_killed_refund_is_settled_by_asking_stripe(story, points, expected):
-    assert await story(*((point, 0) for point in points)) == (len(points), expected)
+async def test_a_killed_refund_is_paid_once(story, points):
+    assert await story(*((point, 0) for point in points)) == len(points)
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3_600)
 async def test_200_seeded_kills_pay_each_refund_once_and_leave_no_review(story):
-    dice, kills, endings = random.Random(15), 0, Counter()
+    dice, kills = random.Random(15), 0
     while kills < 200:
         points = [dice.choice(FIRST_POINTS), *dice.choices(RECOVERY_POINTS, k=dice.randrange(2))]
-        killed, ending = await story(*((point, dice.choice([0, dice.uniform(0, 0.02)])) for point in points))
-        kills += killed
-        endings[", ".join(ending)] += 1
-    print(f"{kills} kills in {endings.total()} refunds: {dict(endings)}")
-    assert endings.keys() >= {"ok", "happened", "not_happened, ok"}
+        kills += await story(*((point, dice.choice([0, dice.uniform(0, 0.02)])) for point in points))
 
 
 async def test_a_refund_that_stripe_rejects_is_an_error_and_needs_no_review(sqlite_db, localstripe, tmp_path):
@@ -199,3 +190,77 @@ async def test_only_its_owner_gets_a_charge_refunded(sqlite_db, localstripe, tmp
             for asked, user in ((charge, "cus_other"), (charge, None), ("ch_missing", "cus_other")):
                 assert outcomes(await agent.run(asked, user=user)) == ["vetoed"]
     assert payments.refunds(charge) == []
+
+
+class Moody:
+    """A Stripe that ignores keys. The first refund gets `first`: an HTTP status, a refund's, or no answer."""
+
+    def __init__(self, first):
+        self.first, self.asked, self.refunds = first, [], []
+
+    def answer(self, path, form):
+        if path.startswith("/v1/charges"):
+            return 200, {"object": "charge", "customer": "cus_1"}
+        if not form:
+            return 200, {"object": "list", "data": self.refunds, "has_more": False}
+        mood = "succeeded" if self.asked else self.first
+        self.asked.append(form)
+        if isinstance(mood, str):
+            return 200, self.carry_out(form, mood)
+        return mood, {"error": {"message": "Not now"}}
+
+    def carry_out(self, form, status):
+        metadata = {"call": form["metadata[call]"]}
+        self.refunds.append({"object": "refund", "id": "re_1", "status": status, "metadata": metadata})
+        return self.refunds[-1]
+
+
+@pytest.fixture
+def moody(scripted):
+    def make(first):
+        provider = Moody(first)
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"] or 0)).decode()))
+                status, body = provider.answer(self.path, form)
+                if status:
+                    self.send_response(status)
+                    self.end_headers()
+                    self.wfile.write(json.dumps(body).encode())
+
+            do_GET = do_POST
+
+        client = Payments(None, stack.enter_context(serving(Handler))).client()
+        return scripted(model, recipe["create_refund"], deps=client)[0], provider
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.mark.parametrize("status", [500, 503, None], ids=["500", "503", "no answer"])
+async def test_a_refund_that_stripe_carries_out_after_a_failure_is_paid_once(moody, status):
+    agent, provider = moody(status)
+    for ahead in (0, LATER):
+        await carry_on(agent, "cus_1", "ch_1", ahead)
+    assert [item.kind for item in agent.journal.approvals()] == ["review"]
+    provider.carry_out(provider.asked[0], "succeeded")
+    await carry_on(agent, "cus_1", "ch_1", 2 * LATER)
+    assert [call.outcome for call in agent.journal.calls()] == ["happened"]
+    assert len(provider.asked) == len(provider.refunds) == 1
+
+
+@pytest.mark.parametrize("status", ["failed", "canceled"])
+async def test_a_refund_that_turns_up_as_failed_did_not_happen(moody, status):
+    agent, provider = moody(500)
+    [call] = (await agent.run("ch_1", user="cus_1", conversation="ch_1", message_id="1")).calls
+    provider.carry_out(provider.asked[0], status)
+    await carry_on(agent, "cus_1", "ch_1", LATER)
+    assert {it.id: it.outcome for it in agent.journal.calls()}[call.id] == "not_happened"
+
+
+@pytest.mark.parametrize("answer", [429, 401, 402, 403, "failed", "canceled"])
+async def test_a_refund_that_stripe_turns_away_needs_no_review(moody, answer):
+    agent, _ = moody(answer)
+    assert outcomes(await agent.run("ch_1", user="cus_1")) == ["error"]
+    assert agent.journal.approvals() == []
