@@ -1,7 +1,11 @@
 """Each rule, through the real SDK: a request that breaks it, and near misses that do not."""
 
+import base64
+import io
+
 import anthropic
 import pytest
+from PIL import Image
 
 from toolrail.testing import FakeClaude, Reply
 
@@ -271,3 +275,22 @@ async def test_a_refused_request_uses_no_step():
 
 async def test_unchecked_it_accepts_anything():
     assert (await send(FakeClaude(["ok"], check=False), talk([result()]))).content[0].text == "ok"
+
+
+def attached(kind, media_type, data):
+    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+    return talk([{"type": kind, "source": source}])
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg", "gif", "webp"])
+async def test_an_image_over_8000_pixels_is_refused_in_any_format(format):
+    Image.new("RGB", (8001, 1)).save(file := io.BytesIO(), format)
+    with pytest.raises(anthropic.BadRequestError, match="exceeds 8000"):
+        await send(FakeClaude(["ok"]), attached("image", f"image/{format}", file.getvalue()))
+
+
+async def test_a_model_with_a_small_context_takes_fewer_pdf_pages():
+    fields = attached("document", "application/pdf", b"%PDF-1.4" + b"<< /Type /Page >>" * 101)
+    assert (await send(FakeClaude(["ok"]), fields)).content[0].text == "ok"
+    with pytest.raises(anthropic.BadRequestError, match="100 PDF pages"):
+        await send(FakeClaude(["ok"]), fields | OLD)

@@ -1,13 +1,15 @@
 """Rules for the images, documents and files of a whole request."""
 
 import base64
+import io
 import re
-import struct
 from collections.abc import Container, Iterator
 
 from toolrail.testing.fake.models import Model
 from toolrail.testing.fake.prompt import Piece
 from toolrail.testing.fake.wire import Json, Refusal
+
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP")
 
 
 def check_media(prompt: list[Piece], model: Model, gone: Container[str], *, counting: bool) -> None:
@@ -56,8 +58,11 @@ def _pages(source: Json) -> int:
 
 
 def _longest_side(source: Json) -> int:
-    """Only a PNG is measured."""
-    data = source.get("data", "")
-    if len(data) < 32 or not data.startswith("iVBORw0KGg"):
+    """0 for an image by URL or file id, and for bytes that only stand for one in a test."""
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(source.get("data", ""))), formats=_FORMATS) as image:
+            return max(image.size)
+    except (OSError, ValueError):
         return 0
-    return int(max(struct.unpack_from(">II", base64.b64decode(data[:32]), 16)))
