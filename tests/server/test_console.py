@@ -9,10 +9,11 @@ import pytest
 from tests.database import database_of
 from tests.server import desk as desks
 from tests.server.serving import eventually
-from toolrail import ToolrailError
+from toolrail import Money, Quote, ToolrailError, tool
 from toolrail.journal.log import codec
+from toolrail.rules import After, Total
 from toolrail.server.console import cards, history, wording
-from toolrail.testing import Fault
+from toolrail.testing import Call, Fault
 
 
 def words_of(response):
@@ -246,3 +247,45 @@ async def test_an_edit_is_not_read_by_another_schema_than_it_was_typed_for(site,
     form = {"csrf": csrf, "id": id, "verdict": "approved", "shape": shape, "argument-1": "1.000"}
     assert "Nothing is decided. The tool has changed" in words_of(await client.post("/decide", data=form))
     assert "1 waiting" in words_of(await client.get("/")) and desk.ledger == []
+
+
+async def test_a_card_names_no_rule_by_its_code_and_shows_a_pause_and_a_changed_price(serve, tmp_path):
+    prices = ["50.00 EUR"]
+
+    @tool(
+        effect="write",
+        quote=lambda ctx, given: Quote("Refund the lamp", pays=Money.parse(prices[-1])),
+        receipt=lambda ctx, given, result: Quote("Refunded less a fee", pays=Money(58, "EUR")),
+        rules=[After("lookup", otherwise="approval"), Total(at_most=Money(10, "EUR"), otherwise="approval")],
+    )
+    def refund(amount: str, note: str) -> str:
+        """Pays."""
+        return "paid"
+
+    agent = desks.build(tmp_path, tools=[desks.lookup, refund])
+    client, _ = await (await serve(agent)).signed_in("reviewer")
+    [first] = (await agent.run("refund it", user="kim")).approvals
+    prices.append("60.00 EUR")
+    [second] = (await agent.approve(first.id, by="rita")).approvals
+    agent.journal.pause(tool="refund", by="omar", reason="The bank is down")
+    for path in ("/", "/?view=list"):
+        inbox = words_of(await client.get(path))
+        assert re.search(r"Refund is paused by omar \(The bank is down\).* before as:.* 50.00 EUR", inbox)
+        assert "Pays 60.00 EUR" in inbox and not re.search(r"\w\(", inbox)
+    assert not re.search(r"\w\(", words_of(await client.get("/overview")))
+
+    agent.journal.unpause(tool="refund", by="omar")
+    await agent.approve(second.id, by="rita")
+    card = words_of(await client.get(f"/approvals/{second.id}"))
+    assert "Pays 58.00 EUR That differs from its quote: Pays 60.00 EUR" in card
+
+
+async def test_a_card_knows_of_the_line_that_is_sent_while_claude_is_down(serve, tmp_path, quick_retries):
+    script = [Call("refund", {"amount": "5", "note": "a"}), "It waits.", *[Fault.status(401)] * 9]
+    agent = desks.build(tmp_path, script=script, deliver=[lambda delivery: None])
+    site = await serve(agent)
+    client, _ = await site.signed_in("reviewer")
+    id = (await site.send("My money"))["approvals"][0]["id"]
+    await site.reviewer.post(f"/v1/approvals/{id}/approve")
+    await eventually(lambda: agent.journal.calls()[0].outcome == "ok" and not agent.journal.deliveries())
+    assert "has been told, in a standard line" in words_of(await client.get(f"/approvals/{id}"))

@@ -4,16 +4,20 @@ import contextlib
 import html
 import re
 import threading
+from collections import Counter
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 import pytest
 
+from tests.journal import test_stored
 from tests.server import desk as desks
 from tests.server.serving import eventually
 from tests.server.test_console import words_of
-from toolrail import Limits, ModelError, tool
+from toolrail import Journal, Limits, ModelError, tool
 from toolrail.journal.log.totals import Total
 from toolrail.journal.queries.measures import CallCount, Measures, Spend
+from toolrail.journal.store import Store
 from toolrail.rules import Total as AtMost
 from toolrail.server.console import wording
 from toolrail.server.console.figures import Period, figures
@@ -115,3 +119,16 @@ def test_figures_add_up_the_days():
         "1 min 30 s",
         "1 h 6 min",
     ]
+
+
+def test_the_runs_of_a_released_journal_are_listed_as_they_were_counted(db, monkeypatch):
+    test_stored.restore(Path(test_stored.__file__).with_name("stored") / "0003.jsonl", db, monkeypatch)
+    store, always = (
+        Store(Journal(db, create=True)),
+        [datetime(year, 1, 1, tzinfo=UTC) for year in (2020, 2999)],
+    )
+    counted = figures([store.measures("support", *always)], Period(*(it.date() for it in always))).runs
+    _, listed = store.runs("support", *always, status="", error="", limit=1000)
+    counted["completed"] -= 1  # that conversation was erased before runs were listed
+    assert Counter(run.status for run in listed) == counted
+    store.journal.close()

@@ -223,7 +223,8 @@ async def test_several_are_decided_after_their_sum_and_each_that_fails_is_told(
 
     await omar.post(f"/v1/approvals/{ids['desk']}/deny")
     await site.send("No, keep the money", user="bulb-fan", conversation="bulb")
-    await button(page, "Approve 6 requests").click()
+    await expect(button(page, "Approve 6 requests")).to_be_focused()
+    await page.keyboard.press("Enter")
     await expect(page.locator("main > .notice")).to_contain_text(["omar had already", "has just written"])
     await expect(page.locator("#done .heading")).to_have_text("Carried out: 2 Pays 19.90 EUR Pays 5.00 USD")
     await expect(page.locator("#failed li")).to_contain_text(

@@ -15,10 +15,11 @@ import sqlalchemy as sa
 from toolrail.core import events as e
 from toolrail.core.state import Header
 from toolrail.journal.db.statements import Statement
-from toolrail.journal.db.tables import approvals, calls, events, outbox
+from toolrail.journal.db.tables import approvals, calls, events, ledger, outbox
 from toolrail.journal.log import codec, conversations
 from toolrail.journal.log.snapshots import NewVault
 from toolrail.journal.queries import audit
+from toolrail.money import Money
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, CallRecord, Message, revealed
 from toolrail.views.damage import naming_damage
@@ -59,6 +60,13 @@ class Dialogue(NamedTuple):
     """Some of `since` are left out."""
 
 
+class Amounts(NamedTuple):
+    """A call's money as it stands in the ledger: that of its receipt, or else of its quote."""
+
+    pays: Money | None
+    charges: Money | None
+
+
 class Background(NamedTuple):
     """A call as it stands, and what led to it, with real values."""
 
@@ -70,6 +78,8 @@ class Background(NamedTuple):
     """What the reviewer was asked, before any edit."""
     is_confirmed: bool
     """The customer has confirmed it, with the values that it had then."""
+    amounts: dict[str, Amounts]
+    """By call: its own and those of the `others` that were asked for, if they have any."""
 
 
 class Report(NamedTuple):
@@ -116,7 +126,9 @@ def with_values(connection: sa.Connection, new_vault: NewVault, approval: Approv
     return _revealed(revealed(approval, reveal), reveal, "reason", "cause")
 
 
-def background(connection: sa.Connection, new_vault: NewVault, approval: Approval) -> Background:
+def background(
+    connection: sa.Connection, new_vault: NewVault, approval: Approval, others: Sequence[str]
+) -> Background:
     header = conversations.find(connection, approval.conversation)
     [call] = audit.calls_by_id(connection, [approval.call_id])
     place = _place(connection, header, call.time.timestamp() + _ROUNDING)
@@ -128,7 +140,8 @@ def background(connection: sa.Connection, new_vault: NewVault, approval: Approva
     reveal = _vault(connection, new_vault, header, [call, lookups, request]).reveal
     call, *lookups = (_revealed(it, reveal, "arguments", "output", "error") for it in (call, *lookups))
     request = request and _revealed(request, reveal, "arguments", "summary", "quote")
-    return Background(header, call, lookups, request, bool(connection.scalar(sa.select(confirmed))))
+    is_confirmed = bool(connection.scalar(sa.select(confirmed)))
+    return Background(header, call, lookups, request, is_confirmed, _amounts(connection, [call.id, *others]))
 
 
 def report(connection: sa.Connection, new_vault: NewVault, approval: Approval) -> Report:
@@ -149,6 +162,11 @@ def report(connection: sa.Connection, new_vault: NewVault, approval: Approval) -
         )
     ).all()
     return Report(reply, any(it.id == line for it in sent), any(it.due_at or it.failed_at for it in sent))
+
+
+def _amounts(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Amounts]:
+    rows = connection.execute(sa.select(*ledger.c["call", "pays", "charges"]).where(ledger.c.call.in_(ids)))
+    return {id: Amounts._make(it and Money.parse(it) for it in sums) for id, *sums in rows if any(sums)}
 
 
 def _heard_at(connection: sa.Connection, header: Header, call: Any, decided_at: float) -> float | None:

@@ -14,7 +14,7 @@ from toolrail.core.state import Header
 from toolrail.display import call_in_words
 from toolrail.errors import AccessError, JournalError, NotFoundError, ToolrailError
 from toolrail.internals import catalogue_of, settings_of, store_of
-from toolrail.journal.queries.surroundings import Background, Dialogue, Report
+from toolrail.journal.queries.surroundings import Amounts, Background, Dialogue, Report
 from toolrail.records import Approval, CallRecord, Message
 from toolrail.server.console import edits, wording
 from toolrail.tools import Tool
@@ -60,6 +60,15 @@ class Card:
         """What the reviewer was asked about, if they then changed it."""
         request = self.background and self.background.request
         return request if request and request.arguments != self.approval.arguments else None
+
+    @property
+    def money(self) -> Amounts | None:
+        """What it has moved, once it is done, and until then what it would."""
+        has_led_to_it = self.approval.state in ("approved", "happened", "settled")
+        if self.background and self.stage and self.stage.is_done and has_led_to_it:
+            return self.background.amounts.get(self.approval.call_id)
+        quote = self.approval.quote
+        return Amounts(quote.pays, quote.charges) if quote and (quote.pays or quote.charges) else None
 
     @property
     def title(self) -> str:
@@ -129,11 +138,11 @@ def _card(agent: Agent, approval: Approval, schemas: Schemas | None) -> Card:
     )
     if schemas is None and found.is_waiting:
         return found
-    found.background = store.background(approval)
+    found.earlier = [] if schemas is None else _earlier(agent, approval)
+    found.background = store.background(approval, [it.id for it in found.earlier])
     header, call = found.background.header, found.background.call
     if schemas is None:
         return found
-    found.earlier = _earlier(agent, call)
     stage = STAGES[call.outcome]
     if not found.is_waiting and (stage.is_in_doubt or not stage.is_open):
         found.report, found.sends_replies = store.report(approval), _sends_replies(agent, header)
@@ -155,10 +164,10 @@ def _sends_replies(agent: Agent, header: Header) -> bool:
     return header.channel is not None or any("reply" in it.kinds for it in places)
 
 
-def _earlier(agent: Agent, call: CallRecord) -> list[CallRecord]:
+def _earlier(agent: Agent, approval: Approval) -> list[CallRecord]:
     """One more than is shown, which tells that there are more."""
-    own = call.conversation if call.user is None else None
+    own = approval.conversation if approval.user is None else None
     same_tool = agent.journal.calls(
-        agents=[agent.name], user=call.user, conversation=own, tool=call.name, limit=EARLIER_CALLS + 2
+        agents=[agent.name], user=approval.user, conversation=own, tool=approval.tool, limit=EARLIER_CALLS + 2
     )
-    return [it for it in reversed(same_tool) if it.id != call.id][: EARLIER_CALLS + 1]
+    return [it for it in reversed(same_tool) if it.id != approval.call_id][: EARLIER_CALLS + 1]

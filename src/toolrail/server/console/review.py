@@ -17,7 +17,7 @@ from toolrail.internals import store_of
 from toolrail.journal.log.decisions import ReviewerDecision
 from toolrail.journal.queries.activity import Waiting
 from toolrail.journal.queries.decisions import Decision
-from toolrail.records import Approval, utc
+from toolrail.records import Approval, Pause, utc
 from toolrail.server.access import Served
 from toolrail.server.console import cards, edits, pages, sessions, wording
 from toolrail.server.problems import Problem
@@ -89,8 +89,9 @@ async def show_inbox(request: Request, service: Served, filters: Annotated[Filte
     recent = await asyncio.to_thread(_recent, agents)
     marks = await asyncio.to_thread(marks_of, found)
     elsewhere = await asyncio.to_thread(_open_elsewhere, agents)
-    waiting = [it.id for it in queue.everything]
-    live = pages.Live(request, waiting, len(queue.matches), queue.is_indexed, shown, marks, recent, elsewhere)
+    pauses = await asyncio.to_thread(_pauses, agents)
+    waiting = [it.id for it in queue.everything], len(queue.matches), queue.is_indexed
+    live = pages.Live(request, waiting, shown, marks, recent, elsewhere, pauses)
     if live.unchanged:
         return live.unchanged
     return await asyncio.to_thread(
@@ -101,6 +102,7 @@ async def show_inbox(request: Request, service: Served, filters: Annotated[Filte
         filters=filters,
         recent=recent,
         elsewhere=elsewhere,
+        pauses=pauses,
         typed={},
         mistake=None,
     )
@@ -159,7 +161,7 @@ async def _decide(
     try:
         await record(service, approval, verdict, by=by, reason=reason, arguments=arguments)
     except Problem as problem:
-        refusal = wording.unmasked(problem.message)
+        refusal = wording.cause(problem.message)
         raise edits.located(refusal, fields, form) or Problem(
             problem.type, refusal.replace("`", "")
         ) from None
@@ -257,6 +259,11 @@ def _open_elsewhere(agents: Sequence[Agent]) -> Counter[str]:
     if not found.pop("stuck", 0):  # every delivery is on its way for a moment
         del found["undelivered"]
     return found
+
+
+def _pauses(agents: Sequence[Agent]) -> list[Pause]:
+    found = (it for agent in agents for it in agent.journal.pauses() if it.agent in (None, agent.name))
+    return list(dict.fromkeys(found))
 
 
 def _recent(agents: Sequence[Agent]) -> list[Decision]:

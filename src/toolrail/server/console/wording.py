@@ -49,6 +49,16 @@ _RULINGS = {
     "confirm": "Sent for confirmation",
     "log": "Logged",
 }
+_RULES = {
+    "After": "Only after {}",
+    "Check": "The check “{}”",
+    "From": "The source of {}",
+    "Once": "Only once for each {}",
+    "Signoff": "Sign-off by {}",
+    "Total": "The limit on {}",
+    "Untainted": "No untrusted text",
+}
+_RULE = re.compile(rf"({'|'.join(_RULES)})\(([^()]*)\)( #\d+)?")
 
 
 def visible(text: str) -> str:
@@ -65,6 +75,21 @@ def speaker(role: str) -> str:
 
 def ruling(result: str) -> str:
     return _RULINGS[result]
+
+
+def rule(name: str) -> str:
+    """What a rule is about. A name that its author gave it stays as it is."""
+    if not (found := _RULE.fullmatch(name)):
+        return name
+    about = field_name(found[2]).replace(".", " ")
+    if found.group(1, 2) == ("Total", "pays"):
+        about = "payments"
+    return _RULES[found[1]].format(about).removesuffix(" “”") + (found[3] or "")
+
+
+def cause(text: str, limit: int = 2_000) -> str:
+    """A stored cause, with words for the rules that it names."""
+    return readable(re.sub(rf"\b{_RULE.pattern}(?=: )", lambda found: rule(found[0]), text), limit)
 
 
 def labelled(words: Iterable[str]) -> list[tuple[str, str]]:
@@ -186,6 +211,20 @@ def count(number: int, noun: str = "", plural: str = "") -> str:
     return display.count(number, noun, plural) if noun else f"{number:,}"
 
 
-_WORDS = (label, speaker, ruling, labelled, paired, tone, value, one_line, field_name, unmasked, readable)
+_WORDS = (
+    label,
+    speaker,
+    ruling,
+    rule,
+    cause,
+    labelled,
+    paired,
+    tone,
+    value,
+    one_line,
+    field_name,
+    unmasked,
+    readable,
+)
 _NUMBERS = (money, sums, dollars, billionths, spent, duration, span, percent, count)
 FILTERS: dict[str, Callable[..., object]] = {spell.__name__: spell for spell in (*_WORDS, *_NUMBERS)}

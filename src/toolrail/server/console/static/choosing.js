@@ -65,6 +65,9 @@ if (document.querySelector(".keys")) {
   });
 }
 
+// A key that is still held down from the list must not confirm a sum that nobody has read.
+document.querySelector(".summing")?.addEventListener("keydown", (event) => event.repeat && event.preventDefault());
+
 several?.addEventListener("change", ({ target }) => {
   if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
   countChosen();
