@@ -47,7 +47,7 @@ def _reseal(db: str | None) -> None:
     from toolrail.journal.db.database import Database, upgrade
     from toolrail.journal.db.resealing import reseal
 
-    name, before, after = upgrade(db)
+    name, before, after, _ = upgrade(db)
     if before != after:
         say(f"Migrated the journal at {name} from format {before} to {after}.")
     with contextlib.closing(Database(db, create=False)) as database:
