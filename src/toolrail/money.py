@@ -127,6 +127,16 @@ class Quote:
         return f"{self.text} ({', '.join(sums)})" if sums else self.text
 
 
+def stored_money(text: str | None) -> Money | None:
+    """Reads what the journal holds, also in a currency that ISO 4217 has withdrawn since."""
+    if not text:
+        return None
+    amount, _, currency = text.partition(" ")
+    money = object.__new__(Money)
+    vars(money).update(amount=Decimal(amount), currency=currency)
+    return money
+
+
 def to_stored(quote: Quote, text: str) -> dict[str, Any]:
     """A quote as the journal holds it, with its redacted text."""
     return {
@@ -140,9 +150,7 @@ def from_stored(stored: Mapping[str, Any] | None, show: Callable[[str], str] = s
     """`show` may put the real values into its text."""
     if stored is None:
         return None
-    return Quote(
-        show(stored["text"]), *(stored[it] and Money.parse(stored[it]) for it in ("pays", "charges"))
-    )
+    return Quote(show(stored["text"]), *(stored_money(stored[it]) for it in ("pays", "charges")))
 
 
 def money_in_words(stored: Mapping[str, Any]) -> str:

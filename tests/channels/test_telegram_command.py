@@ -105,7 +105,8 @@ def test_a_photo_a_confirmation_an_approval_a_crash_and_the_outcome(tmp_path):
         (TOKEN, ["--reviewer", "1="], "NAME"),
         (TOKEN, ["--user", "1", "--public"], "Give one of the two"),
         (TOKEN, ["--api-url", "127.0.0.1"], "starts with https://"),
-        (TOKEN, ["--public", "--api-url", "http://127.0.0.1:9"], "check the network"),
+        (TOKEN, ["--public"], "Limits(usd_per_day=...)"),
+        (TOKEN, ["--user", "1", "--api-url", "http://127.0.0.1:9"], "check the network"),
     ],
 )
 def test_a_wrong_start_says_what_to_do(toolrail, support, monkeypatch, token, options, words):

@@ -68,8 +68,15 @@ async def test_a_runs_dollar_cap_holds_across_a_kill(open_shop, spawn):
     assert Decimal("0.33") < spent(fake) <= result.cost <= Decimal("0.35")
 
 
-@pytest.mark.parametrize("fate", [signal.SIGTERM, signal.SIGKILL], ids=["cancelled", "killed"])
-async def test_eight_processes_never_pass_a_users_daily_budget(open_shop, spawn, fate):
+@pytest.mark.parametrize(
+    ("fate", "cap"),
+    [
+        (signal.SIGKILL, "user_usd_per_day"),
+        (signal.SIGKILL, "usd_per_day"),
+        (signal.SIGTERM, "user_usd_per_day"),
+    ],
+)
+async def test_eight_processes_never_pass_a_daily_budget(open_shop, spawn, fate, cap):
     def model(request):
         if len(fake.requests) > 1:
             shop.signal("racing")
@@ -78,7 +85,7 @@ async def test_eight_processes_never_pass_a_users_daily_budget(open_shop, spawn,
         return Fault.stall(spendthrift(request))
 
     shop, fake = open_shop(model)
-    caps, start = {"user_usd_per_day": 0.55}, context.Barrier(7, timeout=PATIENCE)
+    caps, start = {cap: 0.55}, context.Barrier(7, timeout=PATIENCE)
     victim = spawn(spend, shop, "victim", caps)
     shop.wait_for("stalled")
     others = [spawn(spend, shop, f"chat-{number}", caps, start) for number in range(7)]
@@ -88,10 +95,10 @@ async def test_eight_processes_never_pass_a_users_daily_budget(open_shop, spawn,
     async with capped(shop, **caps) as agent:
         if fate == signal.SIGKILL:
             assert victim.was_killed()
-            assert (await agent.resume("victim")).reason == "user_usd_per_day"
+            assert (await agent.resume("victim")).reason == cap
         else:
             assert victim.result() == "cancelled"
-        assert [child.result() for child in others] == ["user_usd_per_day"] * 7
+        assert [child.result() for child in others] == [cap] * 7
         booked = sum(conversation.cost or 0 for conversation in agent.journal.conversations(user="ann"))
         assert Decimal("0.50") < spent(fake) <= booked <= Decimal("0.55")
         assert story.reservations(agent) == []

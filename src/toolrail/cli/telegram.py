@@ -53,8 +53,10 @@ def telegram(
     agent = load_agent(app, db)
     if not public and not users:
         remark("Nobody is served yet. Send the bot /start to learn your id, and restart it with --user ID.")
-    if public and settings_of(agent).limits.user_usd_per_day is None:
-        remark("Anyone can spend your money through this bot. Set Limits(user_usd_per_day=...).", "yellow")
+    if public and settings_of(agent).limits.usd_per_day is None:
+        raise SetupError(
+            "With --public, anyone can spend your money. Give the agent Limits(usd_per_day=...)."
+        )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     asyncio.run(_serve(agent, api, audience))
 

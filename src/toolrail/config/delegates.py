@@ -89,6 +89,7 @@ def within(limits: Limits, outer: Limits) -> Limits:
         tokens=min(limits.tokens, outer.tokens),
         usd=lower(limits.usd, outer.usd),
         user_usd_per_day=lower(limits.user_usd_per_day, outer.user_usd_per_day),
+        usd_per_day=lower(limits.usd_per_day, outer.usd_per_day),
     )
 
 

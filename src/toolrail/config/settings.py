@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from toolrail.claude import Price, Prices, check_settings
 from toolrail.config.destinations import DELIVER, Deliver
-from toolrail.core.limits import Limits
+from toolrail.core.limits import IN_DOLLARS, Limits, dollar_caps
 from toolrail.core.vocabulary import Block
 from toolrail.errors import SetupError
 from toolrail.events import Event
@@ -127,7 +127,7 @@ class Settings:
 
     def _check_price(self, model: str) -> None:
         prices = Prices(self.prices)
-        if self.limits.usd is not None or self.limits.user_usd_per_day is not None:
+        if dollar_caps(self.limits):
             prices.check_cap(model, self.request)
 
 
@@ -135,9 +135,9 @@ _DOLLARS = Expected(
     lambda cap: type(cap) in (int, float, Decimal) and math.isfinite(cap) and cap >= 0,
     "an amount of dollars or None",
 ).or_none()
-_LIMITS = {
+_LIMITS: dict[str, Expected] = {
     **dict.fromkeys(("iterations", "calls_per_tool", "identical_turns", "tokens"), COUNT),
-    **dict.fromkeys(("usd", "user_usd_per_day"), _DOLLARS),
+    **dict.fromkeys(map(str, IN_DOLLARS), _DOLLARS),
 }
 _EXPECTED = {
     "system": instance(str | list | tuple | None, "a text or a list of text blocks"),

@@ -1,6 +1,7 @@
 """The limits of a run, and how much of a request they leave room for."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
@@ -14,7 +15,7 @@ USEFUL_REPLY = 256
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What a run may use. All are per run, except for `user_usd_per_day`, which is per user and UTC day."""
+    """What a run may use. The last two are for a UTC day: of each user, and of all users together."""
 
     iterations: int = 10
     calls_per_tool: int = 5
@@ -22,6 +23,16 @@ class Limits:
     tokens: int = 1_000_000
     usd: float | Decimal | None = None
     user_usd_per_day: float | Decimal | None = None
+    usd_per_day: float | Decimal | None = None
+
+
+DAILY: tuple[Reason, ...] = ("user_usd_per_day", "usd_per_day")
+IN_DOLLARS: tuple[Reason, ...] = ("usd", *DAILY)
+
+
+def dollar_caps(limits: Limits, names: Iterable[Reason] = IN_DOLLARS) -> dict[Reason, int]:
+    """Those that are set."""
+    return {name: to_nano(cap) for name in names if (cap := getattr(limits, name)) is not None}
 
 
 def to_nano(usd: float | Decimal) -> int:
@@ -72,16 +83,14 @@ class Room(NamedTuple):
     clipped_by: Reason | None
 
 
-def room_for(bound: Bound, limits: Limits, *, tokens: int, cost: int, cost_today: int) -> Room:
+def room_for(bound: Bound, limits: Limits, *, tokens: int, cost: int, today: Mapping[Reason, int]) -> Room:
     """Clips `max_tokens` so that even the longest reply passes no cap, given what is used already."""
     rooms: list[tuple[int, Reason | None]] = [
         (bound.max_tokens, None),
         (bound.within(limits.tokens - tokens), "tokens"),
     ]
-    if limits.usd is not None:
-        rooms.append((bound.affordable(to_nano(limits.usd) - cost), "usd"))
-    if limits.user_usd_per_day is not None:
-        rooms.append((bound.affordable(to_nano(limits.user_usd_per_day) - cost_today), "user_usd_per_day"))
+    spent = {"usd": cost, **today}
+    rooms += [(bound.affordable(cap - spent.get(name, 0)), name) for name, cap in dollar_caps(limits).items()]
     return Room(*min(rooms, key=lambda room: room[0]))
 
 
@@ -95,10 +104,10 @@ class Allowance(NamedTuple):
 def allowance(bound: Bound, limits: Limits, *, tokens: int, cost: int) -> Allowance:
     """How large a prompt at this bound's prices may be, given what the run has used.
 
-    What others have used of the user's day does not count: that passes, and a compaction is for good.
+    What others have used of the day does not count: that passes, and a compaction is for good.
     """
     by_tokens = (limits.tokens - tokens) // bound.passes - USEFUL_REPLY
-    caps = [to_nano(cap) for cap in (limits.usd, limits.user_usd_per_day) if cap is not None]
+    caps = dollar_caps(limits).values()
     if not caps or not bound.input_cost:
         return Allowance(by_tokens, math.inf)
     money = min(caps) - cost - USEFUL_REPLY * (bound.output_token_cost or 0)

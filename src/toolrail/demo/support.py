@@ -23,7 +23,7 @@ def build_agent(folder: str | Path, **settings: Any) -> Agent:
         "guards": [refund_is_possible],
         "deps": Shop(Path(folder)),
         "db": Path(folder, "toolrail.db"),
-        "limits": Limits(usd=0.50, user_usd_per_day=5),
+        "limits": Limits(usd=0.50, user_usd_per_day=5, usd_per_day=50),
     }
     return Agent("support", **defaults | settings)
 

@@ -1,6 +1,6 @@
 """A conversation in this process's hands, with all that a step needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
@@ -10,11 +10,12 @@ from toolrail.core import events as e
 from toolrail.core.claims import Claim, Findings
 from toolrail.core.goals import Goal
 from toolrail.core.state import Call, Run
+from toolrail.core.vocabulary import Reason
 from toolrail.driver.conversation import Conversation
 from toolrail.driver.listeners import Listeners
 from toolrail.driver.shutdown import Shutdown
 from toolrail.journal.db.locks import Locks
-from toolrail.journal.log.accounts import Spend
+from toolrail.journal.log.spending import Spend
 from toolrail.journal.log.writer import Writer
 from toolrail.journal.store import Store
 from toolrail.privacy import scrubbing
@@ -129,8 +130,8 @@ class Driver(Conversation):
     async def claim(self, claims: Sequence[Claim]) -> list[Findings]:
         return await self._commit(self.writer.claim, claims)
 
-    async def reserve(self, request: e.Requested, user_cap: int) -> Spend | None:
-        return await self._commit(self.writer.reserve, request, user_cap)
+    async def reserve(self, request: e.Requested, caps: Mapping[Reason, int]) -> dict[Reason, Spend] | None:
+        return await self._commit(self.writer.reserve, request, caps)
 
     async def _commit(self, commit: Callable[..., T], *arguments: object) -> T:
         entries = self.writer.uncommitted

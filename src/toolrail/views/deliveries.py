@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from toolrail.core import events as e
 from toolrail.core import receipts
+from toolrail.core.limits import to_usd
 from toolrail.core.quotations import files_of, with_quotations
 from toolrail.core.receipts import Told
 from toolrail.core.state import Call, Header, Run, State
@@ -142,6 +143,14 @@ def _request(header: Header, state: State, entry: e.Entry, call: Call) -> Letter
         quote=call.quote,
         expires_at=waiting.expires_at and waiting.expires_at.timestamp(),
     )
+
+
+def near_ceiling(header: Header, spent: int, ceiling: int, now: float) -> Letter:
+    text = (
+        f"{header.agent} has spent ${to_usd(spent):.2f} of its ${to_usd(ceiling):.2f} for today. "
+        "At that ceiling it answers nobody until midnight UTC."
+    )
+    return Letter(f"ceiling/{utc(now).date()}", "alert", now, {"text": text})
 
 
 def _alert(entry: e.Entry, call: Call) -> Iterator[Letter]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from toolrail.core import outline, receipts
 from toolrail.core.lifecycle import STAGES
+from toolrail.core.limits import DAILY
 from toolrail.core.receipts import Told
 from toolrail.core.state import Header, Run, State
 from toolrail.core.transcript import text_of
@@ -49,7 +50,7 @@ _BY_REASON = {
     "identical_turns": _TOO_MUCH,
     "tokens": _TOO_MUCH,
     "usd": _TOO_MUCH,
-    "user_usd_per_day": ("Today's limit has been reached.", "Please try again tomorrow."),
+    **dict.fromkeys(DAILY, ("Today's limit has been reached.", "Please try again tomorrow.")),
     "refusal": ("This request cannot be answered.",),
 }
 

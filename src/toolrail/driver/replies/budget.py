@@ -10,7 +10,7 @@ from toolrail.claude import ModelReply, RequestFailed, Usage, most_passes, profi
 from toolrail.claude.settings import api_fields
 from toolrail.core import events as e
 from toolrail.core.backoff import Backoff
-from toolrail.core.limits import USEFUL_REPLY, Bound, room_for, to_nano
+from toolrail.core.limits import DAILY, USEFUL_REPLY, Bound, dollar_caps, room_for, to_nano
 from toolrail.core.vocabulary import Block, Reason
 from toolrail.driver import telemetry
 from toolrail.driver.driver import Driver
@@ -19,7 +19,7 @@ from toolrail.journal.log.codec import new_id
 from toolrail.privacy import scrubbing
 
 BUDGET_PATIENCE = 20.0
-"""Seconds to wait for a user's other requests to settle, when only their reservations are in the way."""
+"""Seconds to wait for other requests to settle, when only their reservations are in the way."""
 _LOOK_AGAIN = Backoff((0.2,))
 _SENT_WITH_EVERY_REQUEST = (
     "extra_headers",
@@ -59,8 +59,8 @@ def side_fields(driver: Driver) -> dict[str, Any]:
 async def reserve(driver: Driver, plan: Plan, least: int = USEFUL_REPLY) -> e.Requested | Reason:
     """Commits a reservation, or names the limit that leaves no room for a reply of `least` tokens."""
     run, limits, most = driver.run, driver.settings.limits, bound(driver, plan)
-    used = {"tokens": run.tokens, "cost": run.spent}
-    room, least = room_for(most, limits, **used, cost_today=0), min(least, most.max_tokens)
+    room_after = partial(room_for, most, limits, tokens=run.tokens, cost=run.spent)
+    room, least = room_after(today={}), min(least, most.max_tokens)
 
     def requested() -> e.Requested:
         tokens, cost = most.tokens(room.max_tokens), most.cost(room.max_tokens)
@@ -68,21 +68,19 @@ async def reserve(driver: Driver, plan: Plan, least: int = USEFUL_REPLY) -> e.Re
             new_id("req"), plan.model, room.max_tokens, tokens, cost, room.clipped_by, plan.purpose
         )
 
-    async def is_settled(cap: int) -> bool:
-        """False while only the reservations of the user's other requests are in the way."""
+    async def is_settled(caps: dict[Reason, int]) -> bool:
+        """False while only the reservations of other requests are in the way."""
         nonlocal room
-        room = room_for(most, limits, **used, cost_today=0)
-        while spend := await driver.reserve(requested(), cap):
-            room = room_for(most, limits, **used, cost_today=spend.total)
+        room = room_after(today={})
+        while spent := await driver.reserve(requested(), caps):
+            room = room_after(today={name: it.total for name, it in spent.items()})
             if room.max_tokens < least:
-                return (
-                    room_for(most, limits, **used, cost_today=spend.total - spend.in_flight).max_tokens
-                    < least
-                )
+                settled = {name: it.total - it.in_flight for name, it in spent.items()}
+                return room_after(today=settled).max_tokens < least
         return True
 
-    if room.max_tokens >= least and limits.user_usd_per_day is not None:
-        await _LOOK_AGAIN.until(partial(is_settled, to_nano(limits.user_usd_per_day)), BUDGET_PATIENCE)
+    if room.max_tokens >= least and (daily := dollar_caps(limits, DAILY)):
+        await _LOOK_AGAIN.until(partial(is_settled, daily), BUDGET_PATIENCE)
     elif room.max_tokens >= least:
         driver.add(requested())
         await driver.commit()
@@ -133,7 +131,7 @@ def _failed(driver: Driver, reserved: e.Requested, error: RequestFailed | SetupE
 def charge(driver: Driver, reserved: e.Requested, reply: ModelReply) -> Charge:
     """Books a reply by its usage, or by its reservation if a gateway has left that out."""
     limits, usage = driver.settings.limits, reply.usage
-    is_capped = limits.usd is not None or limits.user_usd_per_day is not None
+    is_capped = bool(dollar_caps(limits))
     # Some gateways write zeros, and a cap that believed them would never hold.
     if not reply.has_usage or (is_capped and not usage.prompt_tokens):
         output = min(reserved.max_tokens, reserved.tokens)

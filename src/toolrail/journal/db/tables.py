@@ -185,7 +185,7 @@ ledger_keys = Table(
     sqlite_with_rowid=False,
 )
 
-# Running sums over many entries. They can be deleted at any time.
+# Running sums over many entries, and over an agent's requests of a day. They can be deleted at any time.
 ledger_sums = Table(
     "toolrail_ledger_sums",
     metadata,

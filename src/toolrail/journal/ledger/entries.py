@@ -14,7 +14,7 @@ from toolrail.journal.db.statements import Statement
 from toolrail.journal.db.tables import UNSUMMED, calls, ledger, ledger_keys, old_claims
 from toolrail.journal.ledger import pools
 from toolrail.journal.ledger.keys import Keys, Subject, path_key, user_key
-from toolrail.money import Money, Quote, money_in_words
+from toolrail.money import Quote, money_in_words, stored_money
 from toolrail.privacy.vault import Vault
 from toolrail.records import LedgerEntry, state_of, utc
 
@@ -174,8 +174,8 @@ def record_of(row: sa.Row[Any]) -> LedgerEntry:
         conversation=row.conversation,
         tool=row.tool,
         state=state_of(row.outcome, uncertain=row.uncertain),
-        pays=row.pays and Money.parse(row.pays),
-        charges=row.charges and Money.parse(row.charges),
+        pays=stored_money(row.pays),
+        charges=stored_money(row.charges),
         confirmed=row.confirmed,
         decided_by=json.loads(row.decided_by),
         agreed=row.agreed,

@@ -108,6 +108,9 @@ class Outgoing:
     def collect(self, state: State, entry: e.Entry) -> None:
         self._letters += letters(self._header, state, entry)
 
+    def add(self, letter: Letter) -> None:
+        self._letters.append(letter)
+
     def store(self, connection: sa.Connection) -> None:
         for letter in self._letters:
             id = delivery_id(self._header, letter.key)

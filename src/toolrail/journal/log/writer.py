@@ -11,6 +11,7 @@ from toolrail.core import events as e
 from toolrail.core import fold, lifecycle, mailbox
 from toolrail.core.claims import Claim, Count, Findings
 from toolrail.core.state import Call, Header, Run, State
+from toolrail.core.vocabulary import Reason
 from toolrail.errors import JournalError
 from toolrail.journal.db import tables as t
 from toolrail.journal.db.database import Database, upsert
@@ -20,7 +21,6 @@ from toolrail.journal.ledger import entries as ledger
 from toolrail.journal.ledger.claims import Inquiry
 from toolrail.journal.ledger.keys import Keys
 from toolrail.journal.log import (
-    accounts,
     approvals,
     checkpoints,
     children,
@@ -29,12 +29,18 @@ from toolrail.journal.log import (
     decisions,
     handover,
     indexes,
+    spending,
 )
-from toolrail.journal.log.accounts import Spend
 from toolrail.journal.log.checkpoints import Loaded
 from toolrail.journal.log.conversations import Sender
 from toolrail.journal.log.outbox import Outgoing
+from toolrail.journal.log.spending import Spend
+from toolrail.logs import log
 from toolrail.views.damage import naming_damage
+from toolrail.views.deliveries import near_ceiling
+
+WARN_AT = 0.8
+"""Staff hear of it when a request may take an agent to this share of its ceiling for the day."""
 
 
 class DisplacedError(JournalError):
@@ -216,14 +222,26 @@ class Writer:
                         self._entering[claim.call] = inquiry.keys[claim.call], claim.counts, has_entry
         return found
 
-    def reserve(self, request: e.Requested, user_cap: int) -> Spend | None:
-        """Commits, with a request if its user's day has room for it. Otherwise says what is spent."""
+    def reserve(self, request: e.Requested, caps: Mapping[Reason, int]) -> dict[Reason, Spend] | None:
+        """Commits, with a request if the daily caps have room for it. Otherwise says what is spent."""
         with self._committing(before_claims=True) as connection:
-            spend = accounts.spend_today(connection, self.header.account, time.time())
-            if spend.total + (request.cost or 0) > user_cap:
-                return spend
+            now, cost = time.time(), request.cost or 0
+            spent = spending.today(connection, self.header, caps, now)
+            if agent := spent.get("usd_per_day"):
+                self._warn_of_ceiling(connection, agent.total - agent.in_flight, cost, caps["usd_per_day"])
+            if any(spent[name].total + cost > cap for name, cap in caps.items()):
+                return spent
             self.add(request)
         return None
+
+    def _warn_of_ceiling(self, connection: sa.Connection, spent: int, cost: int, ceiling: int) -> None:
+        if spent + cost >= WARN_AT * ceiling and spending.is_first_warning(
+            connection, self.header.agent, time.time()
+        ):
+            letter = near_ceiling(self.header, spent, ceiling, time.time())
+            log.warning("%s", letter.body["text"])
+            if self._outgoing:
+                self._outgoing.add(letter)
 
     @contextlib.contextmanager
     def _committing(self, *, before_claims: bool = False) -> Iterator[sa.Connection]:

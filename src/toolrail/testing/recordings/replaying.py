@@ -51,7 +51,9 @@ async def replay(
     if recorded_guards:
         settings["guards"] = [session.playback.guard]
     if offline:  # simulated usage says nothing about spending
-        limits = replace(limits, tokens=Limits().tokens * _NO_LIMIT, usd=None, user_usd_per_day=None)
+        limits = replace(
+            limits, tokens=Limits().tokens * _NO_LIMIT, usd=None, user_usd_per_day=None, usd_per_day=None
+        )
         claude = FakeClaude(session.reply, record=False, check=False, summary="(A replay has no summary.)")
         settings |= {"client": claude.client(), "router": None}
     async with await sandboxed(agent, serve=session.playback.serve, limits=limits, **settings) as sandbox:
