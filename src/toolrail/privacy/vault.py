@@ -25,6 +25,7 @@ from toolrail.privacy.spans import Span
 from toolrail.privacy.stream import StreamFilter
 
 __all__ = [
+    "GIVEN",
     "PLACEHOLDER",
     "StreamFilter",
     "UnknownPlaceholder",
@@ -43,7 +44,7 @@ _CARD_IS_GONE = (
     "one keeps it. Nothing ran. Ask the user for the number again."
 )
 # Entries of these kinds stand in no text. They note a fact about a value, so that every process knows it.
-_GIVEN, _FROM_STAFF = "given:", "staff:"
+GIVEN, _FROM_STAFF = "given:", "staff:"
 
 
 class UnknownPlaceholder(ToolError):
@@ -125,7 +126,7 @@ class Vault:
         """Masks these values from now on, in any case. It takes what `given.check_personal` returns."""
         for kind, values in personal.items():
             for value in values:
-                self._note(_GIVEN + kind, value)
+                self._note(GIVEN + kind, value)
 
     def from_staff(self, text: str) -> str:
         """Redacts what staff wrote for the customer, who is shown its values whole.
@@ -345,12 +346,12 @@ class Vault:
 
     def _add(self, entry: Secret) -> None:
         placeholder, kind, value = entry
-        self._entries.add(entry, by_value=not kind.startswith((_GIVEN, _FROM_STAFF)))
+        self._entries.add(entry, by_value=not kind.startswith((GIVEN, _FROM_STAFF)))
         self.card_numbers.update(cards.numbers_in(kind, value))
         if kind == _FROM_STAFF:
             self._from_staff.add(value)
-        elif kind.startswith(_GIVEN):
-            self._scanner.learn(kind.removeprefix(_GIVEN), value, always=True)
+        elif kind.startswith(GIVEN):
+            self._scanner.learn(kind.removeprefix(GIVEN), value, always=True)
         else:
             self._tags.add(placeholders.tag_of(placeholder))
             if kind not in self._kinds:

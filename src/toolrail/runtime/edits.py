@@ -65,7 +65,7 @@ async def _judge(
     if (claim := ruling.claim(edited.redacted)).counts:
         ruling.hear((await store.run(store.look, conversation.header, conversation.vault, claim)).excesses)
     if refusals := ruling.broken("refuse"):
-        raise ToolError(f"{refusals[0].advice} ({causes(refusals)})")
+        raise ToolError(causes(refusals))
     return quote
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from toolrail.core import events as e
 from toolrail.core.quotations import files_of, with_quotations
 from toolrail.core.transcript import text_of
-from toolrail.records import Approval, utc
 from toolrail.records import Message as Message
+from toolrail.records import utc
 from toolrail.views.snapshot import Snapshot
 
 
@@ -70,20 +70,3 @@ def own_words(snapshot: Snapshot) -> Iterator[str]:
         if isinstance(event, e.Received):
             earlier = (it["content"] for it in event.history if it["role"] == "user")
             yield from (snapshot.vault.reveal(text_of(it)) for it in (*earlier, event.content))
-
-
-def around(snapshot: Snapshot, approval: Approval) -> tuple[list[Message], list[Message]]:
-    """For a reviewer: the messages that Claude knew when it made the call, and those that it did not.
-
-    A message that was written while Claude was still replying belongs to the second list.
-    """
-    asked = utc(snapshot.state.calls[approval.call_id].at)
-
-    def was_known(said: Message) -> bool:
-        if said.message_id is None:
-            return said.time <= asked
-        run = snapshot.state.runs_by_message.get(said.message_id)
-        return run is not None and utc(run.at) <= asked
-
-    every = list(messages(snapshot, reveal=True))
-    return [said for said in every if was_known(said)], [said for said in every if not was_known(said)]

@@ -26,6 +26,7 @@ from toolrail.journal.log.conversations import load_secrets
 from toolrail.journal.queries import terms
 from toolrail.logs import log
 from toolrail.privacy import placeholders
+from toolrail.privacy.vault import GIVEN
 
 PART_BITS = 16
 PART_BYTES = 200_000
@@ -94,7 +95,7 @@ def secrets_of(connection: sa.Connection, conversation: str, text: str) -> list[
     mentioned = set(placeholders.EXACT.findall(text))
     try:
         found = load_secrets(connection, conversation)
-        return [it for it in found if it.placeholder in mentioned or it.kind.startswith(terms.GIVEN)]
+        return [it for it in found if it.placeholder in mentioned or it.kind.startswith(GIVEN)]
     except JournalError:
         return []
 

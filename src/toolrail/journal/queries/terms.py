@@ -23,11 +23,9 @@ from typing import Literal, NamedTuple
 
 from toolrail.core.vocabulary import Secret
 from toolrail.privacy import Redactor, cards, phones, placeholders
+from toolrail.privacy.vault import GIVEN
 
 KeyedHash = Callable[[str], str]
-
-GIVEN = "given:"
-"""Begins the stored kind of a value that was given as `personal`."""
 
 SHORTEST_BEGINNING = 4
 SHORTEST_NUMBER = 3
