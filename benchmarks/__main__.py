@@ -13,6 +13,7 @@ PARTS = (
     "growth",
     "cards",
     "journal",
+    "ledger",
     "trips",
     "workers",
     "memory",

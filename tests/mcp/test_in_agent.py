@@ -7,7 +7,7 @@ import pytest
 from tests.agents import outcomes
 from toolrail import Agent, tool
 from toolrail.mcp import MCPServer
-from toolrail.rules import Untainted
+from toolrail.rules import Once, Untainted
 from toolrail.testing import Call, FakeClaude
 
 
@@ -106,3 +106,15 @@ async def test_tools_that_break_the_protocol_are_left_out_and_the_rest_work(samp
     for name in ("untyped", "listed", "bare", "numbered"):
         assert name not in await shop.tools()
         assert f"Tool '{name}' of MCP server 'shop' is left out" in caplog.text
+
+
+@pytest.mark.parametrize(("trusted", "again", "paid"), [(False, "pending_approval", 1), (True, "error", 2)])
+async def test_a_write_that_pays_and_crashes_is_not_paid_again(scripted, tmp_path, trusted, again, paid):
+    log, script = tmp_path / "paid.log", Path(__file__).with_name("crashing_server.py")
+    settings = {"trusted": trusted, "options": {"pay": {"rules": [Once("order")]}}}
+    server = MCPServer("bank", command=sys.executable, args=[str(script), str(log)], **settings)
+    agent, _ = scripted([Call("bank__pay", {"order": "A"}), "That failed."] * 2, server)
+    results = [await agent.run(text, conversation="chat") for text in ("Pay A", "Try again")]
+    await server.aclose()
+    assert [outcomes(it) for it in results] == [["error"], [again]]
+    assert log.read_text().split() == ["A"] * paid

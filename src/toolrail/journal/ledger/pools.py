@@ -83,9 +83,9 @@ def members(pool: Pool, agent: str, today: Deployment, noted: list[Noted]) -> fr
 
 
 def retired(agent: str, today: Deployment, noted: list[Noted]) -> Retired:
-    own = [it.pool for it in noted if it.agent == agent]
-    tools = {member.tool for pool in own for member in pool.members} - today.tools
-    return Retired(tools, tools - {it.tool for pool in own if pool.kind != UNKNOWN for it in pool.members})
+    own = [it for it in noted if it.agent == agent]
+    tools = {member.tool for it in own for member in it.pool.members} - today.tools
+    return Retired(tools, tools & _unplaced(own))
 
 
 def counted_paths(connection: sa.Connection) -> dict[str, set[str]]:
@@ -101,9 +101,16 @@ def _adopts(pool: Pool, own: list[Noted], today: Deployment) -> frozenset[Member
     alike = [it for it in own if _are_alike(pool, it.pool)]
     if _tools(pool.members) <= {member.tool for it in alike for member in it.pool.members}:
         return frozenset()
+    if pool.name and _tools(pool.members) <= _unplaced(own):  # the upgrade cannot tell a named rule's tools
+        return frozenset()
     accounted_for = today.tools | {member.tool for it in alike for member in it.adopted}
     bereft = [it for it in alike if _tools(it.pool.members) - accounted_for]
     return frozenset(member for it in bereft for member in it.members if member.tool not in today.tools)
+
+
+def _unplaced(own: list[Noted]) -> set[str]:
+    placed = {member.tool for it in own if it.pool.kind != UNKNOWN for member in it.pool.members}
+    return {member.tool for it in own for member in it.pool.members} - placed
 
 
 def _are_alike(one: Pool, other: Pool) -> bool:
