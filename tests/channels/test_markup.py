@@ -93,7 +93,9 @@ async def test_values_are_filled_in_after_the_markdown_is_read(scripted, reveal,
     email, card = shown
     assert styled(*from_markdown(heard[0].text)) == [("bold", email), ("italic", card), ("code", card)]
     html = f"<p><strong>{email}</strong>, <em>{card}</em> or <code>{card}</code></p>\n"
-    assert render(agent.journal.messages("c")[-1].text) == html
+    stored = agent.journal.messages("c")[-1].text
+    assert render(stored) == html
+    assert render(stored, len(email) + 5) == f"<p><strong>{email}</strong>,…</p>\n"
 
 
 def test_a_long_answer_is_split_between_paragraphs_and_keeps_its_styles():

@@ -6,7 +6,7 @@ parsing, and asterisks that multiply or mask are text.
 
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
@@ -49,7 +49,7 @@ _parser.inline.ruler.before("emphasis", "asterisks", _asterisks)
 
 def parse(text: str) -> list[Token]:
     """The text's tokens. They hold no HTML, and an image is only a link, so showing them loads nothing."""
-    parts = text.parts if isinstance(text, Filled) else [text]
+    parts = _parts(text)
     mark = f"x{secrets.token_hex(8)}x"  # a word that no text can hold
     stand_in = re.compile(f"{mark}([0-9]+)x")
 
@@ -63,6 +63,23 @@ def parse(text: str) -> list[Token]:
             token.content, token.info = filled(token.content), filled(token.info)
             token.attrs = {name: filled(str(value)) for name, value in token.attrs.items()}
     return tokens
+
+
+def shortened(text: str, length: int) -> str:
+    """The beginning of a long text, which still knows where its values are."""
+    if len(text) <= length:
+        return text
+    kept = []
+    for part in _parts(text):
+        kept.append(part[:length])
+        length -= len(kept[-1])
+        if not length:
+            break
+    return Filled([*kept, "…"])
+
+
+def _parts(text: str) -> Sequence[str]:
+    return text.parts if isinstance(text, Filled) else [text]
 
 
 def as_html(tokens: list[Token]) -> str:

@@ -9,7 +9,9 @@ MAX_LENGTH = 50_000
 """Longer text is shown as it is."""
 
 
-def render(text: str) -> Markup:
+def render(text: str, length: int | None = None) -> Markup:
+    if length:
+        text = markdown.shortened(text, length)
     if len(text) > MAX_LENGTH:
         return Markup('<p class="text">{}</p>').format(visible(text))
     tokens = markdown.parse(text)
