@@ -2,11 +2,13 @@ import json
 import re
 import tempfile
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from tests.demo.mailbox import mail_server
-from toolrail import Journal
+from tests.pictures import picture
+from toolrail import Image, Journal
 from toolrail.cli import serve
 from toolrail.cli.demo import script
 from toolrail.journal.store import Store
@@ -155,3 +157,15 @@ def test_serve_starts_on_varied_conversations(toolrail, monkeypatch):
     monkeypatch.setattr(serve, "serve_agents", look_around)
     code, out, err = toolrail("demo", "--serve", "--port", "8123")
     assert (code, err) == (0, "") and out.endswith("served\n")
+
+
+@pytest.mark.parametrize("asks", ["I'd like a person", "Can I speak to a human?", "A person, please"])
+async def test_the_script_takes_a_bare_photo_hands_over_and_never_acts_on_staffs_words(support, asks):
+    agent, _ = support(script.answer, db=":memory:")
+    send = partial(agent.run, user="CUST-00123", conversation="c")
+    assert "cannot look at files" in (await send(Image(picture(), "image/png"))).text
+    assert (await send(asks)).status == "with_staff"
+    await agent.say("c", "The lamp is broken, so please refund it in the shop.", by="rita")
+    await agent.hand_back("c", by="rita")
+    assert (await send("thanks")).text == "You are welcome!"
+    assert [call.name for call in agent.journal.calls()] == ["hand_over"]

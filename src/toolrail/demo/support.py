@@ -1,4 +1,4 @@
-"""The agent: a prompt, eight tools and limits."""
+"""The agent: a prompt, its tools and limits."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ SYSTEM = """\
 You are the support agent of Example Homeware, an online shop. You are talking to a signed-in customer.
 Look facts up with your tools, and never guess an order number, an amount or a date. Prices are in euros.
 For a damaged or wrong item: check the order, open a ticket, and request a refund if the customer wants one.
+Hand over to a colleague when the customer asks for a person.
 Say that something is done only after a tool has confirmed it. Be brief and kind."""
 
 

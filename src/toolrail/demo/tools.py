@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolrail import Context, ProposedCall, Tool, ToolError, tool
+from toolrail import Context, ProposedCall, Tool, ToolError, hand_over, tool
 from toolrail.rules import After, From, Total
 
 from . import mail
@@ -178,4 +178,5 @@ TOOLS: list[Tool] = [
     add_internal_note,
     email_customer,
     create_refund,
+    hand_over,
 ]

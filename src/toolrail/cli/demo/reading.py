@@ -29,6 +29,11 @@ _QUANTITY = (
 )
 _MOVE = r"moved to|new address is|address to"
 _NEW_ADDRESS = re.compile(rf"(?:{_MOVE}):? +([^.!?\n]{{8,200}})", re.IGNORECASE)
+_PERSON = r"person|human|agent|manager|supervisor|colleague|staff|some(one|body)|representative|operator"
+_ASKS_FOR_PERSON = (
+    rf"\b(like|want|need|get|give|talk|speak|connect|transfer|put)\b.{{0,30}}\b({_PERSON})\b"
+    rf"|^\W*(an? )?(real |live )?({_PERSON})( please)?\W*$"
+)
 _PLACES = ("first", "second", "third")
 
 
@@ -44,6 +49,10 @@ def states(words: str, message: str) -> bool:
 def wants_refund(message: str) -> bool:
     turns_down = r"\b(no|not|n['’]t|dont) (\w+ ){0,3}refund"
     return states(REFUND, message) and not mentions(turns_down, message)
+
+
+def wants_person(message: str) -> bool:
+    return states(_ASKS_FOR_PERSON, message)
 
 
 def amount(message: str, whole: Decimal) -> Decimal | None:

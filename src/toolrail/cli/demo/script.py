@@ -20,6 +20,8 @@ from toolrail.testing import Call, FakeClaude
 Plan = Generator[list[str | Call], list[Any], str]
 
 _NOTICE = re.compile(r"\[System notice.*\n<call_outcome>(.*)</call_outcome>$")
+_OURS = "[System notice"
+_RECAP = "Staff had this conversation"
 _WHICH_ORDER = "Which order do you mean?"
 _HOW_MUCH = "I did not understand the amount. How many euros should I refund on"
 _ASKS_FOR_STATUS = r"\bwhere|status|track|any news|what about|happened|\b(has|have|is|was|when|did)\b.*\?"
@@ -36,6 +38,7 @@ SAMPLES = (
     "I have moved to 7 Sample Square, Exampleton",
     "Email me the status of ORD-090177",
     "Show my orders",
+    "I'd like a person",
 )
 _ABILITIES = "I am a script that stands in for Claude, so I follow only a few requests. Try: " + ", ".join(
     f'"{sample}"' for sample in SAMPLES
@@ -51,12 +54,13 @@ def client() -> Any:
 
 
 def answer(request: Block) -> list[str | Call] | str:
-    texts, turns = _current_run(request["messages"])
+    opening, turns = _current_run(request["messages"])
+    texts = _texts(opening)
     notices = [json.loads(match[1]) for text in texts if (match := _NOTICE.match(text))]
     message = _with_context(request["messages"][: -2 * len(turns) or None])
     news = [_report(notice) for notice in notices]
     if not message:
-        return " ".join(news)
+        return " ".join(news) or _without_words(opening)
     plan = _choose(message)(message)
     try:
         step = next(plan)
@@ -73,22 +77,36 @@ def answer(request: Block) -> list[str | Call] | str:
     return step
 
 
-def _current_run(messages: list[Block]) -> tuple[list[str], list[list[Block]]]:
-    """The latest texts on the user's side, and the results of each turn since."""
+def _current_run(messages: list[Block]) -> tuple[list[Block], list[list[Block]]]:
+    """The latest blocks on the user's side that are more than results, and the results of each turn since."""
     turns: list[list[Block]] = []
     for message in reversed(messages):
         if message["role"] == "user":
-            if texts := [block["text"] for block in message["content"] if block["type"] == "text"]:
-                return texts, turns
+            if any(block["type"] != "tool_result" for block in message["content"]):
+                return message["content"], turns
             turns.insert(0, message["content"])
     return [], turns
 
 
+def _texts(blocks: list[Block]) -> list[str]:
+    return [block["text"] for block in blocks if block["type"] == "text"]
+
+
+def _without_words(opening: list[Block]) -> str:
+    if opening[-1]["type"] != "text":
+        return "Thank you. I am a script and cannot look at files, so please tell me in words what you need."
+    return "I am here. What can I do for you?"
+
+
 def _with_context(messages: list[Block]) -> str:
-    """The last message. An answer to one of the script's questions is joined to the request before it."""
-    texts = [block["text"] for block in messages[-1]["content"] if block["type"] == "text"]
-    message = " ".join(text for text in texts if not _NOTICE.match(text))
-    if len(messages) < 3 or not message or _choose(message) not in (_status, _not_understood):
+    """The customer's last words. An answer to one of the script's questions is joined to the request before it.
+
+    What was said up to a hand-back was staff's to deal with, and is never acted on.
+    """
+    texts = _texts(messages[-1]["content"])
+    recaps = [index for index, text in enumerate(texts) if text.startswith(_OURS) and _RECAP in text]
+    message = " ".join(text for text in texts[max(recaps, default=0) :] if not text.startswith(_OURS))
+    if recaps or len(messages) < 3 or not message or _choose(message) not in (_status, _not_understood):
         return message
     question = text_of(messages[-2]["content"])
     if mentions(rf"{_ASKS_FOR_STATUS}|\b(no|not|never)\b", message) or not mentions(
@@ -107,6 +125,7 @@ def _with_context(messages: list[Block]) -> str:
 def _choose(message: str) -> Callable[[str], Plan]:
     is_only_an_order = re.fullmatch(rf"(?i)\W*(the |my )?(ORD-[0-9]+|{reading.ITEM.pattern})\W*", message)
     plans = [
+        (reading.wants_person(message), _person),
         (states(reading.DAMAGE, message), _damaged),
         (reading.wants_refund(message), _refund),
         (reading.new_address(message), _move),
@@ -116,6 +135,12 @@ def _choose(message: str) -> Callable[[str], Plan]:
         (is_only_an_order or (mentions(_ASKS_FOR_STATUS, message) and mentions(_AN_ORDER, message)), _status),
     ]
     return next((plan for applies, plan in plans if applies), _not_understood)
+
+
+def _person(message: str) -> Plan:
+    reason = f"The customer asks for a person: {message[:500]}"
+    yield ["A colleague will answer you here.", Call("hand_over", {"reason": reason})]
+    return ""  # nothing is asked after a handover
 
 
 def _damaged(message: str) -> Plan:
