@@ -19,7 +19,7 @@ from toolrail.errors import (
 if TYPE_CHECKING:
     from toolrail.agent import Agent
     from toolrail.claude import Price, Usage
-    from toolrail.config.handover import hand_over
+    from toolrail.config.delegates import hand_over
     from toolrail.config.settings import ProposedCall
     from toolrail.core.limits import Limits
     from toolrail.journal import Journal
@@ -69,7 +69,7 @@ _HOMES = {
     "journal": ("Journal",),
     "money": ("Money", "Quote"),
     "records": ("Approval", "CallRecord", "Message", "Receipt", "Result"),
-    "config.handover": ("hand_over",),
+    "config.delegates": ("hand_over",),
     "config.settings": ("ProposedCall",),
     "tools.deferred": ("Deferred",),
     "tools": ("Context", "Document", "Image", "Tool", "tool"),

@@ -280,18 +280,23 @@ class Agent:
         await self._runtime.catalogue()
         return await self._runtime.send(intake.outside_event(conversation, data, message_id), on_event)
 
-    async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
-        """Gives a conversation to staff. From its next step on, Claude is not asked and starts no call."""
-        await self._runtime.take_over(conversation, by=by, reason=reason)
+    async def take_over(
+        self, conversation: str, *, by: str, reason: str | None = None, instead_of: str | None = None
+    ) -> None:
+        """Gives a conversation to `by`. From its next step on, Claude is not asked and starts no call.
+
+        A colleague who holds it must be named in `instead_of`.
+        """
+        await self._runtime.take_over(conversation, by=by, reason=reason, instead_of=instead_of)
         await self._runtime.catch_up(conversation)
 
     async def say(self, conversation: str, text: str, *, by: str, message_id: str | None = None) -> None:
-        """Writes to the customer of a conversation that staff have. A repeated `message_id` does nothing."""
+        """Writes to the customer as the holder, or becomes that. A repeated `message_id` does nothing."""
         await self._runtime.say(conversation, text, by=by, message_id=message_id)
         await self._runtime.catch_up(conversation)
 
     async def hand_back(self, conversation: str, *, by: str) -> None:
-        """Gives a conversation back to Claude, who is told what was said meanwhile, and by whom."""
+        """Gives a conversation back to Claude, who reads what was said and answers what is unanswered."""
         await self._runtime.hand_back(conversation, by=by)
         await self._runtime.catch_up(conversation)
 

@@ -69,7 +69,9 @@ async def test_staff_are_reminded_once_of_an_approval_that_still_waits(
 
 async def test_staff_hear_of_a_handover_and_of_messages_during_it_but_not_what_was_said(scripted, service):
     notify = Notify(service.address, console="https://shop.example")
-    agent, _ = scripted([Call("hand_over", {"reason": "Maria is angry."})], hand_over, deliver=[notify])
+    agent, _ = scripted(
+        [Call("hand_over", {"reason": "Maria is angry."}), "Hi."], hand_over, deliver=[notify]
+    )
     await agent.run("A person, please", conversation="c")
     await agent.take_over("c", by="rita")
     await agent.run("It is Maria again", conversation="c")

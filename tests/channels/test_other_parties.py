@@ -29,6 +29,7 @@ async def test_a_handover_is_announced_and_staff_replies_go_out(scripted, db, in
         ("reply", None, "A colleague will help.", None, "m1"),
         ("handover", "started", "Angry", None, "m1"),
         ("handover", "message", "[image] Look", None, "m2"),
+        ("handover", "started", "Angry", "rita", None),
         ("reply", None, "Write to help@shop.example", "rita", None),
         ("handover", "ended", "", "rita", None),
         ("reply", None, "Welcome back.", None, "m3"),

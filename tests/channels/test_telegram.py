@@ -433,9 +433,10 @@ async def test_reviewers_hear_of_a_handover_and_staff_reach_the_chat(scripted, t
         await eventually(lambda: len(telegram.texts(DANA)) == 2)
         [conversation] = agent.journal.conversations()
         await agent.say(conversation.id, "I am here.", by="Dana")
-        await eventually(lambda: len(telegram.texts(MARIA)) == 2)
+        await eventually(lambda: (len(telegram.texts(MARIA)), len(telegram.texts(DANA))) == (2, 3))
     assert telegram.texts(MARIA) == ["A member of staff will answer you here.", "I am here."]
-    waits, wrote = telegram.texts(DANA)
+    waits, wrote, taken = telegram.texts(DANA)
+    assert "Dana" in taken
     assert conversation.id in waits and waits.endswith("She is angry.") and wrote.endswith("Anyone?")
 
 

@@ -123,7 +123,9 @@ def test_staff_take_over_write_and_hand_back(toolrail, app):
     listed = toolrail("handovers").out
     assert "taken over by rita: Upset" in listed and "kim@example.org" in listed and "\x1b" not in listed
     assert json.loads(toolrail("handovers", "--json").out)["messages"][-1]["by"] == "rita"
-    assert toolrail("handovers", "hand-back", "app", "c").code == 0
+    assert "rita has" in toolrail("handovers", "hand-back", "app", "c", "--by", "max").err
+    assert toolrail("handovers", "take-over", "app", "c", "--by", "max", "--instead-of", "rita").code == 0
+    assert toolrail("handovers", "hand-back", "app", "c", "--by", "max").code == 0
     assert toolrail("handovers").err == "No conversation is with staff.\n"
     assert toolrail("run", "app", "say Bye.", *HERE).out == "Bye.\n"
 

@@ -161,7 +161,6 @@ async def test_the_code_is_masked_during_a_handover(scripted, sqlite_db, who_ask
     for text in ("One moment", "7372", "sorry, 7373"):
         await agent.run(text, conversation="c")
     await agent.hand_back("c", by="lea")
-    await agent.run("Hello?", conversation="c")
     assert "sorry, ***" in [message.text for message in agent.journal.messages("c")]
     assert_is_nowhere("737[23]", sqlite_db, claude)
 

@@ -290,7 +290,7 @@ async def test_staff_hold_a_conversation_and_nobody_waits_for_claude_meanwhile(s
     assert (await site.reviewer.get("/v1/handovers")).json() == {"handovers": [], "has_more": False}
 
 
-async def test_a_reason_stands_through_a_take_over_and_ends_with_the_handover(start):
+async def test_a_reason_stands_through_a_take_over_and_ends_with_the_handover(start, tokens):
     async def reason_after(step, **body):
         await posted(site.reviewer, f"conversations/c/{step}", **body)
         return [it["reason"] for it in (await site.reviewer.get("/v1/handovers")).json()["handovers"]]
@@ -299,6 +299,11 @@ async def test_a_reason_stands_through_a_take_over_and_ends_with_the_handover(st
     await site.send("say Hello.", conversation="c")
     assert await reason_after("take_over", reason="Upset") == ["Upset"]
     assert await reason_after("take_over") == ["Upset"]
+    noor = site.client(tokens.add("noor", "reviewer"))
+    for step in ("take_over", "hand_back"):
+        assert (await noor.post(f"/v1/conversations/c/{step}", json={})).status_code == 409
+    await posted(noor, "conversations/c/take_over", instead_of="rita")
+    assert await reason_after("take_over", instead_of="noor") == ["Upset"]
     assert await reason_after("hand_back") == []
     assert await reason_after("take_over") == [None]
 

@@ -15,8 +15,8 @@ from toolrail.cli.terminal import as_json, labelled, line, remark, say
 from toolrail.cli.times import stamp
 
 if TYPE_CHECKING:
+    from toolrail.runtime.handover import Handover
     from toolrail.runtime.runtime import Runtime
-    from toolrail.server.handovers import Handover
 
 commands = typer.Typer()
 handovers = typer.Typer()
@@ -40,7 +40,7 @@ def waiting(
 ) -> None:
     """List the conversations that staff have, and write in them."""
     from toolrail.journal.store import Store
-    from toolrail.server.handovers import with_staff
+    from toolrail.runtime.handover import with_staff
 
     context.obj = db  # it may also stand before the subcommand
     if context.invoked_subcommand:
@@ -73,14 +73,21 @@ def take_over(
     app: App,
     id: Id,
     reason: Annotated[str | None, typer.Option(help="Claude reads it after the hand-back.")] = None,
+    instead_of: Annotated[str | None, typer.Option(help="The colleague who holds it, if one does.")] = None,
     by: By = None,
     db: Db = None,
     verbose: Verbose = False,
 ) -> None:
-    """Give a conversation to staff."""
+    """Take a conversation from Claude, or from a colleague."""
     name = login_name(by)
-    _store(app, db or context.obj, id, verbose, lambda it: it.take_over(id, by=name, reason=reason))
-    say(f"Staff have {id}.")
+    _store(
+        app,
+        db or context.obj,
+        id,
+        verbose,
+        lambda it: it.take_over(id, by=name, reason=reason, instead_of=instead_of),
+    )
+    say(f"{name} has {id}.")
 
 
 @handovers.command("say")
@@ -104,7 +111,7 @@ def write(
 def hand_back(
     context: typer.Context, app: App, id: Id, by: By = None, db: Db = None, verbose: Verbose = False
 ) -> None:
-    """Give a conversation back to Claude."""
+    """Give a conversation back to Claude, who answers what is unanswered."""
     name = login_name(by)
     _store(app, db or context.obj, id, verbose, lambda it: it.hand_back(id, by=name))
     say(f"Claude has {id}.")

@@ -1,4 +1,4 @@
-"""An agent as another agent's tool: the tool itself, and the settings that the agent then runs with."""
+"""The tools that pass work on: to staff, and to another agent, with the settings that it then runs with."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from toolrail.config.handover import is_hand_over
 from toolrail.config.settings import Settings
+from toolrail.core import prompts
 from toolrail.core.limits import Limits
 from toolrail.errors import SetupError, ToolError
 from toolrail.privacy.redactor import for_child
@@ -22,6 +22,23 @@ _MESSAGE = "The task, with all that is needed for it. The agent does not see thi
 
 ask_child: ContextVar[Callable[[], Awaitable[Any]] | None] = ContextVar("ask_child", default=None)
 """Set by the driver for the call that is running."""
+
+
+# It changes nothing outside the conversation, so no rule or rate ever keeps a customer from a person.
+@tool(effect="read")
+async def hand_over(reason: Annotated[str, Field(min_length=1, max_length=2_000)]) -> str:
+    """Passes the conversation to a member of staff. Use it when the user asks for a person, or when you
+    cannot help. Tell the user before you call it, since you are not asked again until staff hand it back.
+
+    Args:
+        reason: What the user needs and what has been done, in a sentence or two for your colleague.
+    """
+    return prompts.HANDED_OVER
+
+
+def is_hand_over(candidate: object) -> bool:
+    """Also true of a copy with another name or description."""
+    return isinstance(candidate, Tool) and candidate.__wrapped__ is hand_over.__wrapped__
 
 
 class Delegate:

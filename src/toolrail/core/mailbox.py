@@ -44,8 +44,12 @@ def accept(state: State, posted: e.Event) -> e.Event | None:
             return None if posted.message in state.staff_messages else posted
         case e.HandedOver():
             return None if state.staff and state.staff.by == posted.by else posted
+        case e.HandedBack() if state.staff:
+            # A message that is still open gets its own run, in which Claude reads the others too.
+            is_asked = any(it.message not in state.answered_by_staff for it in state.open_messages)
+            return posted if state.unanswered and not is_asked else replace(posted, message=None)
         case e.HandedBack():
-            return posted if state.staff else None
+            return None
         case e.ChildReported():
             return None if state.children.get(posted.child) == posted else posted
         case _:

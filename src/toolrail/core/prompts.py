@@ -210,10 +210,13 @@ def outside_event(data: Any) -> str:
 HANDED_OVER = "A member of staff has the conversation now. You will be told if it comes back to you."
 
 
-def recap(lines: list[Any]) -> str:
-    return system_notice(
-        "Staff had this conversation, and have handed it back. This was said meanwhile.", lines
-    )
+def recap(lines: list[Any], *, has_files: bool, is_unanswered: bool) -> str:
+    lead = "Staff had this conversation, and have handed it back. This was said meanwhile."
+    if has_files:
+        lead += " What the user attached to it comes after this notice."
+    if is_unanswered:
+        lead += " The user's latest words have had no answer: answer them now."
+    return system_notice(lead, lines)
 
 
 def child_stopped(answer: str, why: str, outcomes: list[Any]) -> str:

@@ -280,7 +280,7 @@ class Run:
         """The id of the user's message that it works on, also where a parent has passed that on as a task."""
         if self.message and self.message.delegated:
             return self.message.delegated.get("message")
-        return self.message.message if self.message and self.has_sender else None
+        return self.message.message if self.message and not self.message.outside else None
 
     @property
     def cost(self) -> int | None:
@@ -336,6 +336,12 @@ class State:
     """The latest texts from staff, by their ids."""
     unheard: list[dict[str, Any]] = field(default_factory=list)
     """What has been said with staff since Claude was last asked."""
+    unseen: list[Block] = field(default_factory=list)
+    """What the user has attached to that."""
+    unanswered: list[list[Block]] = field(default_factory=list)
+    """The user's messages since staff last wrote. One that Claude had read before is empty here."""
+    answered_by_staff: set[str] = field(default_factory=set)
+    """The messages that staff wrote after, and whose runs have not ended. Claude does not answer them."""
     briefing: str | None = None
     """The last one that Claude was given."""
     checkpoint_seq: int = 0
@@ -352,6 +358,17 @@ class State:
     def to_report(self) -> list[str]:
         """The calls that Claude should hear of now. With staff they wait until it is handed back."""
         return [] if self.staff else list(self.unreported)
+
+    @property
+    def open_messages(self) -> list[Received]:
+        """The user's messages whose runs have not ended, oldest first."""
+        every = [self.run and self.run.message, *self.waiting.values()]
+        return [it for it in every if it and not (it.direct or it.outside or it.delegated)]
+
+    def is_left_to_staff(self, run: Run) -> bool:
+        """Whether a run gets no answer from Claude, as staff have the conversation or have answered it."""
+        is_answered = run.message is not None and run.message.message in self.answered_by_staff
+        return not run.ending and (self.staff is not None or (is_answered and not run.opened))
 
     def received(self, message: str) -> Received | None:
         run = self.runs_by_message.get(message)

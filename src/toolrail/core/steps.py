@@ -84,7 +84,7 @@ def next_step(state: State, limits: Limits, now: float, *, overtaken: bool) -> S
         return _skip(run, calls, limits, overtaken=overtaken or bool(state.staff)) or Work(calls)
     if run.turn:
         return Answer(run.turn)
-    if state.staff and not run.ending:
+    if state.is_left_to_staff(run):
         return Record(_give_way(state, run, "handover") if run.opened else [end(state, "handover")])
     if state.direct or not (run.opened or run.message or state.unreported):
         return Record([end(state, None)])

@@ -181,16 +181,20 @@ async def _open(driver: Driver, step: Open) -> None:
     if run.message and run.message.output and not run.message.output_enforced:
         instructions.append(prompts.answer_as(run.message.output))
     # Whoever cancelled a message knows that, and their next one says what they want.
-    tools_off = state.abandoned is not None and not run.has_sender
+    is_unanswered = run.message is not None and run.message.handed_back
+    has_new_words = run.has_sender or bool(is_unanswered and run.message and run.message.content)
+    tools_off = state.abandoned is not None and not has_new_words
     if tools_off or state.abandoned == "halfway":
         instructions.append(prompts.ABANDONED)
     reported = state.unreported.values()
+    recap = prompts.recap(state.unheard, has_files=bool(state.unseen), is_unanswered=is_unanswered)
     opened = e.Opened(
         {call.id: repeats.notice(call) for call in reported},
         instructions,
         tools_off=tools_off,
         briefing=None if briefing == state.briefing else briefing,
-        recap=prompts.recap(state.unheard) if state.unheard else None,
+        recap=recap if state.unheard else None,
+        recap_files=bool(state.unseen),
         attached=[call.id for call in reported if call.media],
     )
     driver.add(opened)

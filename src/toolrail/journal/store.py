@@ -202,7 +202,7 @@ class Store:
         asked += self.journal.confirmations(conversation=conversation, pending=False, reveal=False)
         if snapshot is None:
             return erased_timeline(record, calls, asked)
-        return timeline(record, snapshot, calls, asked)
+        return timeline(record, snapshot, calls, asked, [self.timeline(id) for id in snapshot.state.children])
 
     def mark(self) -> str:
         """Tells this journal from others, wherever it is opened from, and gives nothing of it away."""
@@ -235,7 +235,7 @@ class Store:
     conversation_of = _reading(completions.conversation_of)
     complete = _writing(completions.record)
     post_from_staff = _writing(handover.post)
-    with_staff = _reading(handover.waiting)
+    handovers = _reading(handover.held)
 
     # The ledger
     record = _writing(entries.record)
@@ -259,7 +259,6 @@ class Store:
     waiting = _reading(activity.waiting)
     requests = _reading(activity.requests)
     users_of = _reading(activity.users_of)
-    handovers = _reading(activity.with_staff)
     open_work = _reading(activity.open_work)
     narrowed = _reading(activity.narrowed)
     decisions_made = _reading(made)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from toolrail.agent import Agent
-from toolrail.config.handover import is_hand_over
+from toolrail.config.delegates import is_hand_over
 from toolrail.config.settings import OnEvent
 from toolrail.core.state import Call
 from toolrail.errors import NotFoundError, ToolrailError

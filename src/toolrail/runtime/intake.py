@@ -15,7 +15,7 @@ from toolrail.core.events import Entry, Received, StaffSaid
 from toolrail.core.state import State
 from toolrail.core.transcript import text_block, text_of
 from toolrail.core.vocabulary import THINKING, Block
-from toolrail.errors import ConflictError, SetupError
+from toolrail.errors import AccessError, ConflictError, NotFoundError, SetupError
 from toolrail.journal.log.codec import new_id
 from toolrail.journal.log.conversations import Sender
 from toolrail.options import check_name
@@ -39,6 +39,7 @@ from toolrail.tools import (
     unknown_tool,
 )
 from toolrail.tools.execution import ask
+from toolrail.views.snapshot import Snapshot
 
 MAX_MESSAGE = 500_000
 """Characters of text in one message."""
@@ -167,6 +168,25 @@ def _message(
         tool_choice=_choice(tool_choice, catalogue),
         output=None if output is None else output_format(output, placeholder=catalogue.placeholder),
     )
+
+
+def repeat_of(snapshot: Snapshot, message_id: str, user: str | None) -> Incoming:
+    """A stored message as its sender would send it again."""
+    header = snapshot.header
+    if header.user != user:
+        raise AccessError(f"Conversation {header.id!r} belongs to another user.")
+    for _, _, event in reversed(snapshot.entries):
+        if isinstance(event, Received) and event.message == message_id and event.is_from_user:
+            content, sender = snapshot.vault.reveal(event.content), Sender(user, number=header.number)
+            return Incoming(
+                id=message_id,
+                conversation=header.id,
+                sender=sender,
+                content=content,
+                history=[],
+                originals=event.originals,
+            )
+    raise NotFoundError(f"Conversation {header.id!r} has no message {message_id[:200]!r}.")
 
 
 def direct_call(tool: str, arguments: object, *, user: str | None, conversation: str) -> Incoming:

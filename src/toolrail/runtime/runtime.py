@@ -9,7 +9,6 @@ from toolrail import events
 from toolrail.config.catalogue import Catalogue
 from toolrail.config.settings import OnEvent, Settings
 from toolrail.config.setup import Setup
-from toolrail.core.events import HandoverEvent
 from toolrail.core.goals import Goal
 from toolrail.core.state import Call, Run
 from toolrail.driver.conversation import Conversation, Stored
@@ -123,21 +122,22 @@ class Runtime:
     def tool_to_record(self, name: str) -> Tool:
         return recording.find_tool(self._setup, name)[-1]
 
-    async def take_over(self, conversation: str, *, by: str, reason: str | None = None) -> None:
-        """Gives the conversation to staff. As with `say` and `hand_back`, `catch_up` does what follows."""
-        await self._from_staff(conversation, partial(handover.taken_over, by, reason))
+    async def take_over(
+        self, conversation: str, *, by: str, reason: str | None = None, instead_of: str | None = None
+    ) -> None:
+        """Makes `by` the holder. Like `say` and `hand_back`, it leaves what follows to `catch_up`."""
+        await self._from_staff(conversation, handover.take_over, by, reason, instead_of)
 
     async def say(self, conversation: str, text: str, *, by: str, message_id: str | None = None) -> None:
-        await self._from_staff(conversation, partial(handover.said, text, by, message_id))
+        await self._from_staff(conversation, handover.say, text, by, message_id)
 
     async def hand_back(self, conversation: str, *, by: str) -> None:
-        await self._from_staff(conversation, partial(handover.handed_back, by))
+        await self._from_staff(conversation, handover.hand_back, by)
 
-    async def _from_staff(self, conversation: str, make: Callable[[Snapshot], HandoverEvent]) -> None:
+    async def _from_staff(self, conversation: str, step: Callable[..., None], *given: str | None) -> None:
         check_name("conversation", conversation)
         snapshot = await self.snapshot(conversation, about="")
-        event = await asyncio.to_thread(make, snapshot)
-        await self.store.run(self.store.post_from_staff, conversation, event, snapshot.vault)
+        await asyncio.to_thread(step, self.store, snapshot, *given)
 
     async def catch_up(self, conversation: str, on_event: OnEvent | None = None) -> None:
         """Does what is due, unless the conversation is in other hands. It asks for no result."""

@@ -16,7 +16,8 @@ from toolrail.errors import AccessError, ToolrailError
 from toolrail.internals import host, store_of
 from toolrail.options import MAX_NAME, check_name
 from toolrail.records import Result
-from toolrail.server import access, bodies, handovers, inbox, shapes, tickets
+from toolrail.runtime.handover import with_staff
+from toolrail.server import access, bodies, inbox, shapes, tickets
 from toolrail.server.access import Reviewer, Served
 from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
@@ -233,7 +234,7 @@ async def list_handovers(service: Served, wanted: Annotated[shapes.Filter, Query
     limit, names = wanted.limit, _names(wanted)
     found = []
     for agent in service.some_agents(wanted.agent):
-        read = partial(handovers.with_staff, store_of(agent), [agent.name], limit=limit + 1, **names)
+        read = partial(with_staff, store_of(agent), [agent.name], limit=limit + 1, **names)
         found += await asyncio.to_thread(read)
     found.sort(key=lambda handover: handover.since)
     return json_response(shapes.Handovers(found[:limit], has_more=len(found) > limit))
@@ -245,7 +246,9 @@ async def list_handovers(service: Served, wanted: Annotated[shapes.Filter, Query
 async def take_over(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Gives a conversation to staff. From its next step on, Claude is not asked and starts no call."""
     body = await read_json(request, shapes.TakeOver, service.options.max_body)
-    await service.take_over(service.agent(body.agent), id, by=reviewer.name, reason=body.reason)
+    await service.take_over(
+        service.agent(body.agent), id, by=reviewer.name, reason=body.reason, instead_of=body.instead_of
+    )
     return json_response(shapes.Stored("stored"))
 
 
@@ -253,7 +256,7 @@ async def take_over(request: Request, service: Served, reviewer: Reviewer, id: s
     "/conversations/{id:path}/say", response_model=shapes.Stored, openapi_extra=_takes(shapes.Say)
 )
 async def say(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
-    """Writes to the customer of a conversation that staff have."""
+    """Writes to the customer. That takes the conversation if staff have it, and nobody holds it yet."""
     body = await read_json(request, shapes.Say, service.options.max_body)
     await service.say(service.agent(body.agent), id, body.text, by=reviewer.name, message_id=body.message_id)
     return json_response(shapes.Stored("stored"))
@@ -263,7 +266,7 @@ async def say(request: Request, service: Served, reviewer: Reviewer, id: str) ->
     "/conversations/{id:path}/hand_back", response_model=shapes.Stored, openapi_extra=_takes(shapes.HandBack)
 )
 async def hand_back(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
-    """Gives a conversation back to Claude, who is told what was said meanwhile."""
+    """Gives a conversation back to Claude, who reads what was said and answers what is unanswered."""
     body = await read_json(request, shapes.HandBack, service.options.max_body)
     await service.hand_back(service.agent(body.agent), id, by=reviewer.name)
     return json_response(shapes.Stored("stored"))

@@ -164,6 +164,11 @@ class Service:
             message = replace(message, sender=message.sender._replace(number=within.number))
         return await self._receive(agent, message, streamed, last_event_id)
 
+    async def send_again(self, agent: Agent, conversation: str, message_id: str, *, user: str | None) -> Feed:
+        """Repeats a user's stored message. Its run goes on if it was paused, and starts anew if given up."""
+        snapshot = await host(agent).snapshot(conversation)
+        return await self._receive(agent, intake.repeat_of(snapshot, message_id, user), True, None)
+
     async def notify(self, agent: Agent, conversation: str, data: Any, message_id: str | None) -> Feed:
         """Starts the run in which Claude hears of an outside event, or joins it if this is a repeat."""
         await host(agent).catalogue()
@@ -206,8 +211,11 @@ class Service:
             answered = await host(agent).answer(id, decision, user=user)
         return self._carry_out(agent, answered, streamed=True)
 
-    async def take_over(self, agent: Agent, conversation: str, *, by: str, reason: str | None = None) -> None:
-        await self._from_staff(agent, conversation, partial(host(agent).take_over, by=by, reason=reason))
+    async def take_over(
+        self, agent: Agent, conversation: str, *, by: str, reason: str | None = None, instead_of: str | None
+    ) -> None:
+        step = partial(host(agent).take_over, by=by, reason=reason, instead_of=instead_of)
+        await self._from_staff(agent, conversation, step)
 
     async def say(
         self, agent: Agent, conversation: str, text: str, *, by: str, message_id: str | None = None

@@ -10,8 +10,8 @@ from toolrail.core.vocabulary import RunEnding
 from toolrail.journal.log.decisions import MAX_REASON
 from toolrail.options import MAX_NAME
 from toolrail.records import Approval
+from toolrail.runtime.handover import Handover
 from toolrail.runtime.intake import MAX_MESSAGE
-from toolrail.server.handovers import Handover
 from toolrail.server.inbox import InboxItem
 from toolrail.server.problems import Problem, ProblemType
 from toolrail.tools import Document, Image
@@ -147,6 +147,7 @@ class TakeOver(_Input):
     """Gives a conversation to staff."""
 
     reason: Remark | None = Field(None, description="Claude reads it after the hand-back.")
+    instead_of: Name | None = Field(None, description="The colleague who holds it, if one does.")
     agent: AgentName = None
 
 

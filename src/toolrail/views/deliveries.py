@@ -112,6 +112,9 @@ def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]
             yield _letter(entry, "handover", None, handover="ended", text="", by=event.by)
         case e.RunEnded(reason="cancelled" | "interrupted"):
             pass  # its sender has moved on
+        case e.RunEnded() if run and run.message and run.message.handed_back:
+            if not state.staff and (why := lines.stopped(run)):
+                yield _line(entry, run, f"{run.id}/{why.kind}", why)
         case e.Paused() | e.RunEnded() if run and run.message and run.has_sender:
             if state.staff and run.ended and not run.opened:
                 yield _letter(entry, "handover", run, handover="message", text=_as_text(run.message))

@@ -30,6 +30,8 @@ class MessageMoment:
     """Given as `history`, and not said in this conversation. Only these have the role "assistant"."""
     by: str | None = None
     """The member of staff who wrote it."""
+    message_id: str | None = None
+    """Of a message that this conversation received."""
     kind: Literal["message"] = field(default="message", init=False)
 
 
@@ -117,6 +119,8 @@ class DecidedMoment:
     """Stored, but not carried out yet."""
     subject: str = ""
     """The summary of what was decided, which tells one call of a tool from another."""
+    conversation: str = ""
+    """The one that has the call, which may be that of an agent that is used as a tool."""
     kind: Literal["decided"] = field(default="decided", init=False)
 
 

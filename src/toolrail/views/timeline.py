@@ -1,7 +1,8 @@
 """A conversation as people read it. It needs no agent, and takes nothing from a run in progress."""
 
+import heapq
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import groupby, zip_longest
@@ -46,10 +47,20 @@ class Timeline:
 
 
 def timeline(
-    record: ConversationRecord, snapshot: Snapshot, calls: list[CallRecord], approvals: list[Approval]
+    record: ConversationRecord,
+    snapshot: Snapshot,
+    calls: list[CallRecord],
+    approvals: list[Approval],
+    children: Sequence[Timeline],
 ) -> Timeline:
-    """Tells a conversation. `calls` and `approvals` are as the log has them now."""
-    moments = tuple(_Story(snapshot, calls, approvals).tell())
+    """Tells a conversation. `calls` and `approvals` are as the log has them now.
+
+    Of the agents that it uses as tools, it also tells what people were asked, and what came of that.
+    """
+    of_people = m.AskedMoment | m.DecidedMoment | m.FinishedMoment
+    below = [[it for it in child.moments if isinstance(it, of_people)] for child in children]
+    own = _Story(snapshot, calls, approvals).tell()
+    moments = tuple(heapq.merge(own, *below, key=lambda it: it.time))
     paid_for = m.ReplyMoment | m.RequestMoment | m.ChildMoment
     usage = sum((it.usage for it in moments if isinstance(it, paid_for)), Usage())
     costs = [record.cost, *(it.cost for it in moments if isinstance(it, m.ChildMoment))]
@@ -96,7 +107,7 @@ class _Story:
                     said = self._message(at, earlier["content"])
                     yield replace(said, role=earlier["role"], history=True)
                 waiting = waiting or event.message in self.final.waiting
-                said = replace(self._message(at, event.content), waiting=waiting)
+                said = replace(self._message(at, event.content), waiting=waiting, message_id=event.message)
                 yield said if event.delegated is None else replace(said, role="parent")
             case e.StaffSaid():
                 yield m.MessageMoment(utc(at), event.text, role="staff", by=event.by)
@@ -105,10 +116,12 @@ class _Story:
             case e.HandedBack():
                 yield m.HandoverMoment(utc(at), "claude", event.by)
             case e.Decided():
-                tool = self.calls[event.call].name
+                call = self.calls[event.call]
                 verdict = (event.decision, event.by, event.reason, event.arguments)
                 subject = self._subject(event)
-                yield m.DecidedMoment(utc(at), event.approval, event.call, tool, *verdict, waiting, subject)
+                yield m.DecidedMoment(
+                    utc(at), event.approval, call.id, call.name, *verdict, waiting, subject, call.conversation
+                )
             case e.CallFinished() if event.call in self.state.calls:
                 if self.state.calls[event.call].answer is not None:
                     yield m.FinishedMoment(utc(at), self._as_of(event), event.late, event.by)
@@ -151,10 +164,8 @@ class _Story:
         match event:
             case e.Configured() if self.state.definitions not in (None, event.definitions):
                 return "The system prompt or the tools have changed."
-            case e.Withdrawn(turn=int()):
-                return "The refused turn is withdrawn, so Claude will not read it again."
             case e.Withdrawn():
-                return "The last input is withdrawn, so Claude will not read it."
+                return self._withdrawal(event)
             case e.Closing():
                 return f"A limit is reached ({event.reason}); Claude must answer without tools."
             case e.Postponed() if event.until:
@@ -172,6 +183,20 @@ class _Story:
             case e.Paused():
                 return f"The run is paused: {event.error}"
         return None
+
+    def _withdrawal(self, event: e.Withdrawn) -> str:
+        if event.turn is not None:
+            stands = " What its calls did stands." if event.notice else ""
+            return f"The refused turn is withdrawn, so Claude will not read it again.{stands}"
+        transcript = self.state.transcript
+        staying = transcript.unsent_without(event.sources, keeps_message=event.keeps_message)
+        gone = {part.source for part in transcript.unsent if part not in staying}
+        if "message" in gone:
+            which = "An earlier" if event.keeps_message else "The last"
+            return f"{which} message is withdrawn, so Claude will not read it."
+        if "result" in gone:
+            return "Claude is not given the last results. What the calls did stands."
+        return "The last notices are withdrawn, so Claude will not read them."
 
     def _after(self, at: float, event: e.Event, changed: list[Call]) -> Iterator[m.Moment]:
         match event:

@@ -50,5 +50,10 @@ async def page(new_page):
 
 # The other tests run at a desk anyway.
 @pytest.fixture(params=[pytest.param("desk", marks=pytest.mark.long), "phone"])
-async def sized_page(new_page, request):
-    return await new_page(request.param)
+def size(request):
+    return request.param
+
+
+@pytest.fixture
+async def sized_page(new_page, size):
+    return await new_page(size)

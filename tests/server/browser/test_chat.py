@@ -107,7 +107,7 @@ async def test_samples_markdown_attachments_and_a_confirmation(sized_page, serve
     )
     await button(page, "Send").click()
     await expect(page.locator(".confirmation")).to_contain_text("Please confirm: Refund: the lamp")
-    await expect(page.locator("#messages .user")).to_have_text("refund the lamp Image")
+    await expect(page.locator("#messages .user")).to_have_text("refund the lamp")
     assert "image/png" in str(claude.requests[0]) and desk.ledger == []
     assert "Nothing is waiting" in await (await page.request.get(site.url)).text()
     await button(page, "Confirm").click()
@@ -118,5 +118,5 @@ async def test_samples_markdown_attachments_and_a_confirmation(sized_page, serve
     await say(page, f"say **Bold** {image} [bad](javascript:alert(1))\n\n{table}")
     await expect(page.locator("#messages strong")).to_have_text("Bold")
     await expect(page.locator("#messages td")).to_have_text(["1", "2"])
-    assert await page.locator("img, a[href^=javascript]").count() == 0 and await fits(page)
+    assert await page.locator(".markdown img, a[href^=javascript]").count() == 0 and await fits(page)
     assert all(url.startswith((site.url, "data:")) for url in loaded)

@@ -99,7 +99,7 @@ def _without_words(opening: list[Block]) -> str:
 
 
 def _with_context(messages: list[Block]) -> str:
-    """The customer's last words. An answer to one of the script's questions is joined to the request before it.
+    """The customer's last words. An answer to the script's question is joined to the request before it.
 
     What was said up to a hand-back was staff's to deal with, and is never acted on.
     """

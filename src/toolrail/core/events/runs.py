@@ -22,13 +22,15 @@ class Received:
     """An event that the application tells of: its `data`, and the `notice` that Claude reads."""
     delegated: Block | None = None
     """It comes from another agent's call: the `tokens` and `cost` that are left, and what is `untrusted`."""
+    handed_back: bool = False
+    """It stands for what staff left unanswered, and holds those messages that Claude has not read."""
     originals: list[str] = field(default_factory=list)
     """Digests of its images as they were sent. An older event has none, and holds the images unchanged."""
 
     @property
     def is_from_user(self) -> bool:
         """A user hears of an error, and decides whether to try again. Anything else is retried by itself."""
-        return self.outside is None and self.delegated is None
+        return self.outside is None and self.delegated is None and not self.handed_back
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Opened:
     """What was said while staff had the conversation."""
     attached: list[str] = field(default_factory=list)
     """The calls whose images and documents go with their notes."""
+    recap_files: bool = False
+    """What the user attached while staff had the conversation goes with the recap."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ RunEvent = Received | RunStarted | Opened | Paused | RunEnded
 
 @dataclass(frozen=True)
 class HandedOver:
-    """Staff answer from here on. `by` is who took it over, and None if Claude asked for that."""
+    """Staff answer from here on. `by` is its one holder, and None if Claude asked for staff."""
 
     by: str | None = None
     reason: str | None = None
@@ -101,6 +105,8 @@ class HandedBack:
     """Claude answers again."""
 
     by: str
+    message: str | None = None
+    """If the user waits for an answer, the id of the message that gives Claude a run for it."""
 
 
 HandoverEvent = HandedOver | StaffSaid | HandedBack

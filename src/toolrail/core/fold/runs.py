@@ -91,8 +91,10 @@ def _open(state: State, event: e.Opened) -> None:
         _note_outside_text(state, earlier["content"])
         state.heard_from.update(it.get("name") for it in earlier["content"] if it["type"] == "tool_use")
     if event.recap:
-        state.unheard = []
-        transcript.add("note", [text_block(event.recap)])
+        files = state.unseen if event.recap_files else []
+        state.unheard, state.unseen = [], []
+        transcript.add("note", [text_block(event.recap), *markers.escape(files)])
+        _note_outside_text(state, files)
     for call, note in event.notes.items():
         del state.unreported[call]
         media = state.calls[call].media if call in event.attached else []
@@ -102,7 +104,7 @@ def _open(state: State, event: e.Opened) -> None:
         brief(state)
     if run.message and run.message.outside:
         transcript.add("note", [text_block(run.message.outside["notice"])])
-    elif run.message:
+    elif run.message and run.message.content:
         transcript.add("message", run.message.content)
         _note_outside_text(state, run.message.content)
         state.abandoned = None
@@ -124,8 +126,7 @@ def _end(state: State, event: e.RunEnded) -> None:
     children.charge(run, run.inherited)
     if event.abandoned == "withdrawn" and run.message:
         del state.runs_by_message[run.message.message]
-    if state.staff and run.message and not run.opened:
-        handover.note_unanswered(state, run.message)
+    handover.end_run(state, run, event)
     if event.abandoned and event.abandoned != "withdrawn":
         state.abandoned = event.abandoned
     if state.owed or (run.message and run.message.delegated):

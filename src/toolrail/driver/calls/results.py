@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from toolrail.config import delegates
-from toolrail.config.handover import is_hand_over
+from toolrail.config.delegates import is_hand_over
 from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.limits import fair_share

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolrail import events
 from toolrail.config import delegates
-from toolrail.config.handover import is_hand_over
+from toolrail.config.delegates import is_hand_over
 from toolrail.core import events as e
 from toolrail.core import prompts
 from toolrail.core.state import Call

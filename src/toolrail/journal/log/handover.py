@@ -1,25 +1,36 @@
-"""Who has a conversation: Claude, or staff.
+"""Who has a conversation: Claude, staff at large, or one of them, its holder.
 
 The column `staff_since` changes with the mail that announces it. Every commit checks that column, which is
 how a driver in the middle of a run learns that it must stop.
+
+The holder is whoever the latest `HandedOver` names, in the mailbox or else among the events. Each step of
+staff is checked against that under the conversation's lock, so two colleagues cannot both have it.
 """
 
+import contextlib
 import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple, get_args
 
 import sqlalchemy as sa
 
 from toolrail.core import events as e
-from toolrail.errors import ConflictError, SetupError
+from toolrail.core.quotations import files_of, with_quotations
+from toolrail.errors import ConflictError, JournalError, SetupError
 from toolrail.journal.db import tables as t
-from toolrail.journal.log import conversations
+from toolrail.journal.log import codec, conversations
 from toolrail.privacy.vault import Vault
+from toolrail.records import utc
+from toolrail.views.damage import naming_damage
 
 _KINDS = [kind.__name__ for kind in get_args(e.HandoverEvent)]
 
 
-def post(connection: sa.Connection, conversation: str, event: e.HandoverEvent, vault: Vault) -> None:
+def post(
+    connection: sa.Connection, conversation: str, event: e.HandoverEvent, vault: Vault, instead_of: str | None
+) -> None:
+    """Stores a step of staff, unless a colleague holds the conversation who is not `instead_of`."""
     header = conversations.find(connection, conversation, lock=True)
     if header.top:
         raise SetupError(f"Conversation {conversation!r} is between two agents. Take over {header.top!r}.")
@@ -27,7 +38,16 @@ def post(connection: sa.Connection, conversation: str, event: e.HandoverEvent, v
         raise ConflictError(f"Claude has conversation {conversation!r}. Take it over before you write in it.")
     if isinstance(event, e.HandedBack) and not header.with_staff:
         return
+    held = _handed_over(connection, conversation, header.number) if header.with_staff else e.HandedOver()
+    if held.by not in (None, event.by, instead_of):
+        raise ConflictError(
+            f"{held.by} has conversation {conversation!r}. To act in it, first take it over instead of them."
+        )
     _mark(connection, conversation, with_staff=not isinstance(event, e.HandedBack))
+    if isinstance(event, e.HandedOver):
+        event = e.HandedOver(event.by, event.reason or held.reason)
+    elif isinstance(event, e.StaffSaid) and held.by is None:
+        conversations.post(connection, conversation, e.HandedOver(event.by, held.reason))
     conversations.post(connection, conversation, event)
     conversations.save_secrets(connection, conversation, vault.unsaved)
 
@@ -53,26 +73,67 @@ def _mark(connection: sa.Connection, conversation: str, *, with_staff: bool) -> 
 
 
 class Held(NamedTuple):
-    """A conversation that has been with staff `since` a time."""
+    """A conversation that staff have. Its texts hold placeholders."""
 
-    since: float
+    since: datetime
+    agent: str
     conversation: str
+    user: str | None
+    by: str | None
+    """Its holder. None if Claude handed it over, and nobody has taken it yet."""
+    reason: str | None
+    is_answered: bool
+    last_words: str
 
 
-def waiting(
+def held(
     connection: sa.Connection,
     agents: Sequence[str] | None,
-    user: str | None,
-    conversation: str | None,
-    limit: int | None,
+    user: str | None = None,
+    conversation: str | None = None,
+    limit: int | None = None,
 ) -> list[Held]:
-    """Oldest first."""
-    since = t.conversations.c.staff_since
-    query = sa.select(since, t.conversations.c.id).where(since.is_not(None)).order_by(since).limit(limit)
+    """The conversations that staff have, oldest first."""
+    columns = t.conversations.c
+    query = sa.select(t.conversations).where(columns.staff_since > 0, columns.erased_at.is_(None))
     if agents is not None:
-        query = query.where(t.conversations.c.agent.in_(agents))
+        # As an expression, so that the small index on `staff_since` is used and not the one on agents.
+        query = query.where(columns.agent.concat("").in_(agents))
     if user is not None:
-        query = query.where(t.conversations.c.user_id == user)
+        query = query.where(columns.user_id == user)
     if conversation is not None:
-        query = query.where(t.conversations.c.id == conversation)
-    return [Held(*row) for row in connection.execute(query)]
+        query = query.where(columns.id == conversation)
+    found = []
+    for row in connection.execute(query.order_by(columns.staff_since).limit(limit)).all():
+        handed = _handed_over(connection, row.id, row.number)
+        last = _latest(connection, row.id, row.number, e.Received, e.StaffSaid)
+        whose = (utc(row.staff_since), row.agent, row.id, row.user_id)
+        found.append(Held(*whose, handed.by, handed.reason, isinstance(last, e.StaffSaid), _words(last)))
+    return found
+
+
+def _words(said: e.Event | None) -> str:
+    if isinstance(said, e.Received):
+        return " ".join(
+            [with_quotations(said.content), *(f"[{it}]" for it in files_of(said.content))]
+        ).strip()
+    return said.text if isinstance(said, e.StaffSaid) else ""
+
+
+def _handed_over(connection: sa.Connection, conversation: str, number: int) -> e.HandedOver:
+    latest = _latest(connection, conversation, number, e.HandedOver)
+    return latest if isinstance(latest, e.HandedOver) else e.HandedOver()
+
+
+def _latest(connection: sa.Connection, conversation: str, number: int, *kinds: type) -> e.Event | None:
+    """Unread mail is newer than any event. One damaged conversation must not hide the others."""
+    for table, is_its, order in [
+        (t.mailbox, t.mailbox.c.conversation == conversation, t.mailbox.c.id),
+        (t.events, t.events.c.conversation_number == number, t.events.c.seq),
+    ]:
+        query = sa.select(table.c.version, table.c.kind, table.c.payload).order_by(order.desc()).limit(1)
+        is_wanted = table.c.kind.in_([kind.__name__ for kind in kinds])
+        if stored := connection.execute(query.where(is_its, is_wanted)).first():
+            with contextlib.suppress(JournalError), naming_damage(conversation):
+                return codec.decode(*stored)
+    return None

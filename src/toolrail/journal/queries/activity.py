@@ -1,6 +1,5 @@
 """What the console's lists ask of the journal. Each question is cheap enough to ask again and again."""
 
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,18 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from toolrail.core import events as e
-from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import RunEnding
-from toolrail.errors import JournalError
 from toolrail.journal.db.tables import approvals, calls, conversations, events, mailbox, outbox
-from toolrail.journal.log import codec
 from toolrail.journal.log.approvals import FOR_REVIEWERS, is_open
 from toolrail.journal.log.outbox import is_undelivered
 from toolrail.journal.queries import audit, search
 from toolrail.journal.queries.search_index import said_in
-from toolrail.records import ConversationRecord, utc
-from toolrail.views.damage import naming_damage
+from toolrail.records import ConversationRecord
 
 STUCK_ATTEMPTS = 3
 STUCK_SECONDS = 120
@@ -53,20 +47,6 @@ class Waiting(NamedTuple):
     top: str | None
     call: str
     tool: str
-
-
-class Handover(NamedTuple):
-    """A conversation that staff have. Those that wait for an answer sort first, and then the oldest."""
-
-    is_answered: bool
-    since: datetime
-    agent: str
-    conversation: str
-    user: str | None
-    by: str | None
-    """Who has taken it over. None if Claude handed it over, and nobody has yet."""
-    reason: str | None
-    last_words: str
 
 
 class Listed(NamedTuple):
@@ -177,17 +157,6 @@ def openings(connection: sa.Connection, ids: Sequence[str]) -> dict[str, str]:
     return {id: " ".join(said_in(*stored)) for id, *stored in connection.execute(query).all()}
 
 
-def with_staff(connection: sa.Connection, agent: str) -> list[Handover]:
-    """The conversations that staff have."""
-    query = sa.select(conversations).where(
-        conversations.c.staff_since > 0, conversations.c.erased_at.is_(None)
-    )
-    return [
-        _handover(connection, row)
-        for row in connection.execute(query.where(audit.is_of_agents([agent]))).all()
-    ]
-
-
 def open_work(connection: sa.Connection, agent: str) -> Counter[str]:
     """Counts what is open elsewhere: "handovers", "deferred" calls, "undelivered" and "stuck" deliveries."""
     is_late = outbox.c.due_at < time.time() - STUCK_SECONDS
@@ -209,28 +178,6 @@ def open_work(connection: sa.Connection, agent: str) -> Counter[str]:
         for query in rows.values()
     ]
     return Counter(dict(zip(rows, connection.execute(sa.select(*counts)).one(), strict=True)))
-
-
-def _handover(connection: sa.Connection, row: Any) -> Handover:
-    def latest(*kinds: type[e.Event]) -> e.Event | None:
-        """Unread mail is newer than any event."""
-        for table, is_its, order in [
-            (mailbox, mailbox.c.conversation == row.id, mailbox.c.id),
-            (events, events.c.conversation_number == row.number, events.c.seq),
-        ]:
-            query = sa.select(table.c.version, table.c.kind, table.c.payload).order_by(order.desc()).limit(1)
-            if stored := connection.execute(
-                query.where(is_its, table.c.kind.in_([it.__name__ for it in kinds]))
-            ).first():
-                with contextlib.suppress(JournalError), naming_damage(row.id):
-                    return codec.decode(*stored)
-        return None
-
-    handed, last = latest(e.HandedOver), latest(e.Received, e.StaffSaid)
-    by, reason = (handed.by, handed.reason) if isinstance(handed, e.HandedOver) else (None, None)
-    is_answered = isinstance(last, e.StaffSaid)
-    text = text_of(last.content) if isinstance(last, e.Received) else getattr(last, "text", "")
-    return Handover(is_answered, utc(row.staff_since), row.agent, row.id, row.user_id, by, reason, text)
 
 
 def _standing_at(standing: Standing | None) -> list[sa.ColumnElement[bool]]:

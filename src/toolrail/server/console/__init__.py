@@ -1,6 +1,7 @@
 """The pages that people use. They are rendered here, and work without their script."""
 
 from toolrail.server.console import (
+    attachments,
     chat,
     decisions,
     deliveries,
@@ -22,6 +23,7 @@ ROUTERS = (
     several.router,
     decisions.router,
     handovers.router,
+    attachments.router,
     history.router,
     overview.router,
     overview.for_auditors_too,

@@ -4,12 +4,13 @@ import asyncio
 import base64
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, get_args
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from toolrail.agent import Agent
-from toolrail.errors import AccessError, NotFoundError
+from toolrail.errors import AccessError, ConflictError, NotFoundError
 from toolrail.internals import store_of
 from toolrail.journal.log.codec import new_id
 from toolrail.journal.log.decisions import UserDecision
@@ -17,7 +18,7 @@ from toolrail.options import check_name
 from toolrail.server import bodies
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
-from toolrail.server.console.lines import lines
+from toolrail.server.console.lines import lines, waiting
 from toolrail.server.console.sessions import Session
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
@@ -29,6 +30,7 @@ from toolrail.views.messages import Dialogue, dialogue
 PREFIX = "console"
 """Of the ids of the conversations that this page starts."""
 EARLIER_CHATS = 12
+"""So many are listed at a time."""
 
 _NOT_FOR_REVIEWERS = (
     "Chatting needs an application token, so that a reviewer cannot both ask for something and approve it. "
@@ -54,10 +56,13 @@ async def show_chat(
     agent: str = "",
     user: str = "",
     conversation: str = "",
+    page: Annotated[int, Query(ge=1, le=1000)] = 1,
+    stale: str = "",
 ) -> Response:
+    """`page` is of the earlier chats. `stale` is a confirmation whose button was pressed too late."""
     chosen, sender = service.some_agents(agent)[0], _user(service, session, user)
     return await asyncio.to_thread(
-        _chat, request, service, session, chosen, sender, conversation or new_id(PREFIX)
+        _chat, request, service, session, chosen, sender, conversation or new_id(PREFIX), page, stale
     )
 
 
@@ -88,6 +93,17 @@ async def _start(request: Request, service: Service, session: Session) -> tuple[
     return feed, {"agent": agent.name, **ids}
 
 
+@router.post("/chat/again")
+async def send_again(request: Request, service: Served, session: Sender) -> Response:
+    """Has Claude take up a stored message that an outage kept it from answering."""
+    form = await sessions.checked_form(request, service, session)
+    agent, user = service.some_agents(form.get("agent"))[0], _user(service, session, form.get("user", ""))
+    conversation = form.get("conversation", "")
+    feed = await service.send_again(agent, conversation, form.get("id", ""), user=user)
+    await feed.accepted()
+    return pages.redirect(request, "/chat", agent=agent.name, user=user, conversation=conversation)
+
+
 @router.post("/chat/confirm")
 async def confirm(request: Request, service: Served, session: Sender) -> Response:
     """Stores the user's answer to a confirmation. The page then shows what comes of it."""
@@ -96,10 +112,15 @@ async def confirm(request: Request, service: Served, session: Sender) -> Respons
     answer = next((word for word in get_args(UserDecision) if word == form.get("answer")), None)
     if answer is None:
         raise Problem("invalid_request", "The form holds no answer. Use one of its buttons.")
-    await service.answer(form.get("id", ""), answer, user=user)
-    return pages.redirect(
-        request, "/chat", agent=agent.name, user=user, conversation=form.get("conversation")
+    id, ids = (
+        form.get("id", ""),
+        {"agent": agent.name, "user": user, "conversation": form.get("conversation")},
     )
+    try:
+        await service.answer(id, answer, user=user)
+    except ConflictError:
+        return pages.redirect(request, "/chat", stale=id, **ids)
+    return pages.redirect(request, "/chat", **ids)
 
 
 def _user(service: Service, session: Session, asked: str) -> str | None:
@@ -128,38 +149,46 @@ def _content(form: Mapping[str, str]) -> list[str | Image | Document]:
 
 
 def _chat(
-    request: Request, service: Service, session: Session, agent: Agent, user: str | None, conversation: str
+    request: Request,
+    service: Service,
+    session: Session,
+    agent: Agent,
+    user: str | None,
+    conversation: str,
+    page: int,
+    stale: str,
 ) -> Response:
-    prefix = f"{PREFIX}_" if session.role == "application" else None
+    prefix, store = f"{PREFIX}_" if session.role == "application" else None, store_of(agent)
     chats = [
         row
         for it in service.agents.values()
-        for row in store_of(it).chats(it.name, user, prefix, EARLIER_CHATS)
+        for row in store_of(it).chats(it.name, user, prefix, page * EARLIER_CHATS + 1)
     ]
     chats.sort(key=lambda row: row.record.created_at, reverse=True)
-    live = pages.Live(request, agent.name, user, conversation, store_of(agent).marks([conversation]), chats)
+    live = pages.Live(request, agent.name, user, conversation, store.marks([conversation]), chats)
     if live.unchanged:
         return live.unchanged
-    try:
-        snapshot = store_of(agent).snapshot(conversation, agent.name)
-    except NotFoundError:  # it begins with the first message
-        said, shown, waiting = Dialogue(user, [], working=False, error=None), [], []
-        is_with_staff = False
-    else:
-        is_with_staff = snapshot.header.with_staff
-        said = dialogue(snapshot, time.time())
-        shown = lines(snapshot, agent.journal.calls(conversation=conversation))
-        waiting = agent.journal.approvals(conversation=conversation)
-        waiting += agent.journal.confirmations(conversation=conversation)
-    if said.user != user:
-        raise AccessError(f"Conversation {conversation!r} belongs to another user.")
-    return live.render(
+    render = partial(
+        live.render,
         "chat.html",
-        said=said,
-        is_with_staff=is_with_staff,
-        lines=shown,
-        waiting={approval.call_id: approval for approval in waiting},
-        chats=chats[:EARLIER_CHATS],
+        chats=pages.Page(chats, page, EARLIER_CHATS),
         ids={"agent": agent.name, "user": user or "", "conversation": conversation},
         message_id=new_id("msg"),
+    )
+    try:
+        snapshot = store.snapshot(conversation, agent.name)
+    except NotFoundError:  # it begins with the first message
+        nothing = Dialogue(user, [], working=False, error=None)
+        return render(said=nothing, is_with_staff=False, lines=[], waiting={}, paused=None, stale=None)
+    if snapshot.header.user != user:
+        raise AccessError(f"Conversation {conversation!r} belongs to another user.")
+    run = snapshot.state.run
+    asked = store.journal.confirmations(conversation=conversation, pending=False) if stale else []
+    return render(
+        said=dialogue(snapshot, time.time()),
+        is_with_staff=snapshot.header.with_staff,
+        lines=lines(store, snapshot),
+        waiting={it.call_id: it for it in waiting(store, conversation)},
+        paused=run.users_message if run and run.paused and run.has_sender else None,
+        stale=next((it for it in asked if it.id == stale and it.state != "pending"), None),
     )

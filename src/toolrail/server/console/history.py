@@ -13,7 +13,7 @@ from toolrail.errors import NotFoundError
 from toolrail.internals import store_of
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
-from toolrail.views.moments import Moment, TurnMoment
+from toolrail.views.moments import FinishedMoment, Moment, TurnMoment
 
 PAGE = 50
 MOMENTS = 300
@@ -85,13 +85,18 @@ def _timeline(request: Request, agent: Agent, conversation: str, call: str, part
         return live.unchanged
     story = store_of(agent).timeline(conversation)
     last = max(len(story.moments) - 1, 0) // MOMENTS + 1
-    part = min(part or _part_with(story.moments, call) or last, last)
+    finished_at = {
+        it.call.id: index for index, it in enumerate(story.moments) if isinstance(it, FinishedMoment)
+    }
+    place = finished_at.get(call, _turn_with(story.moments, call))
+    part = min(part or (last if place is None else place // MOMENTS + 1), last)
     return live.render(
         "timeline.html",
         story=story,
         undelivered=undelivered,
         standings=store.standings(conversation),
         calls_now={it.id: it for it in story.calls},
+        finished_at=finished_at,
         start=(part - 1) * MOMENTS,
         end=part * MOMENTS,
         part=part,
@@ -99,8 +104,8 @@ def _timeline(request: Request, agent: Agent, conversation: str, call: str, part
     )
 
 
-def _part_with(moments: tuple[Moment, ...], call: str) -> int | None:
+def _turn_with(moments: tuple[Moment, ...], call: str) -> int | None:
     for index, moment in enumerate(moments):
         if isinstance(moment, TurnMoment) and any(it.id == call for it in moment.calls):
-            return index // MOMENTS + 1
+            return index
     return None

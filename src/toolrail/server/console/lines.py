@@ -1,14 +1,18 @@
-"""A conversation as the chat page shows it: what was said, the calls between, and why a run stopped short."""
+"""A conversation as the chat and handover pages show it: messages, calls, and why a run stopped short."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
 from toolrail.core import events as e
 from toolrail.core.vocabulary import Reason
-from toolrail.records import CallRecord, utc
+from toolrail.journal.store import Store
+from toolrail.records import Approval, CallRecord, utc
 from toolrail.views.messages import Message, messages
 from toolrail.views.snapshot import Snapshot
+
+Fate = Literal["withdrawn", "unanswered"]
+"""Of a message that Claude has not worked on: it was refused or too dear, or given up after an outage."""
 
 _CUT = "The reply was cut short"
 _LIMIT = "The run stopped at its limit"
@@ -28,15 +32,16 @@ STOPS: dict[Reason, str] = {
     "user_usd_per_day": "This user has reached the daily limit of spending.",
 }
 """Any other reason is a call that waits, and that call's own line says so."""
+_RESULT_WITHHELD = "Claude could not be given the last result. What is shown above as done has been done."
 
 
 @dataclass(frozen=True)
 class Said:
-    """A message. Claude does not read one that was withdrawn."""
+    """A message, and its fate if Claude will not read it."""
 
     time: datetime
     message: Message
-    is_withdrawn: bool
+    fate: Fate | None
     kind: Literal["said"] = "said"
 
 
@@ -58,22 +63,65 @@ class Stopped:
     kind: Literal["stopped"] = "stopped"
 
 
-def lines(snapshot: Snapshot, calls: list[CallRecord]) -> list[Said | Called | Stopped]:
-    received: dict[str | None, datetime] = {}
-    in_hand, withdrawn, stops = None, set(), []
-    for _, at, event in snapshot.entries:
-        match event:
-            case e.Received():
-                received[event.message] = utc(at)
-            case e.RunStarted():
-                in_hand = event.message
-            case e.Withdrawn() if "message" in event.sources or event.turn is not None:
-                withdrawn.add((in_hand, received.get(in_hand)))
-            case e.RunEnded() if event.reason in STOPS:
-                stops.append(Stopped(utc(at), STOPS[event.reason]))
+def lines(store: Store, snapshot: Snapshot, *, reveal: bool = False) -> list[Said | Called | Stopped]:
+    """In order, with the calls of agents that were used as tools. `reveal` gives real values."""
+    fates, stops = _setbacks(snapshot)
+    # A message that was given up and then sent again is shown once, where it came last.
+    said = {(it.role, it.id): it for it in messages(snapshot, reveal=reveal)}
     found: list[Said | Called | Stopped] = [
-        *(Said(it.time, it, (it.message_id, it.time) in withdrawn) for it in messages(snapshot)),
-        *(Called(it.time, it) for it in calls),
+        *(Said(it.time, it, fates.get(it.message_id or "")) for it in said.values()),
+        *(Called(it.time, it) for it in _calls(store, snapshot, reveal=reveal)),
         *stops,
     ]
     return sorted(found, key=lambda line: line.time)
+
+
+def waiting(store: Store, conversation: str, *, reveal: bool = False) -> list[Approval]:
+    """What waits for a reviewer, and for the customer, who always sees real values."""
+    return [
+        *store.journal.approvals(conversation=conversation, reveal=reveal),
+        *store.journal.confirmations(conversation=conversation),
+    ]
+
+
+def _calls(store: Store, snapshot: Snapshot, *, reveal: bool) -> list[CallRecord]:
+    found = []
+    for member in store.family(snapshot.header.id):
+        calls = store.journal.calls(conversation=member.id)
+        if reveal and calls:
+            real = store.vault(member.id).reveal
+            calls = [
+                replace(it, arguments=real(it.arguments), output=real(it.output), error=real(it.error))
+                for it in calls
+            ]
+        found += calls
+    return found
+
+
+def _setbacks(snapshot: Snapshot) -> tuple[dict[str, Fate], list[Stopped]]:
+    """The messages that were withdrawn before Claude had worked on them, and the runs that stopped short."""
+    fates: dict[str, Fate] = {}
+    stops: list[Stopped] = []
+    in_hand: list[str] = []
+    unread: list[str] = []  # given to Claude, who has not replied since
+    for _, at, event in [*snapshot.entries, *snapshot.mail]:
+        match event:
+            case e.Received():
+                fates.pop(event.message, None)
+            case e.RunStarted():
+                in_hand = [event.message] if event.message else []
+            case e.Opened():
+                unread += in_hand
+            case e.Responded() if event.reason != "refusal":
+                unread = []
+            case e.Withdrawn() if "message" in event.sources or event.turn is not None:
+                if not unread and "result" in event.sources:
+                    stops.append(Stopped(utc(at), _RESULT_WITHHELD))
+                staying = unread[-1:] if event.keeps_message else []
+                fates.update((id, "withdrawn") for id in unread if id not in staying)
+                unread = staying
+            case e.RunEnded(abandoned="withdrawn"):
+                fates.update((id, "unanswered") for id in in_hand)
+            case e.RunEnded() if event.reason in STOPS:
+                stops.append(Stopped(utc(at), STOPS[event.reason]))
+    return fates, stops

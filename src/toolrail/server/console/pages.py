@@ -41,7 +41,7 @@ _STYLE = _joined("css", "base", "inbox", "history", "overview", "chat")
 _SCRIPT = _joined("js", "session", "live", "drafts", "inbox", "choosing", "chat")
 
 POLICY = (
-    f"default-src 'none'; script-src {_allow(_SCRIPT)}; style-src {_allow(_STYLE)}; img-src data:; "
+    f"default-src 'none'; script-src {_allow(_SCRIPT)}; style-src {_allow(_STYLE)}; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 

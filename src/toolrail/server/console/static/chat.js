@@ -9,7 +9,15 @@ const newId = (prefix) => {
   const random = [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0"));
   return `${prefix}_${(Date.now() * 1000).toString(16).padStart(13, "0")}${random.join("")}`;
 };
-const scrollToEnd = () => compose.scrollIntoView({ block: "nearest" });
+const sending = document.getElementById("sending");
+
+// Scrolls down to the form, but never past the beginning of the answer to the last message.
+function scrollToAnswer() {
+  const lines = [...document.querySelectorAll(".thread li:is(.user, .assistant, .staff)")].filter((it) => it.offsetParent);
+  const answer = lines[lines.findLastIndex((line) => line.matches(".user")) + 1];
+  const toForm = compose.getBoundingClientRect().bottom - innerHeight;
+  scrollBy(0, Math.max(Math.min(toForm, answer ? answer.getBoundingClientRect().top - 8 : Infinity), 0));
+}
 
 async function* eventsOf(reader) {
   for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
@@ -37,7 +45,7 @@ async function follow(response) {
       if (["gap", "call_started", "call_finished"].includes(event.kind)) text = "";
       showDraft(text.trimStart(), ["call_slow", "progress"].includes(event.kind) ? event.text : undefined);
       if (["accepted", "call_started", "call_finished"].includes(event.kind)) refresh();
-      if (event.kind === "text" && compose.getBoundingClientRect().top < innerHeight + 100) scrollToEnd();
+      if (event.kind === "text" && compose.getBoundingClientRect().top < innerHeight + 100) scrollToAnswer();
     }
   } catch {
     // The page goes on asking for what is stored.
@@ -52,47 +60,80 @@ const asDataUrl = (file) => new Promise((resolve, reject) => {
   reader.readAsDataURL(file);
 });
 
-// A message keeps its id, so sending it again never makes two of it.
-async function deliver(bubble, fields, files) {
-  const report = (text, hasFailed) => {
-    bubble.querySelector(".status").textContent = text;
-    bubble.querySelector(".status").classList.toggle("cause", hasFailed);
-    bubble.querySelector(".buttons").hidden = !hasFailed;
+// What the server does not have yet is a draft of its conversation, by message id, so it outlasts a reload.
+function keepUnsent(id, message, key = draftKey(sending)) {
+  const save = (kept) => {
+    const others = JSON.parse(sessionStorage.getItem(key) ?? "{}");
+    if (!ending.signal.aborted) sessionStorage.setItem(key, JSON.stringify({ ...others, [id]: kept }));
   };
-  report("Sending…", false);
+  try {
+    save(message);
+  } catch {
+    save({ ...message, files: null }); // there is room for a few megabytes only
+  }
+}
+
+function markBubble(bubble, text, hasFailed) {
+  bubble.querySelector(".status").textContent = text;
+  bubble.querySelector(".status").classList.toggle("cause", hasFailed);
+  bubble.querySelector(".buttons").hidden = !hasFailed;
+}
+
+// A message keeps its id, so sending it again never makes two of it.
+async function deliver(bubble, { fields, files }) {
+  markBubble(bubble, "Sending…", false);
   try {
     const body = new URLSearchParams(fields);
-    for (const [number, file] of files.entries()) body.set(`attachment-${number}`, await asDataUrl(file));
+    for (const [number, file] of (await files).entries()) body.set(`attachment-${number}`, file);
     const headers = { Accept: "text/event-stream" };
     const response = await ask(compose.action, { method: "POST", body, headers, isStream: true });
     if (response.ok) return void follow(response);
-    report(`Not sent. ${noticeOf(await pageOf(response))}`, true);
+    markBubble(bubble, `Not sent. ${noticeOf(await pageOf(response))}`, true);
   } catch {
-    report("No answer came, so it may not have arrived.", true);
+    markBubble(bubble, "No answer came, so it may not have arrived.", true);
     refresh();
   }
 }
 
-function send() {
-  const { message, message_id: id, attachments } = compose.elements;
-  const files = [...attachments.files];
-  if (!message.value.trim() && !files.length) return;
-  switchChat();
-  history.replaceState(null, "", main.dataset.source);
-  id.value = newId("msg");
-  const fields = [...new FormData(compose)].filter(([name]) => name !== "attachments");
+const queueMessage = (bubble, message) => (lastSend = lastSend.then(() => deliver(bubble, message)));
+
+function forgetUnsent(bubble) {
+  keepUnsent(bubble.dataset.unsent, undefined);
+  bubble.remove();
+}
+
+function addBubble(id, message) {
   const bubble = document.getElementById("unsent").content.firstElementChild.cloneNode(true);
-  bubble.dataset.unsent = id.value;
-  bubble.querySelector(".text").textContent = [message.value, ...files.map(({ name }) => name)].join("\n").trim();
-  const enqueue = () => (lastSend = lastSend.then(() => deliver(bubble, fields, files)));
+  bubble.dataset.unsent = id;
+  bubble.querySelector(".text").textContent = [message.fields.message, ...message.names].join("\n").trim();
   const [again, discard] = bubble.querySelectorAll("button");
-  again.onclick = enqueue;
-  discard.onclick = () => bubble.remove();
-  document.getElementById("sending").append(bubble);
-  message.value = attachments.value = "";
+  again.hidden = !message.files;
+  again.onclick = () => queueMessage(bubble, message);
+  discard.onclick = () => forgetUnsent(bubble);
+  return sending.appendChild(bubble);
+}
+
+function restoreUnsent() {
+  for (const [id, message] of Object.entries(draftOf(sending))) {
+    const advice = message.files ? "" : " Its attachments could not be kept: write it again with them.";
+    markBubble(addBubble(id, message), `This has not arrived.${advice}`, true);
+  }
+}
+
+function send() {
+  const { message: typed, message_id: idField, attachments } = compose.elements;
+  const chosen = [...attachments.files];
+  if (!typed.value.trim() && !chosen.length) return;
+  switchChat();
+  const [id, key] = [(idField.value = newId("msg")), draftKey(sending)];
+  const fields = Object.fromEntries([...new FormData(compose)].filter(([name]) => name !== "attachments"));
+  const message = { fields, names: chosen.map(({ name }) => name), files: Promise.all(chosen.map(asDataUrl)) };
+  keepUnsent(id, { ...message, files: chosen.length ? null : [] });
+  message.files.then((files) => keepUnsent(id, { ...message, files }, key), () => {});
+  queueMessage(addBubble(id, message), message);
+  typed.value = attachments.value = "";
   saveDraft(compose);
-  enqueue();
-  scrollToEnd();
+  scrollToAnswer();
 }
 
 // A conversation belongs to one agent and one user, so choosing others starts a new one.
@@ -105,14 +146,17 @@ function switchChat() {
   chosen.set("conversation", conversation.value);
   main.dataset.source = `${location.pathname}?${chosen}`;
   history.replaceState(null, "", main.dataset.source);
-  document.getElementById("sending").replaceChildren();
+  dropDraft(compose); // what is typed moves along
+  [compose.dataset.draft, sending.dataset.draft] = [`chat-${conversation.value}`, `unsent-${conversation.value}`];
+  saveDraft(compose);
+  sending.replaceChildren();
   for (const { reader } of streams) reader.cancel();
   refresh();
 }
 
 function tidyChat(askedAt) {
   const stored = new Set([...document.querySelectorAll("[data-message]")].map((line) => line.dataset.message));
-  for (const bubble of document.querySelectorAll("[data-unsent]")) if (stored.has(bubble.dataset.unsent)) bubble.remove();
+  for (const bubble of document.querySelectorAll("[data-unsent]")) if (stored.has(bubble.dataset.unsent)) forgetUnsent(bubble);
   if (document.getElementById("working")) return;
   // The run is over, so a stream that is still open has been dropped without a word.
   for (const { reader, since } of streams) if (since < askedAt) reader.cancel();
@@ -121,6 +165,14 @@ function tidyChat(askedAt) {
 if (compose) {
   const { message, attachments } = compose.elements;
   let wasAtEnd = false;
+  // A new conversation gets its address at once, so that a reload finds its drafts.
+  history.replaceState(null, "", main.dataset.source + location.hash);
+  restoreUnsent();
+  tidyChat(0);
+  if (!location.hash) {
+    message.focus({ preventScroll: true });
+    scrollToAnswer();
+  }
   message.required = false;
   attachments.closest("label").hidden = false;
   compose.addEventListener("submit", (event) => {
@@ -141,7 +193,7 @@ if (compose) {
   updates.addEventListener("changing", () => (wasAtEnd = compose.getBoundingClientRect().top < innerHeight));
   updates.addEventListener("current", ({ detail: askedAt }) => {
     tidyChat(askedAt);
-    if (wasAtEnd) scrollToEnd();
+    if (wasAtEnd) scrollToAnswer();
     wasAtEnd = false;
   });
 }
