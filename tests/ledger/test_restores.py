@@ -9,7 +9,7 @@ import pytest
 
 from tests.agents import outcomes
 from tests.ledger.shop import Shop, refund, refunding
-from toolrail import ConflictError, Journal, SetupError, ToolError, tool
+from toolrail import ConflictError, Journal, JournalError, SetupError, ToolError, tool
 from toolrail.rules import Once
 from toolrail.testing import Call
 
@@ -68,6 +68,36 @@ async def test_an_approval_that_was_paid_after_the_backup_is_not_paid_again(shop
     await agent.resolve(approval.call_id, happened=True, by="lea")
     assert [(it.state, it.decided_by) for it in agent.journal.ledger()] == [("done", ["lea"])]
     assert (shop.paid, pauses(shop.db), agent.journal.due()) == (["A"], [], [])
+
+
+@pytest.mark.parametrize("is_closed", [True, False])
+async def test_an_agent_that_lives_through_a_restore_notices_it(shop, tmp_path, is_closed):
+    agent = shop.deploy(gated)
+    [approval] = (await shop.ask(refunding("A"))).approvals
+    copy(shop.db, tmp_path / "backup.db")
+    await agent.approve(approval.id, by="lea")
+    if is_closed:
+        await agent.aclose()
+    copy(tmp_path / "backup.db", shop.db)
+    for error in [JournalError] * (not is_closed) + [ConflictError]:
+        with pytest.raises(error, match="restored"):
+            await agent.approve(approval.id, by="lea")
+    assert shop.paid == ["A"]
+
+
+async def test_a_child_that_was_paying_is_in_doubt_and_its_parent_goes_on(shop, tmp_path):
+    @tool(effect="write")
+    def pay() -> None:
+        """Pays."""
+        shop.paid.append(copy(shop.db, tmp_path / "backup.db"))
+
+    agent = shop.deploy(shop.child(pay))
+    first = await shop.ask(Call("billing", {"message": "Pay it"}), Call("pay"))
+    await agent.aclose()
+    shutil.copy(tmp_path / "backup.db", shop.db)
+    agent = shop.deploy(shop.child(pay))
+    assert [it.tool for it in agent.journal.approvals()] == ["pay"]
+    assert (await agent.resume(first.conversation)).status == "needs_review" and len(shop.paid) == 1
 
 
 async def test_whatever_waits_is_in_doubt_and_verify_settles_it(any_shop, toolrail):

@@ -36,9 +36,9 @@ class Journal:
     """Its methods block while they query. With `create=False`, a missing journal is an error."""
 
     def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        chores = (ledger_upgrade.finish, partial(restores.notice, for_agent=create))
+        checks = (ledger_upgrade.finish, partial(restores.notice, for_agent=create))
         self._database = Database(
-            db, create=create, chores=(*chores, encrypt_old_values) if create else chores
+            db, create=create, checks=checks, chores=[encrypt_old_values] if create else []
         )
         self._new_vault: Callable[[Header], Vault] = lambda header: conversations.default_vault(header.salt)
 

@@ -28,7 +28,7 @@ from toolrail.runtime import intake
 from toolrail.tools import Arguments, Context, Tool
 from toolrail.tools.problems import suggestion
 
-MAX_AT_ONCE = 20_000
+MAX_AT_ONCE = 10_000
 """They are entered in one transaction, for which all other writers of a SQLite journal wait."""
 _AHEAD = 86_400  # a date that was written in the east may not have begun in UTC
 _MONEY = instance(Money, 'Money, such as Money("89.90", "EUR")').or_none()

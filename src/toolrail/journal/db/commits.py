@@ -6,6 +6,7 @@ behind. It is ahead only if the journal has gone back. Each journal has its own,
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -31,10 +32,11 @@ class CommitCounter:
         """The file is read first, so that another process's commit in between raises no alarm."""
         return self._saved() > _stored(connection)
 
-    def count(self, connection: sa.Connection) -> int:
-        """Counts the open transaction. If the journal has gone back, it notes that first."""
+    def count(self, connection: sa.Connection, on_restore: Callable[[], None]) -> int:
+        """Counts the open transaction, and notes a restore unless `on_restore` raises."""
         saved, stored = self._saved(), _stored(connection)
         if saved > stored:
+            on_restore()
             queue(connection, _SET, {"name": RESTORED_TO, "value": "0"})
         if saved > stored or not queue(connection, _ADD).rowcount:
             queue(connection, _SET, {"name": "commits", "value": max(saved, stored) + 1})

@@ -30,7 +30,8 @@ POSTGRES_THREADS = 4
 class Database:
     """A journal's connections. With `create=False` it neither makes nor migrates a journal.
 
-    The `chores` are done once it is open, before any other use.
+    The `chores` are done once it is open, before any other use. The `checks` come first, and again whenever
+    the file may have been replaced.
     """
 
     def __init__(
@@ -38,13 +39,15 @@ class Database:
         db: str | os.PathLike[str] | None,
         *,
         create: bool,
+        checks: Sequence[Callable[["Database"], None]] = (),
         chores: Sequence[Callable[["Database"], None]] = (),
     ) -> None:
         self.url = _resolve(os.fspath(db or os.environ.get("TOOLRAIL_DB") or "toolrail.db"))
         self.postgres = self.url.get_backend_name() == "postgresql"
         self.path = None if self.postgres or self.url.database is None else Path(self.url.database)
         self.name = postgres.name_of(self.url) if self.postgres else str(self.path or ":memory:")
-        self._create, self._chores, self._is_at_chores = create, chores, False
+        self._create, self._checks = create, tuple(checks)
+        self._chores, self._is_at_chores = (*checks, *chores), False
         self._engine: sa.Engine | None = None
         self.commits: CommitCounter | None = None
         """For a SQLite file, once it is open."""
@@ -90,12 +93,18 @@ class Database:
                     self._begin(connection)
                     yield connection
                     if self.commits and changes(connection) > before:
-                        count = self.commits.count(connection)
+                        count = self.commits.count(connection, self._has_gone_back)
                     statements.commit(connection)
                 finally:
                     statements.discard(connection)
             if self.commits and count:
                 self.commits.save(count)
+
+    def _has_gone_back(self) -> None:
+        """What a transaction has decided on an older copy must not be committed before the checks."""
+        if self._checks and not self._is_at_chores:
+            self._chores = self._checks
+            raise JournalError(f"The journal at {self.name} was restored while it was in use. Try again.")
 
     @contextlib.contextmanager
     def outside_transaction(self) -> Iterator[sa.Connection]:
@@ -180,6 +189,7 @@ class Database:
         """Frees the connections; further use opens new ones. A journal in memory keeps its only one."""
         if self._engine is not None and (self.postgres or self.path):
             self._engine.dispose()
+            self._chores = self._chores or self._checks
 
     def _begin(self, connection: sa.Connection) -> None:
         """Connections are in autocommit mode, so that a read costs no transaction."""
