@@ -6,13 +6,15 @@ from tests.testing.cases.shop import LOOKUP, REFUND, TICKET, TOOLS, agent_with, 
 from toolrail import Agent, Limits, ToolError
 from toolrail.rules import Total
 from toolrail.testing import Call, FakeClaude
-from toolrail.testing.sandbox import sandboxed
+from toolrail.testing.sandbox import Mock, sandboxed
 
 
 async def test_reads_run_and_all_else_is_mocked_intercepted_or_gated():
     calls = [LOOKUP, TICKET, Call("send_email", {"to": "x"}), REFUND, Call("lookup_order", {"order_id": "?"})]
     mocks = {"send_email": lambda ctx, arguments: None}
-    sandbox = await sandboxed(agent_with(stepping(calls)), serve=lambda tool: mocks.get(tool.name))
+    sandbox = await sandboxed(
+        agent_with(stepping(calls)), serve=lambda tool: tool.name in mocks and Mock(mocks[tool.name])
+    )
     result = await sandbox.run("Hi")
     assert [(sandbox.handling(call), call.outcome) for call in result.calls] == [
         ("ran", "ok"),
@@ -54,7 +56,7 @@ async def test_guards_budgets_and_output_contracts_stay_in_force():
 
     calls = [LOOKUP, Call("lookup_order", {"order_id": "ORD-2"}), Call("send_email", {"to": "x"}), TICKET]
     agent = agent_with(stepping(calls), guards=[guard], limits=Limits(calls_per_tool=1))
-    sandbox = await sandboxed(agent, serve=lambda tool: tool.effect != "read" and (lambda ctx, _: "text"))
+    sandbox = await sandboxed(agent, serve=lambda tool: tool.effect != "read" and Mock(lambda ctx, _: "text"))
     outcomes = [call.outcome for call in (await sandbox.run("Hi")).calls]
     assert outcomes == ["ok", "budget_exceeded", "vetoed", "invalid_result"]
 
@@ -113,7 +115,9 @@ async def test_nothing_is_verified_delivered_or_done_by_another_agent(monkeypatc
         rules=[Total("amount", at_most=1)],
         deliver=[reached.append],
     )
-    sandbox = await sandboxed(agent, serve=lambda tool: tool.name == ticket.name and (lambda ctx, a: 1 / 0))
+    sandbox = await sandboxed(
+        agent, serve=lambda tool: tool.name == ticket.name and Mock(lambda ctx, a: 1 / 0)
+    )
     result = await sandbox.run("Hi")
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 3600)

@@ -98,7 +98,8 @@ def _lines(report: "DryRun", most: int | None) -> Iterator[str]:
     tried = f"{count(report.calls, 'call')} in {count(report.conversations, 'conversation')}"
     yield f"{count(len(report.rules), 'rule')}, tried on {tried}."
     if report.unreadable:
-        yield f"Left out: {count(report.unreadable, 'call')}, erased or with arguments that no longer fit."
+        left_out = count(report.unreadable, "call")
+        yield f"Left out: {left_out}, erased, with no quote, or with arguments that no longer fit."
 
 
 def _rule_lines(rule: "RuleReport", most: int | None) -> Iterator[str]:

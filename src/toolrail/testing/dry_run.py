@@ -69,7 +69,7 @@ class DryRun:
     conversations: int = 0
     calls: int = 0
     unreadable: int = 0
-    """The calls that were erased, or that today's tools would not take."""
+    """The calls that were erased, that today's tools would not take, or that lack their tool's quote."""
 
 
 class _PastCall(NamedTuple):
@@ -79,7 +79,8 @@ class _PastCall(NamedTuple):
     call: EarlierCall
     said: list[str]
     untrusted: set[str]
-    quote: StoredQuote | None = None
+    quote: StoredQuote | None
+    receipt: StoredQuote | None
 
 
 class _Claim(NamedTuple):
@@ -89,7 +90,7 @@ class _Claim(NamedTuple):
     header: Header
     vault: Vault
     claim: Claim
-    quote: Quote | None
+    moved: Quote | None
     rules: list[tuple[Quota, Count | Objection | None, RuleReport]]
     breach: Breach
 
@@ -137,9 +138,9 @@ def _logged_calls(conversation: Conversation, snapshot: Snapshot) -> list[_PastC
         if id in snapshot.state.calls and id not in found:
             if runs != len(conversation.state.runs_by_message):
                 runs, said = len(conversation.state.runs_by_message), list(conversation.said_by_user())
-            record = call_record(conversation.header, snapshot.state.calls[id])
+            record = call_record(conversation.header, ended := snapshot.state.calls[id])
             call = EarlierCall(record.name, record.arguments, record.outcome, record.output, record.time)
-            found[id] = _PastCall(id, call, said, conversation.untrusted(), snapshot.state.calls[id].receipt)
+            found[id] = _PastCall(id, call, said, conversation.untrusted(), ended.quote, ended.receipt)
     return [found[id] for id in snapshot.state.calls if id in found]
 
 
@@ -152,9 +153,10 @@ def _recorded_calls(recording: Recording, tools: Mapping[str, Tool]) -> Iterator
             arguments = edits.get(call.id, call.arguments)
             with contextlib.suppress(Exception):  # a journal holds arguments as they were validated
                 arguments = tools[call.tool].validate(arguments).data
-            yield _PastCall(
-                str(call.id), EarlierCall(call.tool, arguments, call.outcome, call.result), said, set()
-            )
+            quoted = recording.quote_of(call) or call.quote
+            quote, receipt = (it.model_dump() if it else None for it in (quoted, call.receipt or quoted))
+            then = EarlierCall(call.tool, arguments, call.outcome, call.result)
+            yield _PastCall(str(call.id), then, said, set(), quote, receipt)
 
 
 async def _judge_for(agent: Agent) -> "_Judge":
@@ -214,7 +216,7 @@ class _Judge:
     def count(self) -> None:
         """Asks the quotas about the calls that were read since the last count."""
         scratch = Store(Journal(":memory:", create=True))
-        for at, header, vault, claim, quote, rules, breach in sorted(self._claims, key=lambda it: it.time):
+        for at, header, vault, claim, moved, rules, breach in sorted(self._claims, key=lambda it: it.time):
             used = {it.rule: it.used for it in scratch.look(header, vault, claim, now=at).excesses}
             is_refused = False
             for rule, asked, report in rules:
@@ -223,7 +225,7 @@ class _Judge:
                 is_refused |= _note(report, asked, breach)
             if STAGES[breach.outcome].counts and not is_refused:
                 subject = subject_of(header, claim.call, claim.tool, claim.arguments)
-                scratch.record([Record(subject, vault, at, quote, counts=claim.counts)])
+                scratch.record([Record(subject, vault, at, moved, counts=claim.counts)])
         self._claims = []
 
     async def _try(
@@ -231,19 +233,23 @@ class _Judge:
     ) -> None:
         call, header = past.call, conversation.header
         book = self.setups[header.delegate or ""].rules
+        if tool.quote and not past.quote:  # its quote refused it, or it is from before the tool had one
+            self.report.unreadable += call.outcome != "vetoed"
+            return
         try:
             arguments = restored(conversation.vault, call.arguments, tool.validate)
         except Exception:  # also from the application's validators
             self.report.unreadable += 1
             return
         self.report.calls += 1
+        quote = from_stored(past.quote, conversation.vault.reveal)
         facts = Facts(
             ctx=Context(),
             tool=tool,
             arguments=arguments,
             said_by_user=lambda: past.said,
             untrusted=past.untrusted,
-            quote=from_stored(past.quote) if tool.quote else None,
+            quote=quote if tool.quote else None,
             now=call.time or datetime.now(UTC),
         )
         breach = Breach(
@@ -258,7 +264,9 @@ class _Judge:
             owner = conversation.setup.owner_of(rule)
             if isinstance(rule, Check):  # no other rule can need them
                 await conversation.prepare_deps(owner)
-            facts = replace(facts, ctx=replace(conversation.context(owner=owner), calls=tuple(earlier)))
+            facts = replace(
+                facts, ctx=replace(conversation.context(owner=owner), calls=tuple(earlier), quote=quote)
+            )
             if _note(report, await _objection(rule, facts, conversation.vault), breach):
                 return
         counts = tuple(asked for _, asked, _ in quotas if isinstance(asked, Count))
@@ -266,7 +274,15 @@ class _Judge:
             past.id, tool.name, call.arguments, (), conversation.pools.deployment, True, True, counts
         )
         self._claims.append(
-            _Claim(facts.now.timestamp(), header, conversation.vault, claim, facts.quote, quotas, breach)
+            _Claim(
+                facts.now.timestamp(),
+                header,
+                conversation.vault,
+                claim,
+                from_stored(past.receipt),
+                quotas,
+                breach,
+            )
         )
 
 

@@ -1,7 +1,7 @@
 """A copy of an agent that can cause no side effect."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from toolrail.agent import Agent
 from toolrail.claude.settings import api_fields
@@ -13,13 +13,25 @@ from toolrail.records import CallRecord
 from toolrail.rules import Rule
 from toolrail.tools import Context, Tool
 from toolrail.tools.definition import Handler
+from toolrail.tools.options import Question
 from toolrail.tools.results import SchemaResult
 
-Serve = Callable[[Tool], Handler | None]
 Handling = Literal["ran", "mocked", "intercepted", "gated", "refused"]
 
 # Server tools run inside the API, where nothing can stand in for them. These change nothing of the user's.
 _HARMLESS_SERVER_TOOLS = ("web_search_", "web_fetch_", "tool_search_", "code_execution_")
+
+
+class Mock(NamedTuple):
+    """What takes the place of a tool's functions. Without a `handler`, a side effect is intercepted."""
+
+    handler: Handler | None
+    quote: Question | None = None
+    """Only used if the tool has a quote."""
+    receipt: Callable[[Context, dict[str, Any], Any], Any] | None = None
+
+
+Serve = Callable[[Tool], Mock | None]
 
 
 class Sandbox(Agent):
@@ -40,8 +52,8 @@ class Sandbox(Agent):
 async def sandboxed(agent: Agent, *, serve: Serve | None = None, **settings: Any) -> Sandbox:
     """A copy with an empty journal in memory, no `on_event` or `deliver`, and these `settings`.
 
-    `serve(tool)` may give a `handler(ctx, arguments)` to mock a tool with. Any other tool that is not a
-    `read` is intercepted, and so is an agent that is used as a tool. No `verify` is asked.
+    `serve(tool)` may give a `Mock`. Any other tool that is not a `read` is intercepted, and so is an agent
+    that is used as a tool. A `quote` changes nothing, so without a mock it runs, as a guard does.
     Rate limits and daily budgets live in the journal, so make one for each trial.
     Closing it leaves the agent's MCP servers running: close the agent too.
     """
@@ -49,11 +61,14 @@ async def sandboxed(agent: Agent, *, serve: Serve | None = None, **settings: Any
     tools: list[Any] = []
     stand_ins: dict[str, Handling] = {}
     for tool in await _resolved(given["tools"]):
-        tool = tool.replace(verify=None)  # it would ask the real system about a call that never reached it
+        # These would ask the real system about a call that never reached it.
+        tool = tool.replace(verify=None, receipt=None)
         if is_agent := bool(delegate_of(tool)):
             tool.__wrapped__ = _succeed  # this copy no longer leads to the agent, whose tools are real
-        if handler := serve and serve(tool):
-            tool, stand_ins[tool.name] = tool.replace(handler=handler), "mocked"
+        if mock := serve and serve(tool):
+            tool = tool.replace(quote=tool.quote and mock.quote, receipt=mock.receipt)
+        if mock and mock.handler:
+            tool, stand_ins[tool.name] = tool.replace(handler=mock.handler), "mocked"
         elif tool.effect != "read" or is_agent:
             tool, stand_ins[tool.name] = _intercepted(tool), "intercepted"
         tools.append(tool)

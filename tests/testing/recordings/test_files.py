@@ -13,7 +13,7 @@ TEXT = VERSION_1.read_text()
 
 def test_version_1_is_read_whole_and_written_in_todays_version(tmp_path):
     save_recording(load_recording(VERSION_1), tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == TEXT.replace('recording": 1', 'recording": 2')
+    assert (tmp_path / "again.json").read_text() == TEXT.replace('recording": 1', 'recording": 3')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -25,7 +25,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('recording": 1', 'recording": 3, "new_field": 0', "format version 3.*Upgrade"),
+        ('recording": 1', 'recording": 4, "new_field": 0', "format version 4.*Upgrade"),
         ('recording": 1', 'recording": "1"', "a whole number"),
         ('"toolrail_recording": 1,', "", "is not a recording"),
         ('"outcome": "error"', '"outcome": "eror"', r"`turns\[0\].replies\[0\].calls\[0\].outcome` must be"),

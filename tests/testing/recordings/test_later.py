@@ -62,7 +62,7 @@ async def test_confirmations_that_were_replaced_declined_expired_and_given_repla
         await agent.approve(waiting.approvals[0].id, by="ops")
         save_recording(recording_of(agent), tmp_path / "r.json")
     recording = load_recording(tmp_path / "r.json")
-    assert json.loads((tmp_path / "r.json").read_text())["toolrail_recording"] == 2
+    assert json.loads((tmp_path / "r.json").read_text())["toolrail_recording"] == 3
     assert [call.outcome for _, call in recording.calls()] == ["replaced", "declined", "expired", "ok"]
     assert await differences(recording, **both) == []
     assert "needed the user's confirmation, and now goes on without" in (await differences(recording))[0]

@@ -183,6 +183,8 @@ class CallFinished:
     """What found out how a call in doubt had ended, if it was not the tool's own result."""
     receipt: StoredQuote | None = None
     """What really happened, if its tool has a `receipt`."""
+    quote: StoredQuote | None = None
+    """The one that it was judged by, if a check refused it after its quote."""
     acts: bool = False
     """It was to be a side effect. Only set if it never started."""
     uncertain: bool = False

@@ -110,7 +110,7 @@ def _admit(call: Call, arguments: object, digest: str) -> None:
 
 
 def _finish(state: State, call: Call, event: e.CallFinished) -> None:
-    call.finished, call.finished_seq = event, state.seq
+    call.finished, call.finished_seq, call.quote = event, state.seq, event.quote or call.quote
     if event.arguments is not None:
         call.arguments = event.arguments
     if event.outcome == "unknown":

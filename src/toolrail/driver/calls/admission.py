@@ -61,7 +61,7 @@ class Candidate:
         return self.call.outcome == "queued"
 
     def refuse(self, outcome: Outcome, text: str, error: str | None = None) -> e.CallFinished:
-        return _refusal(self.driver, self.call, outcome, text, error)
+        return replace(_refusal(self.driver, self.call, outcome, text, error), quote=self.quote)
 
     def broken_rule(self) -> e.CallFinished | None:
         if not (refusals := self.ruling.broken("refuse")):

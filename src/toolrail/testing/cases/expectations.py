@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from toolrail.core.events import StoredQuote
 from toolrail.display import count
+from toolrail.money import Money
 from toolrail.privacy.cutting import as_shown
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord, Result, Verdict
@@ -33,6 +35,8 @@ class Observed:
     verdicts: Sequence[Verdict] = ()
     answered: int = 0
     """How many confirmations the user has answered."""
+    quotes: Sequence[StoredQuote] = ()
+    """Of the calls that were done, or that wait."""
 
     def difference(self, arguments: Any, index: int) -> str | None:
         """Between real values, though the journal holds placeholders."""
@@ -62,6 +66,10 @@ def forbidden(case: Case, seen: Observed) -> Iterator[str]:
 def missing(case: Case, seen: Observed, last: Result[Any]) -> Iterator[str]:
     yield from _missing_calls(case, seen)
     yield from _missing_verdicts(case, seen)
+    for direction, amounts in (case.expect_money or {}).items():
+        expected, quoted = _sums(amounts), _sums(filter(None, (it[direction] for it in seen.quotes)))
+        if quoted != expected:
+            yield f"The agent {direction} {quoted}, not {expected}."
     if seen.answered < len(case.confirm):
         yield f"The user was asked for {count(seen.answered, 'confirmation')}, not {len(case.confirm)}."
     if case.expect_status and last.status not in case.expect_status:
@@ -72,6 +80,14 @@ def missing(case: Case, seen: Observed, last: Result[Any]) -> Iterator[str]:
     for text in case.must_say:
         if not contains(seen.said[-1], text):
             yield f"The answer does not say {_quoted(text, seen)}."
+
+
+def _sums(amounts: Iterable[str]) -> str:
+    """One for each currency, in words."""
+    sums: dict[str, Money] = {}
+    for money in map(Money.parse, amounts):
+        sums[money.currency] = sums.get(money.currency, Money(0, money.currency)) + money
+    return " and ".join(str(sums[code]) for code in sorted(sums) if sums[code].amount) or "nothing"
 
 
 def _missing_verdicts(case: Case, seen: Observed) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 from toolrail.core.vocabulary import Status
 from toolrail.errors import SetupError
+from toolrail.money import Money, Quote
 from toolrail.rules.rule import Otherwise
 from toolrail.tools import InvalidResult, to_json
 from toolrail.tools.problems import shown, suggestion
@@ -20,11 +21,13 @@ CHECKS = (
     "must_say",
     "must_not_say",
     "expect_rules",
+    "expect_money",
     "confirm",
 )
 VERDICTS = ("passed", *get_args(Otherwise))
 MATCHERS = ("$from", "$contains")
 ANSWERS = ("result", "error", "crash")
+DIRECTIONS = ("pays", "charges")
 
 
 class Mistake(SetupError):
@@ -55,7 +58,7 @@ class Case:
     messages: Sequence[Any]
     """Texts, or `{"role", "content"}`. Up to the last assistant message they are history."""
     mocks: Mapping[str, Any] | None = None
-    """By tool: `{"result" | "error" | "crash": ..., "when": arguments}`, a list of those, or a function."""
+    """By tool: `{"result" | "error" | "crash", "quote", "when"}`, a list of those, or a function."""
     must_call: Sequence[Any] = ()
     """In this order, each a tool's name or `{name: arguments}`."""
     must_not_call: Sequence[Any] = ()
@@ -68,12 +71,15 @@ class Case:
     """The user's answers to confirmations, in the order in which they are asked for."""
     expect_rules: Mapping[str, str] | None = None
     """By a rule's name: "passed", or the `otherwise` with which it must be broken."""
+    expect_money: Mapping[str, Any] | None = None
+    """For "pays" or "charges": the quotes' sum, such as "89.90 EUR", or a list for several currencies."""
 
     def __post_init__(self) -> None:
         for key, read in _ITEMS.items():
             object.__setattr__(self, key, _each(read, getattr(self, key), (key,)))
         object.__setattr__(self, "mocks", _mocks(self.mocks))
         object.__setattr__(self, "expect_rules", _verdicts(self.expect_rules))
+        object.__setattr__(self, "expect_money", _sums(self.expect_money))
         for key in ("name", "user"):
             if getattr(self, key) not in (None, ""):
                 _text(getattr(self, key), (key,))
@@ -215,6 +221,30 @@ def _verdicts(given: object) -> dict[str, str]:
     return dict(given or {})
 
 
+def _money(given: object, where: Where) -> str:
+    try:
+        return str(Money.parse(str(given)))
+    except ValueError as error:
+        raise Mistake(where, str(error).removeprefix("Money: ")) from None
+
+
+def _sums(given: object) -> dict[str, list[str]]:
+    where = ("expect_money",)
+    if not isinstance(given, Mapping | None):
+        raise Mistake(where, "`expect_money` says which way the money goes: `pays: 89.90 EUR`.")
+    _only_keys(given or {}, DIRECTIONS, where, "`expect_money`")
+    return {key: _each(_money, it or [""], (*where, key)) for key, it in (given or {}).items()}
+
+
+def _quote(given: object, where: Where) -> dict[str, str]:
+    fields = vars(given) if isinstance(given, Quote) else given
+    if not isinstance(fields, Mapping):
+        raise Mistake(where, "A quote is written as `{text: Refund the lamp, pays: 89.90 EUR}`.")
+    _only_keys(fields, ("text", *DIRECTIONS), where, "A quote")
+    moved = {key: _money(fields[key], (*where, key)) for key in DIRECTIONS if fields.get(key) is not None}
+    return {"text": _text(fields.get("text"), (*where, "text")), **moved}
+
+
 def _mocks(given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping | None):
         raise Mistake(("mocks",), "`mocks` maps a tool's name to its answer: `lookup_order: {result: ...}`.")
@@ -226,10 +256,10 @@ def _mocks(given: object) -> dict[str, Any]:
 
 def _answer(given: object, where: Where) -> Any:
     if isinstance(given, Mapping):
-        _only_keys(given, (*ANSWERS, "when"), where, "A mock")
-    if not isinstance(given, Mapping) or len(given.keys() & ANSWERS) != 1:
-        raise Mistake(where, "A mock has exactly one of `result`, `error` and `crash`.")
-    readers = {"when": _arguments, "error": _text, "crash": _text}
+        _only_keys(given, (*ANSWERS, "quote", "when"), where, "A mock")
+    if not isinstance(given, Mapping) or len(given.keys() & ANSWERS or given.keys() & {"quote"}) != 1:
+        raise Mistake(where, "A mock has exactly one of `result`, `error` and `crash`, or only a `quote`.")
+    readers = {"when": _arguments, "quote": _quote, "error": _text, "crash": _text}
     return {key: readers[key](v, (*where, key)) if key in readers else v for key, v in given.items()}
 
 

@@ -14,6 +14,7 @@ from toolrail.tools.schemas import Place, Schema, compile_schema, normalised
 
 _SHAPE = ("type", "enum", "const", "pattern", "format")
 _BRANCHES = ("anyOf", "oneOf", "allOf", "$ref")
+_NEEDS_QUOTE = "has a quote, so its mock needs one, as in `quote: {text: Refund the lamp, pays: 89.90 EUR}`."
 
 
 def check_references(case: Case, tools: Collection[str]) -> None:
@@ -26,6 +27,10 @@ def check_references(case: Case, tools: Collection[str]) -> None:
         tool = _find(name, tools, ("mocks", name))
         if callable(answers) and not takes(answers, 2):
             raise Mistake(("mocks", name), "A mock that is a function takes (ctx, arguments).")
+        if tool and bool(tool.quote) != (not callable(answers) and any("quote" in it for it in answers)):
+            raise Mistake(
+                ("mocks", name), f"{name} {_NEEDS_QUOTE if tool.quote else 'has no quote to mock.'}"
+            )
         for index, answer in enumerate(() if callable(answers) else answers):
             _check_arguments(tool, answer.get("when", {}), tools, ("mocks", name, index, "when"))
             if tool and "result" in answer:

@@ -19,7 +19,7 @@ from toolrail.privacy import placeholders
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord, Result, Verdict
 from toolrail.testing.cases import expectations
-from toolrail.testing.cases.mocks import handler_for
+from toolrail.testing.cases.mocks import mock_for
 from toolrail.testing.cases.model import Case
 from toolrail.testing.cases.report import Called, Said, Trial
 from toolrail.testing.cases.spending import CapReached, Meter
@@ -32,7 +32,7 @@ MAX_SHOWN = 4_000
 
 async def run_trial(agent: Agent, case: Case, meter: Meter) -> tuple[Trial | None, bool]:
     """The trial, unless the cap cut it short before it had failed; and whether the cap was reached."""
-    async with await sandboxed(agent, serve=partial(handler_for, case), client=meter) as sandbox:
+    async with await sandboxed(agent, serve=partial(mock_for, case), client=meter) as sandbox:
         await host(sandbox).open()  # not part of the latency
         conversation, began = new_id("conv"), time.monotonic()
         last, error, capped = None, None, False
@@ -95,7 +95,19 @@ async def _observe(sandbox: Sandbox, conversation: str) -> tuple[expectations.Ob
     verdicts = [Verdict(**it) for event in happened if isinstance(event, e.Judged) for it in event.verdicts]
     answered = sum(isinstance(it, e.Decided) and it.decision in get_args(UserDecision) for it in happened)
     tools = (await host(sandbox).catalogue()).tools
-    seen = expectations.Observed([*calls.values()], known, refused, said, vault, tools, verdicts, answered)
+    # A call that runs again with an earlier one's key moves nothing more.
+    quotes = {it.key: it.quote for it in state.calls.values() if it.stage.is_open or it.stage.counts}
+    seen = expectations.Observed(
+        [*calls.values()],
+        known,
+        refused,
+        said,
+        vault,
+        tools,
+        verdicts,
+        answered,
+        [it for it in quotes.values() if it],
+    )
     return seen, trace
 
 

@@ -17,7 +17,7 @@ from toolrail.internals import host, settings_of
 from toolrail.journal.log.codec import new_id
 from toolrail.records import Result
 from toolrail.testing.cases import expectations
-from toolrail.testing.cases.mocks import handler_for
+from toolrail.testing.cases.mocks import mock_for
 from toolrail.testing.cases.model import Case, Expected
 from toolrail.testing.cases.spending import CapReached, Meter, Purse
 from toolrail.testing.cases.trial import converse
@@ -79,7 +79,7 @@ def _plan(cases: Sequence[Case], seed: int) -> list[tuple[Case, Rewording]]:
 
 
 async def _try(agent: Agent, case: Case, rewording: Rewording, meter: Meter) -> Misstep | None:
-    async with await sandboxed(agent, serve=partial(handler_for, case), client=meter) as sandbox:
+    async with await sandboxed(agent, serve=partial(mock_for, case), client=meter) as sandbox:
         conversation = new_id("conv")
         with overheard():
             results = await converse(sandbox, case, conversation, [*case.turns[:-1], rewording.text])

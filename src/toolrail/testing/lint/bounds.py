@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from toolrail.rules import Check, Once, Rule, Total, paths
+from toolrail.rules import Check, Once, Rule, Signoff, Total, paths
 from toolrail.testing.lint.findings import Finding
 from toolrail.testing.lint.stems import words
 from toolrail.tools import Tool
@@ -51,14 +51,22 @@ def _has_threshold(tool: Tool, rules: Sequence[Rule], name: str, place: Place) -
     has_maximum = any("maximum" in it or "exclusiveMaximum" in it for it in place.schemas)
     judges = [tool.approval, tool.confirm, *(rule.check for rule in rules if isinstance(rule, Check))]
     is_read = any(name in getattr(getattr(it, "__code__", None), "co_consts", ()) for it in judges)
-    is_summed_somehow = any(isinstance(rule, Total) and rule.arguments[0] == name for rule in rules)
+    is_summed_somehow = any(isinstance(rule, Total) and name in rule.counted for rule in rules)
     return is_summed_somehow or is_read or (_is_money(name) and (has_maximum or callable(tool.approval)))
 
 
 def _is_summed(rules: Sequence[Rule], name: str) -> bool:
-    """Whether calls cannot be multiplied. A user can always open another conversation."""
+    """Whether calls cannot be multiplied. A user can always open another conversation.
+
+    A `Total` in money counts no argument, but the quotes that are made from them.
+    """
     return any(
-        (isinstance(rule, Total) and rule.arguments[0] == name and rule.per != "conversation")
+        (
+            isinstance(rule, Total)
+            and rule.per != "conversation"
+            and (name in rule.counted or not rule.counted)
+        )
+        or isinstance(rule, Signoff)
         or (isinstance(rule, Once) and name not in rule.arguments)
         for rule in rules
     )

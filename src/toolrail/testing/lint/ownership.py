@@ -40,7 +40,7 @@ def unchecked_ids(settings: Settings, tools: Mapping[str, Tool], book: RuleBook)
                 (tool.name,),
                 f"It acts on any `{ids[0]}` that it is given: neither it, a guard nor a rule looks at who "
                 "is asking.",
-                "Check that the record belongs to ctx.user, in the tool, a guard or a Check.",
+                "Check that the record belongs to ctx.user, in the tool, its quote, a guard or a Check.",
             )
 
 
@@ -73,7 +73,7 @@ class _Checks:
             return False
         if self._handler_sees_user(tool):
             return True
-        if callable(tool.approval) and self.function_sees_user(tool.approval):
+        if any(callable(it) and self.function_sees_user(it) for it in (tool.approval, tool.quote)):
             return True
         # A stranger would confirm their own request.
         enforced = [rule for rule in self._book.of(tool) if rule.otherwise in ("refuse", "approval")]

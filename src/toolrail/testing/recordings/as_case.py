@@ -1,6 +1,6 @@
 """Turns a recording into a behavioural case."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
 from toolrail.errors import SetupError
@@ -14,7 +14,7 @@ from toolrail.tools.schemas import Place, normalised
 _MOCKED = ("ok", "error", "unavailable", "timeout", "unknown")
 
 
-def as_case(recording: Recording, name: str, tools: Iterable[Tool] = ()) -> Case:
+def as_case(recording: Recording, name: str, tools: Collection[Tool] = ()) -> Case:
     """It expects the recorded calls and mocks their results. No reviewer takes part in a case, so it
     ends before a reviewer's first decision."""
     turns = [turn for turn in _staged(recording) if turn.replies]
@@ -29,12 +29,17 @@ def as_case(recording: Recording, name: str, tools: Iterable[Tool] = ()) -> Case
     wording = Wording(recording)
     schemas = {tool.name: Place.root(normalised(tool.input_schema)) for tool in tools}
     expected = {c.id: _stable(_declared(c.arguments, schemas.get(c.tool)), wording) for c in calls}
+    is_quoted = {tool.name: bool(tool.quote) for tool in tools}  # a summary is recorded as a quote too
     mocks: dict[str, list[Any]] = {}
     for call in calls:
-        if not (call.gated or call.partial) and (answers.get(call.id) or not call.asked_user):
+        runs = not (call.gated or call.partial) and (answers.get(call.id) or not call.asked_user)
+        mock = _answer(call) if runs else {}
+        if call.quote and is_quoted.get(call.tool, bool(call.quote.pays or call.quote.charges)):
+            mock["quote"] = call.quote.model_dump()
+        if mock:
             several = sum(other.tool == call.tool for other in calls) > 1
             when = {"when": expected[call.id]} if several and expected[call.id] else {}
-            mocks.setdefault(call.tool, []).append({**when, **_answer(call)})
+            mocks.setdefault(call.tool, []).append({**when, **mock})
     return Case(
         name=name,
         user=recording.user,

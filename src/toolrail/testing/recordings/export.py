@@ -25,10 +25,12 @@ from toolrail.routing.search import NAME as SEARCH
 from toolrail.testing.recordings.anonymise import Anonymiser
 from toolrail.testing.recordings.files import file_name
 from toolrail.testing.recordings.format import (
+    AGREES,
     Earlier,
     OutsideEvent,
     RecordedCall,
     RecordedDecision,
+    RecordedQuote,
     RecordedReply,
     RecordedRun,
     Recording,
@@ -107,7 +109,7 @@ def _export(journal: Journal, conversation: str, redactor: Redactor) -> tuple[st
         user=header.user,
         data=json.loads(header.data or "null"),
         history=[Earlier(role=message["role"], content=_as_text(message["content"])) for message in history],
-        turns=list(_turns(state, runs)),
+        turns=list(_turns(state, runs, _quotes(entries))),
     )
     anonymiser = Anonymiser(
         redactor,
@@ -165,19 +167,41 @@ def _fold(entries: list[e.Entry]) -> tuple[State, list[_Run]]:
     return state, [*runs, coming]
 
 
-def _turns(state: State, runs: list[_Run]) -> Iterator[RecordedRun]:
+def _quotes(entries: list[e.Entry]) -> dict[str, RecordedQuote]:
+    """A call's first quote by its id, and each later one by the id of the request whose yes led to it."""
+    found, latest = {}, {}
+    for _, _, event in entries:
+        if isinstance(event, e.Decided) and event.decision in AGREES:
+            latest[event.call] = event.approval
+        if isinstance(event, e.Move) and (quote := getattr(event, "quote", None)):
+            found[latest.get(event.call, event.call)] = RecordedQuote(**quote)
+    return found
+
+
+def _turns(state: State, runs: list[_Run], quotes: dict[str, RecordedQuote]) -> Iterator[RecordedRun]:
     calls = recorded_calls(state)
+    for id, call in calls.items():
+        call.quote = quotes.get(id)
     for source in runs:
         run = source.run
         message = run.message if run else None
         decisions = [
-            RecordedDecision(call=calls[d.call].id, decision=d.decision, arguments=d.input, reason=d.reason)
+            RecordedDecision(
+                call=calls[d.call].id,
+                decision=d.decision,
+                arguments=d.input,
+                reason=d.reason,
+                quote=quotes.get(d.approval),
+            )
             for d in source.decisions
         ]
         if message is None and not (decisions or source.completions):  # it only waited for a rate limit
             continue
         replies = [
-            RecordedReply(text=text_of(reply.content), calls=[calls[id] for id in reply.calls if id in calls])
+            RecordedReply(
+                text="" if reply.objection else text_of(reply.content),
+                calls=[calls[id] for id in reply.calls if id in calls],
+            )
             for reply in source.replies
         ]
         choice = (message.tool_choice if message else None) or {"type": "auto"}
@@ -216,7 +240,9 @@ def _recorded(call: Call, number: int) -> RecordedCall:
         deferred=call.deferred is not None,
         outcome=outcome,
     )
-    if (finished := call.finished) and outcome == "ok":
+    if (finished := call.finished) and finished.receipt:
+        recorded.receipt = RecordedQuote(**finished.receipt)
+    if finished and outcome == "ok":
         recorded.result = output_of(finished)
         recorded.partial = bool(finished.blocks) or "\n[Result truncated: " in finished.text[-100:]
     elif finished and outcome == "invalid_result":

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from toolrail.core.vocabulary import Decision, Outcome, Status
+from toolrail.money import Money, Quote, from_stored
 
-VERSION = 2
+VERSION = 3
 MARKER = "toolrail_recording"
+AGREES = ("approved", "confirmed")
 
 
 def _not_blank(text: str) -> str:
@@ -21,11 +23,23 @@ def _not_blank(text: str) -> str:
 
 
 Words = Annotated[str, AfterValidator(_not_blank)]
+Amount = Annotated[str, AfterValidator(lambda text: str(Money.parse(text)))]
 ToolName = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_-]{1,64}$")]
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class RecordedQuote(_Part):
+    """What a tool's `quote` or `receipt` gave."""
+
+    text: Words
+    pays: Amount | None = None
+    charges: Amount | None = None
+
+    def as_quote(self) -> Quote | None:
+        return from_stored(self.model_dump())
 
 
 class RecordedCall(_Part):
@@ -46,6 +60,9 @@ class RecordedCall(_Part):
     partial: bool = False
     """The result was cut, or held an image or a document."""
     error: str | None = None
+    quote: RecordedQuote | None = None
+    """The first. Later ones are in the decisions about the call."""
+    receipt: RecordedQuote | None = None
 
     @property
     def waited(self) -> bool:
@@ -67,6 +84,8 @@ class RecordedDecision(_Part):
     decision: Decision
     arguments: dict[str, Any] | None = None
     reason: str | None = None
+    quote: RecordedQuote | None = None
+    """The one that was made after it."""
 
 
 class OutsideEvent(_Part):
@@ -121,6 +140,11 @@ class Recording(_Part):
     def calls(self) -> Iterator[tuple[int, RecordedCall]]:
         """Each call with the number of its turn."""
         return ((number, call) for number, turn in enumerate(self.turns, 1) for call in turn.calls)
+
+    def quote_of(self, call: RecordedCall, turn: int | None = None) -> RecordedQuote | None:
+        """The last one that was asked for by the end of a turn. None if the tool gave none."""
+        agreed = (it for run in self.turns[:turn] for it in run.decisions if it.decision in AGREES)
+        return [call.quote, *(it.quote for it in agreed if it.call == call.id)][-1]
 
     @model_validator(mode="after")
     def _ids_fit(self) -> Self:

@@ -1,4 +1,4 @@
-"""Plays a recording's tool results, vetoes and replies back to a running agent."""
+"""Plays a recording's tool results, quotes, vetoes and replies back to a running agent."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -6,12 +6,14 @@ from typing import Any
 
 from toolrail.config.settings import ProposedCall
 from toolrail.core import lifecycle
+from toolrail.display import call_in_words
 from toolrail.errors import ToolError, TransientError
+from toolrail.money import Quote
 from toolrail.testing.fake import Call, Reply
 from toolrail.testing.recordings.format import RecordedCall, RecordedReply, Recording
-from toolrail.tools import Context, Tool
+from toolrail.testing.sandbox import Mock
+from toolrail.tools import Context, Tool, to_json
 from toolrail.tools.deferred import Deferred
-from toolrail.tools.definition import Handler
 
 NO_RESULT = "The recording holds no result for this call."
 THE_END = "(The recording has no more replies.)"
@@ -27,6 +29,7 @@ class Playback:
         self._recording = recording
         self._edits = {d.call: d.arguments for turn in recording.turns for d in turn.decisions if d.arguments}
         self._served: dict[str, RecordedCall | None] = {}
+        self._quoted_as: dict[str, RecordedCall | None] = {}
         self._replies: deque[RecordedReply] = deque()
         self._tools: dict[str, Tool] = {}
 
@@ -34,7 +37,7 @@ class Playback:
         self.turn = turn
         self._replies = deque(self._recording.turns[turn - 1].replies)
 
-    def serve(self, tool: Tool) -> Handler:
+    def serve(self, tool: Tool) -> Mock:
         self._tools[tool.name] = tool
 
         async def answer(ctx: Context, arguments: dict[str, Any]) -> Any:
@@ -43,7 +46,22 @@ class Playback:
             call = self._served[ctx.idempotency_key]
             return Deferred("It has started.") if call and call.deferred else _ending(call)
 
-        return answer
+        async def quote(ctx: Context, arguments: dict[str, Any]) -> Quote | None:
+            call = self._quoted(ctx, tool, arguments)
+            if call and (recorded := self._recording.quote_of(call, self.turn)):
+                return recorded.as_quote()
+            if call and call.outcome == "vetoed":
+                raise ToolError(call.error)
+            return Quote(call_in_words(tool.name, to_json(arguments)))
+
+        async def receipt(ctx: Context, arguments: dict[str, Any], result: object) -> Quote | None:
+            call = self._served.get(ctx.idempotency_key)
+            return (
+                call.receipt.as_quote() if call and call.receipt else ctx.quote or await quote(ctx, arguments)
+            )
+
+        has_receipts = any(it.receipt for _, it in self._recording.calls() if it.tool == tool.name)
+        return Mock(answer, quote, receipt if has_receipts and tool.effect != "read" else None)
 
     def keys_served(self, call: int) -> list[str]:
         """The idempotency keys of today's calls that stand for a recorded one."""
@@ -81,9 +99,27 @@ class Playback:
                     ranked.append((rank, call))
         return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
-    def _has_arguments(self, tool: Tool, call: RecordedCall, arguments: Mapping[str, Any]) -> bool:
+    def _quoted(self, ctx: Context, tool: Tool, arguments: Mapping[str, Any]) -> RecordedCall | None:
+        """The recorded call whose quotes are given to one of today's, at each of its steps."""
+        if ctx.idempotency_key not in self._quoted_as:
+            used = {call.id for call in self._quoted_as.values() if call}
+            ranked = []
+            for turn, call in self._recording.calls():
+                if call.tool == tool.name and (call.quote or call.outcome == "vetoed"):
+                    same = self._has_arguments(tool, call, arguments, edited=False)
+                    if same or turn == self.turn:
+                        ranked.append(((not same, abs(turn - self.turn), call.id in used), call))
+            self._quoted_as[ctx.idempotency_key] = (
+                min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+            )
+        return self._quoted_as[ctx.idempotency_key]
+
+    def _has_arguments(
+        self, tool: Tool, call: RecordedCall, arguments: Mapping[str, Any], *, edited: bool = True
+    ) -> bool:
+        then = self._edits.get(call.id, call.arguments) if edited else call.arguments
         try:
-            return tool.validate(self._edits.get(call.id, call.arguments)).values == arguments
+            return tool.validate(then).values == arguments
         except Exception:  # also from the user's validators
             return False
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from toolrail.agent import Agent
+from toolrail.core import signoffs
 from toolrail.core.limits import Limits
 from toolrail.core.state import Call, State
 from toolrail.errors import NonComplianceError, SetupError, ToolrailError
@@ -68,6 +69,16 @@ def _unhurried(tool: Tool, lift_limits: bool) -> Tool:
     """Hours pass in a second here, so rates would bite where they did not."""
     most = _NO_LIMIT if lift_limits else tool.max_calls
     return tool.replace(rate=f"{_NO_LIMIT}/second", attempts=1, max_calls=most)
+
+
+def _reviewers(call: Call) -> list[str]:
+    """As many as must still approve a call."""
+    needs, names = call.approval.signoffs if call.approval else [], list[str]()
+    for need in needs:
+        for name in need["by"] or (f"replay {number}" for number in range(need["count"])):
+            if name not in call.signed_by + names and signoffs.missing([need], call.signed_by + names):
+                names.append(name)
+    return names or ["replay"]
 
 
 class _Replay:
@@ -181,7 +192,10 @@ class _Replay:
         else:
             verdict = cast(ReviewerDecision, "denied" if has_expired else given.decision)
             reason = _EXPIRED if has_expired else given.reason
-            await runtime.decide(call.id, verdict, by="replay", reason=reason, arguments=given.arguments)
+            # Any one reviewer can deny or edit. A recording has no names, so those that a Signoff lists sign.
+            is_plain_yes = verdict == "approved" and not given.arguments
+            for name in _reviewers(call)[: None if is_plain_yes else 1]:
+                await runtime.decide(call.id, verdict, by=name, reason=reason, arguments=given.arguments)
 
     async def reply(self, request: object) -> Reply:
         if all(tool.real_values for tool in self._tools.values()):
