@@ -290,6 +290,15 @@ async def test_staff_hold_a_conversation_and_nobody_waits_for_claude_meanwhile(s
     assert (await site.reviewer.get("/v1/handovers")).json() == {"handovers": [], "has_more": False}
 
 
+async def test_claude_answers_what_staff_hand_back_unanswered(start):
+    site = await start()
+    await site.send("say Hello.", conversation="c")
+    await posted(site.reviewer, "conversations/c/take_over")
+    await site.send("say On Monday.", conversation="c")
+    await posted(site.reviewer, "conversations/c/hand_back")
+    await eventually(lambda: site.agent.journal.messages("c")[-1].text == "On Monday.")
+
+
 async def test_a_reason_stands_through_a_take_over_and_ends_with_the_handover(start, tokens):
     async def reason_after(step, **body):
         await posted(site.reviewer, f"conversations/c/{step}", **body)

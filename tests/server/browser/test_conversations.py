@@ -1,6 +1,7 @@
 """Two reviewers and a customer in one conversation, and what each of them is shown."""
 
 import base64
+import time
 
 from playwright.async_api import expect
 
@@ -9,6 +10,7 @@ from tests.server import counter
 from tests.server import desk as desks
 from tests.server.browser.using import ask_refund, button, fits, say, sign_in
 from toolrail import Document, Image
+from toolrail.server.console import sessions
 from toolrail.testing import FakeClaude, Fault
 
 PHONE = "+49 30 901820"
@@ -197,3 +199,15 @@ async def test_an_edited_refund_is_told_once_with_its_approver_also_from_a_child
     await page.get_by_role("link", name="See how it ended").first.click()
     await expect(page.locator(".finished .call:target")).to_contain_text("the lamp")
     assert await fits(page)
+
+
+async def test_a_confirm_that_comes_after_its_expiry_gets_a_line_in_the_chat(serve, tmp_path, monkeypatch):
+    site = await serve(counter.build(tmp_path))
+    [asked] = (await site.send("redirect home", conversation="c"))["confirmations"]
+    monkeypatch.setattr(sessions, "SESSION_SECONDS", 400 * 86_400)
+    client, csrf = await site.signed_in("application")
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 60 * 86_400)
+    form = {"csrf": csrf, "id": asked["id"], "answer": "confirmed", "user": "cust-1", "conversation": "c"}
+    page = await client.post("/chat/confirm", data=form, follow_redirects=True)
+    assert page.status_code == 200 and "has expired" in page.text

@@ -8,9 +8,11 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from toolrail.agent import Agent
 from toolrail.core.lifecycle import STAGES
-from toolrail.errors import ConflictError
+from toolrail.errors import ConflictError, NotFoundError
 from toolrail.internals import store_of
 from toolrail.journal.log.codec import new_id
+from toolrail.journal.log.handover import Held
+from toolrail.journal.store import Store
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
 from toolrail.server.console.lines import Called, Said, lines, waiting
@@ -34,9 +36,7 @@ async def list_handovers(
         if live.unchanged:
             return live.unchanged
         queue = pages.Page(found, page, PAGE)
-        texts = [
-            stores[it.agent].vault(it.conversation).reveal([it.last_words, it.reason]) for it in queue.shown
-        ]
+        texts = [_real_texts(stores[row.agent], row) for row in queue.shown]
         return live.render("handovers.html", queue=queue, texts=texts)
 
     return await asyncio.to_thread(render)
@@ -70,6 +70,14 @@ async def act(request: Request, service: Served, session: sessions.Reviewer) -> 
         response.status_code = 409
         return response
     return pages.redirect(request, "/handover", agent=agent.name, conversation=conversation)
+
+
+def _real_texts(store: Store, row: Held) -> list[str | None]:
+    try:
+        texts: list[str | None] = store.vault(row.conversation).reveal([row.last_words, row.reason])
+    except NotFoundError:  # it was erased just now
+        return [None, None]
+    return texts
 
 
 def _handover(

@@ -125,6 +125,8 @@ function send() {
   const chosen = [...attachments.files];
   if (!typed.value.trim() && !chosen.length) return;
   switchChat();
+  main.dataset.source = main.dataset.source.replace(/stale=[^&]*&/, ""); // that line is about the past now
+  history.replaceState(null, "", main.dataset.source);
   const [id, key] = [(idField.value = newId("msg")), draftKey(sending)];
   const fields = Object.fromEntries([...new FormData(compose)].filter(([name]) => name !== "attachments"));
   const message = { fields, names: chosen.map(({ name }) => name), files: Promise.all(chosen.map(asDataUrl)) };
