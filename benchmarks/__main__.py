@@ -22,6 +22,7 @@ PARTS = (
     "faults",
     "stalls",
     "replies",
+    "accounting",
 )
 
 

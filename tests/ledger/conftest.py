@@ -2,6 +2,7 @@ import pytest
 
 from tests.cli.conftest import toolrail  # noqa: F401
 from tests.ledger.shop import Shop
+from tests.server.conftest import desk, serve, tokens  # noqa: F401
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import io
-import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -28,8 +27,6 @@ commands = typer.Typer()
 
 TABLE_ROWS = 50
 POLL_SECONDS = 0.5
-# Where the list separator is a semicolon, a spreadsheet starts a cell after one, and after a line break.
-_FORMULA = re.compile(r"^(?=\s*[=+\-@])|[;\n\t](?= *[=+\-@])")
 
 
 @commands.command()
@@ -150,6 +147,8 @@ def _print_csv(calls: Iterable["CallRecord"]) -> None:
 
 
 def _cell(name: str, value: Any) -> str:
+    from toolrail.views.spreadsheets import without_formulas
+
     if value is None or value == ():
         return ""
     if name == "verdicts":
@@ -159,4 +158,4 @@ def _cell(name: str, value: Any) -> str:
         text = text if plain(text) == text else as_json(value)  # JSON's own escapes keep it readable as JSON
     else:
         text = value.isoformat() if name == "time" else plain(str(value))
-    return _FORMULA.sub(r"\g<0>'", text)
+    return without_formulas(text)

@@ -1,17 +1,24 @@
-"""`enter`: side effects that were made elsewhere."""
+"""`ledger`, and `enter` for side effects that were made elsewhere."""
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from toolrail.cli.audit import TABLE_ROWS
 from toolrail.cli.progress import Verbose, working_agent
-from toolrail.cli.targets import App, Db
-from toolrail.cli.terminal import say
+from toolrail.cli.targets import App, Db, open_journal
+from toolrail.cli.terminal import as_json, line, remark, say
+from toolrail.cli.times import parse_time, stamp
 from toolrail.cli.values import filled
 from toolrail.display import count
 from toolrail.errors import SetupError
+
+if TYPE_CHECKING:
+    from toolrail.journal.ledger.entries import LedgerFilter
+    from toolrail.journal.ledger.sums import Sum
+    from toolrail.records import LedgerEntry
 
 commands = typer.Typer()
 
@@ -19,6 +26,60 @@ commands = typer.Typer()
 def _option(help: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(callback=filled, help=help)
     return option
+
+
+@commands.command()
+def ledger(
+    since: Annotated[str | None, _option("From this time or age: 2026-03-01, 12h, 7d.")] = None,
+    until: Annotated[str | None, _option("Before this time or age.")] = None,
+    tool: Annotated[str | None, _option("Only this tool.")] = None,
+    user: Annotated[str | None, _option("Only this customer.")] = None,
+    decided_by: Annotated[str | None, _option("Only what this reviewer approved.")] = None,
+    agent: Annotated[str | None, _option("Only the agent of this name.")] = None,
+    format: Annotated[Literal["table", "jsonl", "csv"], typer.Option(help="How to print.")] = "table",
+    db: Db = None,
+    json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
+) -> None:
+    """Sum or export the side effects of a period, by the time of their effect."""
+    from toolrail.journal.store import Store
+    from toolrail.views.spreadsheets import ledger_csv
+
+    if json and format == "csv":
+        raise SetupError("Choose one of --json and --format csv.")
+    wanted: LedgerFilter = {"since": parse_time("--since", since), "until": parse_time("--until", until)}
+    wanted |= {"tool": tool, "user": user, "decided_by": decided_by, "agents": [agent] if agent else None}
+    with open_journal(db) as journal:
+        if format == "csv":
+            sys.stdout.buffer.writelines(map(str.encode, ledger_csv(journal.iter_ledger(**wanted))))
+        elif json or format == "jsonl":
+            for entry in journal.iter_ledger(**wanted):
+                say(as_json(entry))
+        else:
+            store = Store(journal)
+            _print_entries(store.newest_entries(wanted, TABLE_ROWS))
+            _print_sums(store.ledger_sums(wanted))
+
+
+def _print_entries(newest: list["LedgerEntry"]) -> None:
+    say(
+        f"{'time (UTC)':19}  {'user':12} {'tool':18} {'state':8} {'pays':>14} {'charges':>14}  approved by",
+        "dim",
+    )
+    for it in reversed(newest):
+        money = f"{it.pays or '-'!s:>14} {it.charges or '-'!s:>14}"
+        say(f"{stamp(it.time)}  {line(it.user or '-'):12} {it.tool:18} {it.state:8} {money}  ", end="")
+        say(line(", ".join(it.decided_by) or "-"))
+        if it.agreed:
+            say(f"    Its quote said that it {it.agreed}.", "yellow")
+    if len(newest) == TABLE_ROWS:
+        remark(f"These are the newest {TABLE_ROWS}. The sums cover all, and --format csv lists them.", "dim")
+
+
+def _print_sums(sums: list["Sum"]) -> None:
+    say(f"\n{'state':8} {'approved':12} {'entries':>8} {'pays':>18} {'charges':>18}", "dim")
+    for it in sums:
+        who = "by a person" if it.approved else "by nobody"
+        say(f"{it.state:8} {who:12} {it.entries:>8,} {it.pays or '-'!s:>18} {it.charges or '-'!s:>18}")
 
 
 @commands.command()

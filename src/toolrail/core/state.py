@@ -239,6 +239,8 @@ class Run:
     by_digest: dict[str, Call] = field(default_factory=dict)
     charged: Counter[str] = field(default_factory=Counter)
     opened: bool = False
+    handed_over: bool = False
+    """Claude or a pause has given the conversation to staff in this run."""
     route: Routed | None = None
     iterations: int = 0
     retries: int = 0

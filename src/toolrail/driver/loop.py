@@ -160,6 +160,8 @@ async def _take(driver: Driver, step: Step) -> None:
             await running.work(driver, step.calls)
         case Answer():
             driver.add(results.answered(step.calls))
+        case Open() if pause := _pause_on_message(driver):
+            driver.add(e.HandedOver(reason=pause))
         case Open():
             await _open(driver, step)
         case Ask():
@@ -168,6 +170,12 @@ async def _take(driver: Driver, step: Step) -> None:
             driver.add(*step.events)
         case _:
             assert_never(step)
+
+
+def _pause_on_message(driver: Driver) -> str | None:
+    """A paused agent's messages go to staff."""
+    is_from_user = driver.run.users_message is not None and driver.header.parent is None
+    return driver.writer.pauses.on([driver.settings.name]) if is_from_user else None
 
 
 async def _open(driver: Driver, step: Open) -> None:

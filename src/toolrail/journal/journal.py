@@ -1,6 +1,5 @@
 """`Journal`: the audit log, the approval queue and erasure, for anyone who can reach the database."""
 
-import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -86,15 +85,7 @@ class Journal:
     ) -> int:
         """Lifts the pauses of that tool or agent, or with neither all. Returns how many there were."""
         _check_pause(tool, agent, by, reason)
-        with self._database.writing() as connection:
-            lifted = pauses.lift(connection, tool, agent, by, reason)
-        for conversation, call in self._database.read(pauses.held_up):
-            with (
-                contextlib.suppress(NotFoundError),
-                self._database.writing() as connection,
-            ):  # erased meanwhile
-                pauses.wake(connection, conversation, call)
-        return lifted
+        return pauses.lift(self._database, tool, agent, by, reason)
 
     def pauses(self, *, active: bool = True) -> list[Pause]:
         """Those in force, oldest first, or all that there have been."""

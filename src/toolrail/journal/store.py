@@ -12,7 +12,7 @@ from toolrail.core.state import Header
 from toolrail.errors import AccessError
 from toolrail.journal.db.locks import Locks, NoLocks, key_of
 from toolrail.journal.journal import Journal
-from toolrail.journal.ledger import claims, entries, pauses, recorded
+from toolrail.journal.ledger import claims, entries, pauses, recorded, sums
 from toolrail.journal.log import (
     approvals,
     chats,
@@ -204,6 +204,10 @@ class Store:
             return erased_timeline(record, calls, asked)
         return timeline(record, snapshot, calls, asked, [self.timeline(id) for id in snapshot.state.children])
 
+    def lift_pause(self, tool: str | None, agent: str | None, *, by: str) -> None:
+        """Unlike `Journal.unpause`, it leaves the narrower ones."""
+        pauses.lift(self._database, tool, agent, by, None, exactly=True)
+
     def mark(self) -> str:
         """Tells this journal from others, wherever it is opened from, and gives nothing of it away."""
         return self._database.keyring.keyed_hash("journal")
@@ -240,9 +244,10 @@ class Store:
     # The ledger
     record = _writing(entries.record)
     record_once = _writing(recorded.enter)
+    ledger_sums = _reading(sums.read)
+    newest_entries = _reading(entries.newest)
     look = _reading(claims.look)
     replace_confirmations = _writing(approvals.replace)
-    pauses_in_force = _reading(pauses.in_force)
 
     # The outbox
     due_lanes = _reading(outbox.due_lanes)

@@ -51,7 +51,7 @@ class RunResult(Result[None]):
     """The result of one run."""
 
 
-def _takes(body: type[BaseModel]) -> dict[str, Any]:
+def takes(body: type[BaseModel]) -> dict[str, Any]:
     """Describes a body that its route reads itself."""
     schema = body.model_json_schema()
     schema = _inlined(schema, schema.pop("$defs", {}))
@@ -91,7 +91,7 @@ async def describe(request: Request) -> Response:
 
 
 @for_applications.post(
-    "/messages", response_model=RunResult, responses=_STREAM, openapi_extra=_takes(shapes.Send)
+    "/messages", response_model=RunResult, responses=_STREAM, openapi_extra=takes(shapes.Send)
 )
 async def send_message(
     request: Request, service: Served, last_event_id: Annotated[str | None, Header()] = None
@@ -126,7 +126,7 @@ async def read_conversation(service: Served, id: str, user: Name = None, agent: 
 
 
 @for_applications.post(
-    "/confirmations/{id}/confirm", response_model=RunResult, openapi_extra=_takes(shapes.Answer)
+    "/confirmations/{id}/confirm", response_model=RunResult, openapi_extra=takes(shapes.Answer)
 )
 async def confirm(request: Request, service: Served, id: str) -> Response:
     """Gives the customer's yes to a call."""
@@ -135,7 +135,7 @@ async def confirm(request: Request, service: Served, id: str) -> Response:
 
 
 @for_applications.post(
-    "/confirmations/{id}/decline", response_model=RunResult, openapi_extra=_takes(shapes.Answer)
+    "/confirmations/{id}/decline", response_model=RunResult, openapi_extra=takes(shapes.Answer)
 )
 async def decline(request: Request, service: Served, id: str) -> Response:
     """Gives the customer's no to a call."""
@@ -144,7 +144,7 @@ async def decline(request: Request, service: Served, id: str) -> Response:
 
 
 @for_applications.post(
-    "/conversations/{id:path}/notify", response_model=RunResult, openapi_extra=_takes(shapes.Notify)
+    "/conversations/{id:path}/notify", response_model=RunResult, openapi_extra=takes(shapes.Notify)
 )
 async def notify(request: Request, service: Served, id: str) -> Response:
     """Tells Claude of an outside event."""
@@ -157,7 +157,7 @@ async def notify(request: Request, service: Served, id: str) -> Response:
     "/calls/{id}/complete",
     response_model=RunResult,
     responses={202: {"model": shapes.Stored, "description": "The tool has not returned yet."}},
-    openapi_extra=_takes(shapes.Complete),
+    openapi_extra=takes(shapes.Complete),
 )
 async def complete(request: Request, service: Served, id: str) -> Response:
     """Brings the result of a deferred call, and has Claude report it."""
@@ -170,9 +170,7 @@ async def complete(request: Request, service: Served, id: str) -> Response:
     return await _report(feed, "The result is stored.")
 
 
-@for_applications.post(
-    "/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=_takes(shapes.NewTicket)
-)
+@for_applications.post("/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=takes(shapes.NewTicket))
 async def issue_ticket(request: Request, service: Served, holder: access.Application) -> Response:
     """Lets a browser write in one conversation, as its user, through the AG-UI route."""
     body = await read_json(request, shapes.NewTicket, service.options.max_body)
@@ -203,21 +201,21 @@ async def read_approval(service: Served, id: str) -> Response:
     return json_response(await asyncio.to_thread(inbox.item, *await service.approval(id)))
 
 
-@for_reviewers.post("/approvals/{id}/approve", response_model=RunResult, openapi_extra=_takes(shapes.Approve))
+@for_reviewers.post("/approvals/{id}/approve", response_model=RunResult, openapi_extra=takes(shapes.Approve))
 async def approve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Runs the call, and has Claude report on it."""
     body = await read_json(request, shapes.Approve, service.options.max_body)
     return await _report(await service.decide(id, "approved", by=reviewer.name, arguments=body.arguments))
 
 
-@for_reviewers.post("/approvals/{id}/deny", response_model=RunResult, openapi_extra=_takes(shapes.Deny))
+@for_reviewers.post("/approvals/{id}/deny", response_model=RunResult, openapi_extra=takes(shapes.Deny))
 async def deny(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Declines the call, and has Claude say so."""
     body = await read_json(request, shapes.Deny, service.options.max_body)
     return await _report(await service.decide(id, "denied", by=reviewer.name, reason=body.reason))
 
 
-@for_reviewers.post("/approvals/{id}/resolve", response_model=RunResult, openapi_extra=_takes(shapes.Resolve))
+@for_reviewers.post("/approvals/{id}/resolve", response_model=RunResult, openapi_extra=takes(shapes.Resolve))
 async def resolve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Says what became of a call with an unknown outcome."""
     body = await read_json(request, shapes.Resolve, service.options.max_body)
@@ -241,7 +239,7 @@ async def list_handovers(service: Served, wanted: Annotated[shapes.Filter, Query
 
 
 @for_reviewers.post(
-    "/conversations/{id:path}/take_over", response_model=shapes.Stored, openapi_extra=_takes(shapes.TakeOver)
+    "/conversations/{id:path}/take_over", response_model=shapes.Stored, openapi_extra=takes(shapes.TakeOver)
 )
 async def take_over(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Gives a conversation to staff. From its next step on, Claude is not asked and starts no call."""
@@ -253,7 +251,7 @@ async def take_over(request: Request, service: Served, reviewer: Reviewer, id: s
 
 
 @for_reviewers.post(
-    "/conversations/{id:path}/say", response_model=shapes.Stored, openapi_extra=_takes(shapes.Say)
+    "/conversations/{id:path}/say", response_model=shapes.Stored, openapi_extra=takes(shapes.Say)
 )
 async def say(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Writes to the customer. That takes the conversation if staff have it, and nobody holds it yet."""
@@ -263,7 +261,7 @@ async def say(request: Request, service: Served, reviewer: Reviewer, id: str) ->
 
 
 @for_reviewers.post(
-    "/conversations/{id:path}/hand_back", response_model=shapes.Stored, openapi_extra=_takes(shapes.HandBack)
+    "/conversations/{id:path}/hand_back", response_model=shapes.Stored, openapi_extra=takes(shapes.HandBack)
 )
 async def hand_back(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
     """Gives a conversation back to Claude, who reads what was said and answers what is unanswered."""

@@ -143,6 +143,14 @@ class HandBack(_Input):
     agent: AgentName = None
 
 
+class Pause(_Input):
+    """What to pause, or to lift the pauses of. With neither it is everything."""
+
+    tool: Name | None = None
+    agent: Name | None = None
+    reason: Remark | None = None
+
+
 class TakeOver(_Input):
     """Gives a conversation to staff."""
 

@@ -118,7 +118,7 @@ def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]
         case e.Paused() | e.RunEnded() if run and run.message and run.has_sender:
             if state.staff and run.ended and not run.opened:
                 yield _letter(entry, "handover", run, handover="message", text=_as_text(run.message))
-            elif why := lines.stopped(run, receipts.of_run(state, run)):
+            if why := lines.stopped(run, receipts.of_run(state, run)):
                 yield _line(entry, run, f"{run.id}/{why.kind}", why)
 
 

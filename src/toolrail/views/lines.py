@@ -123,7 +123,7 @@ def stopped(run: Run, touched: Sequence[Told] = ()) -> Line | None:
     if run.ended is None or run.ended.failure:
         return Line("unavailable", " ".join(_UNAVAILABLE[sentences]))
     reason = run.ended.reason
-    if reason == "handover" and run.opened and not run.said:
+    if reason == "handover" and (run.opened or run.handed_over) and not run.said:
         return Line("with_staff", "A member of staff will answer you here.")
     if reason and run.status in ("limit_reached", "refused", "truncated"):
         why = _LINKED if run.ended.error and _has_linked_document(run) else _BY_REASON.get(reason, _CUT)

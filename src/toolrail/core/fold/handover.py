@@ -26,6 +26,8 @@ def apply(state: State, event: e.HandoverEvent) -> None:
     match event:
         case e.HandedOver():
             state.staff = event
+            if state.run and event.by is None:
+                state.run.handed_over = True
             _note(state, {"event": "handed over", "by": event.by or "you", "reason": event.reason})
         case e.StaffSaid():
             state.staff_messages = dict(

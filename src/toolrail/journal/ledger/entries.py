@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 import sqlalchemy as sa
 
 from toolrail.core.claims import Count
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, Header
 from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.statements import Statement
@@ -16,8 +17,10 @@ from toolrail.journal.ledger import pools
 from toolrail.journal.ledger.keys import Keys, Subject, path_key, user_key
 from toolrail.money import Quote, money_in_words, stored_money
 from toolrail.privacy.vault import Vault
-from toolrail.records import LedgerEntry, state_of, utc
+from toolrail.records import LedgerEntry, ReceiptState, state_of, utc
 
+NO_MONEY = "-"
+"""In place of a currency, for the entries that have none."""
 WITH_CALLS = ledger.outerjoin(calls, calls.c.id == ledger.c.call)
 OUTCOME = sa.func.coalesce(calls.c.outcome, sa.literal_column("'happened'")).label("outcome")
 
@@ -42,6 +45,10 @@ class LedgerFilter(TypedDict, total=False):
     tool: str | None
     decided_by: str | None
     agents: Sequence[str] | None
+    approved: bool | None
+    """Whether a person has approved it."""
+    state: ReceiptState | None
+    currency: str | None
 
 
 class Record(NamedTuple):
@@ -151,6 +158,22 @@ def matching(connection: sa.Connection, wanted: LedgerFilter) -> list[sa.ColumnE
         found.append(ledger.c.tool == tool)
     if (by := wanted.get("decided_by")) is not None:
         found.append(ledger.c.decided_by.icontains(json.dumps(by), autoescape=True))
+    if (approved := wanted.get("approved")) is not None:
+        found.append((ledger.c.decided_by != "[]") == approved)
+    if state := wanted.get("state"):
+        in_state = OUTCOME.in_([it for it in STAGES if state_of(it, uncertain=False) == state])
+        found.append(in_state | ledger.c.uncertain if state == "in_doubt" else in_state & ~ledger.c.uncertain)
+    if (currency := wanted.get("currency")) == NO_MONEY:
+        found += [ledger.c.pays.is_(None), ledger.c.charges.is_(None)]
+    elif currency:
+        found.append(
+            sa.or_(
+                *(
+                    it.endswith(f" {currency.upper()}", autoescape=True)
+                    for it in (ledger.c.pays, ledger.c.charges)
+                )
+            )
+        )
     if (agents := wanted.get("agents")) is not None:
         found.append(ledger.c.agent.in_(agents))
     return found
@@ -163,6 +186,12 @@ def page(
     query = sa.select(ledger, OUTCOME).select_from(WITH_CALLS).where(*matching(connection, wanted))
     query = query.where(sa.tuple_(ledger.c.at, ledger.c.call) > after).order_by(ledger.c.at, ledger.c.call)
     return [(row.at, record_of(row)) for row in connection.execute(query.limit(limit))]
+
+
+def newest(connection: sa.Connection, wanted: LedgerFilter, limit: int) -> list[LedgerEntry]:
+    query = sa.select(ledger, OUTCOME).select_from(WITH_CALLS).where(*matching(connection, wanted))
+    query = query.order_by(ledger.c.at.desc(), ledger.c.call.desc()).limit(limit)
+    return list(map(record_of, connection.execute(query)))
 
 
 def record_of(row: sa.Row[Any]) -> LedgerEntry:

@@ -1,5 +1,6 @@
 """Pauses: a stop on a tool, an agent or everything, which every start reads in its own transaction."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from toolrail.core import events as e
-from toolrail.errors import ConflictError
+from toolrail.errors import ConflictError, NotFoundError
+from toolrail.journal.db.database import Database
 from toolrail.journal.db.statements import Statement, queue
 from toolrail.journal.db.tables import calls, pauses
 from toolrail.journal.log import conversations
@@ -47,14 +49,26 @@ def pause(
         connection.execute(pauses.insert(), row)
 
 
-def lift(connection: sa.Connection, tool: str | None, agent: str | None, by: str, reason: str | None) -> int:
+def lift(
+    database: Database,
+    tool: str | None,
+    agent: str | None,
+    by: str,
+    reason: str | None,
+    *,
+    exactly: bool = False,
+) -> int:
     """Lifts all pauses of that tool and that agent. Raises if there are none, but a wider one holds."""
-    _wait_for_starts(connection)
-    named = [column == value for column, value in ((pauses.c.tool, tool), (pauses.c.agent, agent)) if value]
+    named = [
+        it == value for it, value in ((pauses.c.tool, tool), (pauses.c.agent, agent)) if value or exactly
+    ]
     lifted = {"lifted_at": time.time(), "lifted_by": by, "lifted_reason": reason}
-    count = connection.execute(pauses.update().where(_IN_FORCE, *named).values(lifted)).rowcount
-    if not count and (wider := in_force(connection).on([agent] if agent else [], tool)):
-        raise ConflictError(f"{wider} Lift that pause as it was made.")
+    with database.writing() as connection:
+        _wait_for_starts(connection)
+        count = connection.execute(pauses.update().where(_IN_FORCE, *named).values(lifted)).rowcount
+        if not (count or exactly) and (wider := in_force(connection).on([agent] if agent else [], tool)):
+            raise ConflictError(f"{wider} Lift that pause as it was made.")
+    _wake_waiting_calls(database)
     return count
 
 
@@ -63,16 +77,15 @@ def _wait_for_starts(connection: sa.Connection) -> None:
         connection.exec_driver_sql(_LOCK.format(""))
 
 
-def held_up(connection: sa.Connection) -> list[tuple[str, str]]:
-    """The approved calls that wait for an obstacle, as (conversation, call)."""
+def _wake_waiting_calls(database: Database) -> None:
+    """Each in a transaction of its own, since a driver locks its conversation before it reads the pauses."""
     waits = calls.c.outcome == "approved", calls.c.outcome != "ok", calls.c.obstacle.is_not(None)
-    return [(it.conversation, it.id) for it in connection.execute(sa.select(calls).where(*waits))]
-
-
-def wake(connection: sa.Connection, conversation: str, call: str) -> None:
-    """Has such a call tried again now."""
-    conversations.find(connection, conversation, lock=True)
-    conversations.post(connection, conversation, e.Postponed(call, 0))
+    with database.reading() as connection:
+        waiting = connection.execute(sa.select(calls.c.id, calls.c.conversation).where(*waits)).all()
+    for call in waiting:
+        with contextlib.suppress(NotFoundError), database.writing() as connection:  # erased meanwhile
+            conversations.find(connection, call.conversation, lock=True)
+            conversations.post(connection, call.conversation, e.Postponed(call.id, 0))
 
 
 def listed(connection: sa.Connection, *, active: bool) -> list[Pause]:

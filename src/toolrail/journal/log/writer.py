@@ -18,6 +18,7 @@ from toolrail.journal.db.database import Database, upsert
 from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.statements import Statement
 from toolrail.journal.ledger import entries as ledger
+from toolrail.journal.ledger import pauses
 from toolrail.journal.ledger.claims import Inquiry
 from toolrail.journal.ledger.keys import Keys
 from toolrail.journal.log import (
@@ -74,6 +75,8 @@ class Writer:
         self.has_urgent_mail = False
         self.top_is_with_staff = False
         """For an agent that is used as a tool: staff have the user's conversation."""
+        self.pauses = pauses.InForce([])
+        """As they were when the conversation was taken. A call's claim reads them again."""
         self._outgoing = outgoing
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
@@ -114,6 +117,7 @@ class Writer:
             writer = cls(database, header, known(header), outgoing(header))
             writer._catch_up(connection, about)
             writer._look_up(connection)
+            writer.pauses = pauses.in_force(connection)
         return writer
 
     def _catch_up(self, connection: sa.Connection, about: str | None) -> None:

@@ -7,7 +7,9 @@ from toolrail.server.console import (
     deliveries,
     handovers,
     history,
+    ledger,
     overview,
+    pauses,
     review,
     sessions,
     several,
@@ -27,6 +29,8 @@ ROUTERS = (
     history.router,
     overview.router,
     overview.for_auditors_too,
+    ledger.router,
+    pauses.router,
     deliveries.router,
     chat.router,
 )

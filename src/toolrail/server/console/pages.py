@@ -80,6 +80,7 @@ def render(request: Request, template: str, status_code: int = 200, /, **context
         "link": partial(link, request),
         "here": here(request),
         "session": getattr(request.state, "toolrail_session", None),
+        "pauses": _pauses(request),
         "agents": list(service.agents),
         "options": service.options,
         "zone": zone_of(request),
@@ -87,6 +88,11 @@ def render(request: Request, template: str, status_code: int = 200, /, **context
         "version": None,
     }
     return HTMLResponse(_templates.get_template(template).render(shared | context), status_code)
+
+
+def _pauses(request: Request) -> object:
+    """Those in force, which every page shows to staff."""
+    return getattr(request.state, "toolrail_pauses", ())
 
 
 class Page(Generic[T]):
@@ -104,7 +110,7 @@ class Live:
 
     def __init__(self, request: Request, *state: object) -> None:
         self._request = request
-        self._version = hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
+        self._version = hashlib.sha256(ascii((state, _pauses(request))).encode()).hexdigest()[:16]
         is_known = request.headers.get("toolrail-version") == self._version
         self.unchanged = Response(status_code=204) if is_known else None
 

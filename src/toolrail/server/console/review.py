@@ -17,7 +17,7 @@ from toolrail.internals import store_of
 from toolrail.journal.log.decisions import ReviewerDecision
 from toolrail.journal.queries.activity import Waiting
 from toolrail.journal.queries.decisions import Decision
-from toolrail.records import Approval, Pause, utc
+from toolrail.records import Approval, utc
 from toolrail.server.access import Served
 from toolrail.server.console import cards, edits, pages, sessions, wording
 from toolrail.server.problems import Problem
@@ -89,9 +89,8 @@ async def show_inbox(request: Request, service: Served, filters: Annotated[Filte
     recent = await asyncio.to_thread(_recent, agents)
     marks = await asyncio.to_thread(marks_of, found)
     elsewhere = await asyncio.to_thread(_open_elsewhere, agents)
-    pauses = await asyncio.to_thread(_pauses, agents)
     waiting = [it.id for it in queue.everything], len(queue.matches), queue.is_indexed
-    live = pages.Live(request, waiting, shown, marks, recent, elsewhere, pauses)
+    live = pages.Live(request, waiting, shown, marks, recent, elsewhere)
     if live.unchanged:
         return live.unchanged
     return await asyncio.to_thread(
@@ -102,7 +101,6 @@ async def show_inbox(request: Request, service: Served, filters: Annotated[Filte
         filters=filters,
         recent=recent,
         elsewhere=elsewhere,
-        pauses=pauses,
         typed={},
         mistake=None,
     )
@@ -259,11 +257,6 @@ def _open_elsewhere(agents: Sequence[Agent]) -> Counter[str]:
     if not found.pop("stuck", 0):  # every delivery is on its way for a moment
         del found["undelivered"]
     return found
-
-
-def _pauses(agents: Sequence[Agent]) -> list[Pause]:
-    found = (it for agent in agents for it in agent.journal.pauses() if it.agent in (None, agent.name))
-    return list(dict.fromkeys(found))
 
 
 def _recent(agents: Sequence[Agent]) -> list[Decision]:

@@ -5,6 +5,7 @@ is up, or its token ends. There is a cookie for each role, for someone who holds
 """
 
 import asyncio
+import contextlib
 import hmac
 import re
 import secrets
@@ -13,9 +14,11 @@ from typing import Annotated, NamedTuple, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from toolrail.errors import JournalError
 from toolrail.internals import store_of
 from toolrail.journal.queries.sessions import StoredSession
 from toolrail.journal.store import Store
+from toolrail.server import pauses
 from toolrail.server.access import REFUSED, Served, grant_of
 from toolrail.server.bodies import read_form
 from toolrail.server.console import pages
@@ -63,6 +66,9 @@ async def session_for(request: Request, service: Service, roles: tuple[Role, ...
     if session is None:
         raise WrongRole("forbidden", otherwise)
     service.admit(session.agents)
+    if session.role != "application":
+        with contextlib.suppress(JournalError):  # the page says so, if it needs the journal
+            request.state.toolrail_pauses = await asyncio.to_thread(pauses.in_force, service)
     return session
 
 

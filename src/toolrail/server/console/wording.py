@@ -19,12 +19,21 @@ _UNSEEN = re.compile(
 )
 
 _TONES = {
-    "good": ("completed", "signed", "passed", *outcomes(lambda stage: stage.succeeded)),
+    "good": ("completed", "done", "signed", "passed", *outcomes(lambda stage: stage.succeeded)),
     "waiting": (
-        *("pending", "limit_reached", "truncated", "unfinished", "with_staff", "approval", "confirm"),
+        *(
+            "pending",
+            "waiting",
+            "limit_reached",
+            "truncated",
+            "unfinished",
+            "with_staff",
+            "approval",
+            "confirm",
+        ),
         *outcomes(lambda stage: stage.is_open and not stage.failed),
     ),
-    "bad": ("needs_review", "failed", "refuse", *outcomes(lambda stage: stage.failed)),
+    "bad": ("needs_review", "in_doubt", "failed", "refuse", *outcomes(lambda stage: stage.failed)),
 }
 _LABELS = {
     "signed": "Approved, as one of several",
