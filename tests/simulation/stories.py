@@ -2,6 +2,8 @@
 
 import asyncio
 
+import sqlalchemy as sa
+
 from tests.simulation import judge, model, policy
 from tests.simulation.ledger import user_of
 from tests.simulation.machine import run_virtually
@@ -115,7 +117,8 @@ def _empty(db):
     database = Database(db, create=True)
     with database.writing() as connection:
         for table in tables.metadata.sorted_tables:
-            connection.execute(table.delete())
+            is_counter = table.c.name == "commits" if table is tables.keys else sa.false()
+            connection.execute(table.delete().where(~is_counter))  # or it would be taken for a restore
     database.close()
 
 

@@ -11,7 +11,7 @@ from toolrail import ToolError
 from toolrail.core import events, fold, markers, repeats
 from toolrail.driver import precedence
 from toolrail.driver.calls import gates, guards, running
-from toolrail.journal.log import doubts
+from toolrail.journal.ledger.claims import Inquiry
 from toolrail.runtime import edits, intake
 from toolrail.tools import Arguments, execution
 
@@ -94,7 +94,7 @@ def any_driver_takes_up_a_paused_message(patch):
 
 @breaks("doubt blocks", given="acts and.*charge A.*charge A")
 def doubt_blocks_only_its_conversation(patch):
-    patch(doubts, "elsewhere", lambda *_: [])
+    patch(Inquiry, "_others", lambda *_: [])
 
 
 @breaks("approved calls ran or show why not", given=r"(payout|refund A 300).*guard_outage\([^)]*\), approve")
