@@ -42,6 +42,8 @@ ROUTES = {
     "POST /v1/conversations/{id}/hand_back": (REVIEWER, "id={held}&agent={agent}"),
     "GET /sign-in": (OPEN, ""),
     "POST /sign-in": (OPEN, ""),
+    "GET /sign-in/provider": (OPEN, ""),
+    "GET /sign-in/callback": (OPEN, ""),
     "GET /session": (ANY_ROLE, ""),
     "GET /": (REVIEWER, "agent={agent}&q={word}"),
     "GET /approvals/{id}": (REVIEWER, "id={approval}"),

@@ -52,6 +52,10 @@ def serve(
     chat_as: Annotated[
         str | None, typer.Option(metavar="USER", help="Let reviewers use the chat page as this user.")
     ] = None,
+    oidc: Annotated[
+        str | None,
+        typer.Option(metavar="ISSUER", help="Let staff sign in through this OpenID Connect provider."),
+    ] = None,
     max_runs: Annotated[int, typer.Option(min=1, help="Runs at once; more are refused.")] = 1000,
     max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request's body.")] = 1024 * 1024,
     temporal: Annotated[
@@ -67,6 +71,7 @@ def serve(
         host=host,
         tokens_file=tokens,
         chat_as=chat_as,
+        oidc=oidc,
         max_runs=max_runs,
         max_body=max_body,
         temporal=temporal,
@@ -83,7 +88,12 @@ def serve_agents(
     **options: Any,
 ) -> None:
     """Blocks until SIGTERM or Ctrl-C. `options` are those of `create_app`."""
-    if not all(map(importlib.util.find_spec, ("ag_ui", "fastapi", "jinja2", "uvicorn"))):
+    if not all(
+        map(
+            importlib.util.find_spec,
+            ("ag_ui", "authlib", "fastapi", "jinja2", "prometheus_client", "uvicorn"),
+        )
+    ):
         raise missing_extra("server", "The HTTP service")
     from toolrail.server import create_app, process
 

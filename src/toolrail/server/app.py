@@ -54,20 +54,29 @@ def create_app(
     max_runs: int = 1000,
     temporal: str | None = None,
     temporal_namespace: str | None = None,
+    oidc: str | None = None,
     banner: str | None = None,
     samples: Iterable[str] = (),
 ) -> "App":
     """The API and the console. To mount it, also give its `lifespan` to the app that it is mounted in.
 
     `chat_as` lets reviewers use the chat page as that one user. With `temporal`, the address of a Temporal
-    server, workers drive the runs. Every page shows `banner`, and the chat page offers `samples`.
+    server, workers drive the runs. `oidc` is the issuer through which staff can sign in.
+    Every page shows `banner`, and the chat page offers `samples`.
     """
     served = list(agents) if isinstance(agents, Iterable) else [agents]
     if not all(isinstance(agent, Agent) for agent in served):
         raise SetupError("`agents` is an Agent, or a list of them.")
     if chat_as is not None:
         check_name("chat_as", chat_as)
-    options = Options(max_body, max_runs, chat_as, temporal, temporal_namespace, banner, tuple(samples))
+    provider = None
+    if oidc is not None:
+        from toolrail.server.oidc import Provider
+
+        provider = Provider(oidc)
+    options = Options(
+        max_body, max_runs, chat_as, temporal, temporal_namespace, banner, tuple(samples), provider
+    )
     return App(Service(served, tokens if isinstance(tokens, Tokens) else Tokens(tokens), options))
 
 

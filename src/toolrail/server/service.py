@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from toolrail.agent import Agent
 from toolrail.core.state import Header
@@ -28,6 +28,9 @@ from toolrail.server.problems import Problem, callers_input, problem_of
 from toolrail.server.standings import Standings
 from toolrail.server.tokens import Tokens
 from toolrail.views.messages import messages
+
+if TYPE_CHECKING:  # authlib takes a while to load
+    from toolrail.server.oidc import Provider
 
 FINISHED_FEEDS = 200
 FINISHED_SECONDS = 60
@@ -49,6 +52,7 @@ class Options:
     temporal_namespace: str | None
     banner: str | None = None
     samples: tuple[str, ...] = ()
+    oidc: "Provider | None" = None
 
 
 class Key(NamedTuple):

@@ -10,25 +10,36 @@ import hmac
 import re
 import secrets
 import time
-from typing import Annotated, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, NamedTuple, get_args
+from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse
 
 from toolrail.errors import JournalError
 from toolrail.internals import store_of
 from toolrail.journal.queries.sessions import StoredSession
 from toolrail.journal.store import Store
 from toolrail.server import pauses
-from toolrail.server.access import REFUSED, Served, grant_of
+from toolrail.server.access import REFUSED, Served, grant_of, reading_tokens
 from toolrail.server.bodies import read_form
 from toolrail.server.console import pages
 from toolrail.server.problems import Problem
 from toolrail.server.service import Service
 from toolrail.server.tokens import Role, digest_of
 
+if TYPE_CHECKING:
+    from toolrail.server.oidc import Provider
+
 SESSION_SECONDS = 12 * 3600
+ATTEMPT_SECONDS = 600
+"""For signing in at the provider."""
+MAX_THEN = 1000
+"""Of the address to return to from there, which must fit in a cookie."""
 MAX_SIGN_IN = 8 * 1024
 
+_CALLBACK = "/sign-in/callback"
+_ATTEMPT = "toolrail_attempt"
 _HOMES: dict[Role, str] = {"reviewer": "/", "application": "/chat", "auditor": "/overview"}
 _OWN_PAGE = re.compile(
     r"/(approvals/[\w-]+|conversations|timeline|overview|calls|spend|handovers?|deliveries|ledger|chat)?(\?[!-~]*)?",
@@ -100,9 +111,7 @@ def check_form(request: Request, form: dict[str, str], session: Session) -> None
 def explain(request: Request, problem: Problem) -> Response:
     if problem.status != 401 and not isinstance(problem, WrongRole):
         return pages.render(request, "problem.html", problem.status, problem=problem)
-    return pages.render(
-        request, "sign_in.html", problem.status, notice=problem.message, then=pages.here(request)
-    )
+    return _ask_again(request, problem, pages.here(request))
 
 
 def own_page(address: str, otherwise: str) -> str:
@@ -121,24 +130,40 @@ async def sign_in(request: Request, service: Served) -> Response:
     form = await read_form(request, MAX_SIGN_IN)
     token = digest_of(form.get("token", "").rpartition("#")[2].strip())  # the whole link may have been pasted
     then = form.get("then", "")
-    if (holder := grant_of(service, token)) is None:
-        return pages.render(request, "sign_in.html", 401, notice=REFUSED, then=then)
-    service.admit(holder.agents)
-    await _end(request, service, holder.role)
-    secret = secrets.token_urlsafe(32)
-    session = StoredSession(digest_of(secret), token, time.time() + SESSION_SECONDS)
-    await asyncio.to_thread(_store(service).begin_session, session)
-    home = _HOMES[holder.role]
-    response = pages.redirect(request, own_page(then, home) if then.startswith(home) else home)
-    response.set_cookie(
-        _cookie(holder.role),
-        secret,
-        max_age=SESSION_SECONDS,
-        path=pages.link(request, "") or "/",
-        secure=_came_over_tls(request),
-        httponly=True,
-        samesite="lax",
-    )
+    try:
+        return await _begin(request, service, token, then)
+    except Problem as problem:
+        return _ask_again(request, problem, then)
+
+
+@router.get("/sign-in/provider")
+async def go_to_provider(request: Request, service: Served, then: str = "") -> Response:
+    secret, then = secrets.token_urlsafe(32), own_page(then[:MAX_THEN], "")
+    provider = _provider(service)
+    try:
+        response = RedirectResponse(await provider.address(secret, _callback(request)), 303)
+    except Problem as problem:
+        return _ask_again(request, problem, then)
+    _set_cookie(request, response, _ATTEMPT, f"{secret}.{quote(then, safe='')}", ATTEMPT_SECONDS)
+    return response
+
+
+@router.get(_CALLBACK)
+async def return_from_provider(request: Request, service: Served) -> Response:
+    secret, _, then = unquote(request.cookies.get(_ATTEMPT, "")).partition(".")
+    provider = _provider(service)
+    try:
+        email = await provider.verified_email(secret, _callback(request), request.query_params)
+        with reading_tokens():
+            token = service.tokens.digest_for_email(email)
+        if token is None:
+            raise Problem(
+                "unauthenticated", f"{email[:200]} has no access here. Ask whoever runs this service."
+            )
+        response = await _begin(request, service, token, then)
+    except Problem as problem:
+        response = _ask_again(request, problem, then)
+    _set_cookie(request, response, _ATTEMPT, "", 0)
     return response
 
 
@@ -159,6 +184,49 @@ async def sign_out(request: Request, service: Served) -> Response:
     for role in get_args(Role):
         response.delete_cookie(_cookie(role), path=pages.link(request, "") or "/")
     return response
+
+
+async def _begin(request: Request, service: Service, token: str, then: str) -> Response:
+    """Starts a session for the token with that hash, and leads to the page that was asked for."""
+    if (grant := grant_of(service, token)) is None:
+        raise Problem("unauthenticated", REFUSED)
+    service.admit(grant.agents)
+    await _end(request, service, grant.role)
+    secret = secrets.token_urlsafe(32)
+    session = StoredSession(digest_of(secret), token, time.time() + SESSION_SECONDS)
+    await asyncio.to_thread(_store(service).begin_session, session)
+    home = _HOMES[grant.role]
+    response = pages.redirect(request, own_page(then, home) if then.startswith(home) else home)
+    _set_cookie(request, response, _cookie(grant.role), secret, SESSION_SECONDS)
+    return response
+
+
+def _ask_again(request: Request, problem: Problem, then: str) -> Response:
+    return pages.render(request, "sign_in.html", problem.status, notice=problem.message, then=then)
+
+
+def _provider(service: Service) -> "Provider":
+    if service.options.oidc is None:
+        raise Problem("not_found", "This service has no single sign-on. It needs --oidc for that.")
+    return service.options.oidc
+
+
+def _callback(request: Request) -> str:
+    """A false Host header gains nothing: a provider sends people only to addresses that were registered."""
+    scheme = "https" if _came_over_tls(request) else "http"
+    return f"{scheme}://{request.url.netloc}{pages.link(request, _CALLBACK)}"
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    response.set_cookie(
+        name,
+        value,
+        max_age=seconds,
+        path=pages.link(request, "") or "/",
+        secure=_came_over_tls(request),
+        httponly=True,
+        samesite="lax",
+    )
 
 
 async def _held(request: Request, service: Service) -> dict[Role, Session]:
