@@ -27,9 +27,7 @@ class Provider:
 
     def __init__(self, issuer: str) -> None:
         if not _is_safe_address(issuer):
-            raise SetupError(
-                f"An OpenID Connect issuer is an https address, not {issuer!r}."
-            )
+            raise SetupError(f"An OpenID Connect issuer is an https address, not {issuer!r}.")
         id, secret = (os.environ.get(name, "").strip() for name in (CLIENT_ID, CLIENT_SECRET))
         if not (id and secret):
             raise SetupError(
