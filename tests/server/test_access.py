@@ -23,6 +23,7 @@ ROUTES = {
     "GET /healthz": (OPEN, ""),
     "HEAD /healthz": (OPEN, ""),
     "GET /v1/openapi.json": (ANY_ROLE, ""),
+    "GET /metrics": (AUDITOR, ""),
     "POST /v1/ag-ui": (TICKET, ""),
     "POST /v1/messages": (APPLICATION, CHAT + "&user={user}&message=Hello"),
     "GET /v1/conversations/{id}": (APPLICATION, "id={conversation}&agent={agent}&user={user}"),

@@ -1,5 +1,6 @@
-"""`erase`, `backup`, `restore` and `migrate`."""
+"""`export`, `erase`, `backup`, `restore` and `migrate`."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,18 @@ from toolrail.display import count
 from toolrail.errors import SetupError
 
 commands = typer.Typer()
+
+
+@commands.command()
+def export(user: Annotated[str, typer.Option(callback=filled, help="Whose data.")], db: Db = None) -> None:
+    """Print all that the journal holds about one user, as JSON with real values."""
+    from toolrail.journal.store import Store
+
+    with open_journal(db) as journal:
+        held = {"conversations": Store(journal).export(user), "ledger": journal.ledger(user=user)}
+    say(as_json({"user": user, "exported_at": datetime.now(UTC), **held}))
+    if not any(held.values()):
+        remark(f"The journal holds nothing about {user!r}.")
 
 
 @commands.command()

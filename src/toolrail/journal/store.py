@@ -30,7 +30,17 @@ from toolrail.journal.log.conversations import Sender
 from toolrail.journal.log.decisions import Edit, ReviewerDecision, UserDecision
 from toolrail.journal.log.snapshots import NewVault
 from toolrail.journal.log.writer import Writer
-from toolrail.journal.queries import activity, audit, measures, search, search_index, sessions, surroundings
+from toolrail.journal.queries import (
+    activity,
+    audit,
+    export,
+    measures,
+    metrics,
+    search,
+    search_index,
+    sessions,
+    surroundings,
+)
 from toolrail.journal.queries.decisions import made, of_requests
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, Result
@@ -207,6 +217,9 @@ class Store:
     def lift_pause(self, tool: str | None, agent: str | None, *, by: str) -> None:
         """Unlike `Journal.unpause`, it leaves the narrower ones."""
         pauses.lift(self._database, tool, agent, by, None, exactly=True)
+    def export(self, user: str) -> list[dict[str, Any]]:
+        """All that is held of each of a user's conversations, with real values."""
+        return export.conversations_of(self._database, self._new_vault, user)
 
     def mark(self) -> str:
         """Tells this journal from others, wherever it is opened from, and gives nothing of it away."""
@@ -273,6 +286,7 @@ class Store:
     openings = _reading(activity.openings)
     standings = _reading(activity.standings)
     excerpt = _reading(search.excerpt)
+    metrics = _reading(metrics.read)
     spenders = _reading(measures.spenders)
     runs = _reading(measures.listed_runs)
     measures = _reading(measures.read)

@@ -18,6 +18,7 @@ from toolrail.journal.log.conversations import OtherAgentError
 from toolrail.logs import log
 from toolrail.options import check_name
 from toolrail.server import access, api, console, pauses, web_chat
+from toolrail.server import access, api, console, metrics, web_chat
 from toolrail.server.bodies import invalid, json_response
 from toolrail.server.problems import Problem, problem_of
 from toolrail.server.service import Options, Service
@@ -29,6 +30,7 @@ API_ROUTERS = (
     api.for_reviewers,
     api.for_reviewers_and_auditors,
     pauses.router,
+    metrics.router,
     web_chat.router,
 )
 
@@ -159,6 +161,6 @@ async def _explain(request: Request, error: Exception) -> Response:
         problem = problem_of(error.as_if_missing)
     else:
         problem = problem_of(error)
-    if _path(request.scope).startswith(("/v1", "/healthz")):
+    if _path(request.scope).startswith(("/v1", "/healthz", metrics.PATH)):
         return json_response(problem.body, problem.status, problem.headers | headers)
     return console.explain(request, problem)

@@ -238,6 +238,12 @@ def undelivered(
     return [_record(row) for row in connection.execute(query.order_by(outbox.c.number).limit(limit))]
 
 
+def waiting_since(agent: str, now: float) -> sa.Select[Any]:
+    """A query for the times since when deliveries wait. A reminder is written long before its time."""
+    since = sa.case((outbox.c.kind == _REMINDER, outbox.c.due_at), else_=outbox.c.created_at)
+    return sa.select(since).where(outbox.c.agent == agent, _in_line(now))
+
+
 def has_undelivered(connection: sa.Connection, conversation: str) -> bool:
     waits = sa.exists().where(outbox.c.conversation == conversation, is_undelivered())
     return bool(connection.scalar(sa.select(waits)))
