@@ -37,6 +37,7 @@ async def test_an_export_has_all_of_one_user_with_real_values_until_they_are_era
         first = await agent.run([letter, "refund to erika@example.org"], conversation="one", **own)
         await agent.approve(first.approvals[0].id, by="rita")
         second = await agent.run("ask refund to work@example.org", conversation="two", user="erika")
+        await agent.record("refund", {"amount": "3", "note": "By phone"}, user="erika", by="rita")
     toolrail("approvals", "deny", second.approvals[0].id, "--reason", "Ask boss@example.org", "--db", db)
 
     found = exported()
@@ -50,9 +51,9 @@ async def test_an_export_has_all_of_one_user_with_real_values_until_they_are_era
     assert sum(Decimal(it["cost"]) for it in one["usage"]) == agent.journal.conversation("one").cost
     assert "Refund: to work@example.org" in json.dumps(two["outbox"])
     assert child["mailbox"][0]["payload"]["reason"] == "Ask boss@example.org"
-    assert [it["conversation"] for it in found["ledger"] if it["tool"] == "refund"] == ["one"]
+    assert [it["conversation"] for it in found["ledger"] if it["tool"] == "refund"] == ["one", None]
 
     agent.journal.erase(conversation="one", force=True)
     assert "erika@" not in json.dumps(left := exported()) and left["conversations"][0]["erased_at"]
     agent.journal.erase(user="erika", force=True)
-    assert exported()["conversations"] == []
+    assert [exported()[part] for part in ("conversations", "ledger")] == [[], []]

@@ -181,6 +181,14 @@ async def test_a_limited_token_sees_and_changes_nothing_of_another_agent(serve, 
         assert response.status_code in (200, 204, 303, 409), (route, response.text[-500:])
 
 
+async def test_an_auditor_is_offered_only_pages_that_open(site, tokens):
+    await site.send("lookup it")
+    client, _ = await holding(site, tokens.add("lea", "auditor"), "auditor")
+    paths = set(re.findall(r'href="(/[^"?]*)', (await client.get("/overview")).text))
+    assert "/overview" in paths
+    assert {it: (await client.get(it)).status_code for it in paths} == dict.fromkeys(paths, 200)
+
+
 async def test_a_token_for_agents_that_are_not_served_is_told_so(site, tokens):
     token = tokens.add("lea", "reviewer", agents=["suport"])
     for refused in (

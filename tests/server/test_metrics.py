@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server import counter
 from tests.server.serving import eventually
-from toolrail import ModelError, Money, Quote, tool
+from toolrail import Limits, ModelError, Money, Quote, tool
 from toolrail.internals import settings_of
 from toolrail.testing import Call
 
@@ -68,13 +68,14 @@ def figure(text, name, **labels):
 
 
 async def test_metrics_count_what_other_processes_did_and_name_nobody(scraper, tmp_path, db, monkeypatch):
-    scrape = await scraper(build(tmp_path, db=db))
+    scrape = await scraper(build(tmp_path, db=db, limits=Limits(usd_per_day=50)))
     said = ["refund it", "ask refund more", "email it", "redirect home", "export", "human"]
     said += ["voucher 0.10", "voucher 0.20", "invent erika_muster"]
     async with build(tmp_path, db=db) as elsewhere:
         results = [await elsewhere.run(it, user="erika", conversation=f"erika-{it}") for it in said]
         with pytest.raises(ModelError):
             await elsewhere.run("fail", user="erika")
+        await elsewhere.record("voucher", {"euros": "7"}, by="erika", pays=Money(7, "EUR"))
         elsewhere.journal.pause(tool="voucher", by="erika")
         elsewhere.journal.pause(agent="another", by="erika")
         text = await scrape()
@@ -90,7 +91,8 @@ async def test_metrics_count_what_other_processes_did_and_name_nobody(scraper, t
     assert figure(text, "recent_requests", result="failed") == 1
     assert figure(text, "stalled_runs", cause="authentication") == 1
     assert figure(text, "spent_today_usd") == float(sum(it.cost for it in results))
-    assert figure(text, "money_today", tool="voucher", state="done", direction="pays", currency="EUR") == 0.3
+    assert figure(text, "ceiling_usd") == 50
+    assert figure(text, "money_today", tool="voucher", state="done", direction="pays", currency="EUR") == 7.3
     assert (figure(text, "paused", tool="voucher"), figure(text, "paused", tool="")) == (1, 0)
     assert not re.search("erika|another|call_[0-9a-f]{9}", text)
 
@@ -109,7 +111,7 @@ async def test_the_manuals_alerts_fire_on_real_metrics_and_only_in_trouble(
     def down(delivery):
         raise ConnectionError
 
-    scrape = await scraper(build(tmp_path))
+    scrape = await scraper(build(tmp_path, limits=Limits(usd_per_day=0.000001)))
     well = await scrape()
     async with build(tmp_path, deliver=[down]) as elsewhere:
         await elsewhere.run("email it")
@@ -146,4 +148,4 @@ async def test_the_manuals_alerts_fire_on_real_metrics_and_only_in_trouble(
             [promtool, *command.split()], input=ill, cwd=tmp_path, text=True, capture_output=True
         )
         assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert len(alerts) == 5
+    assert len(alerts) == 6

@@ -217,6 +217,7 @@ class Store:
     def lift_pause(self, tool: str | None, agent: str | None, *, by: str) -> None:
         """Unlike `Journal.unpause`, it leaves the narrower ones."""
         pauses.lift(self._database, tool, agent, by, None, exactly=True)
+
     def export(self, user: str) -> list[dict[str, Any]]:
         """All that is held of each of a user's conversations, with real values."""
         return export.conversations_of(self._database, self._new_vault, user)

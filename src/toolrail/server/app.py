@@ -17,8 +17,7 @@ from toolrail.errors import SetupError, ToolrailError
 from toolrail.journal.log.conversations import OtherAgentError
 from toolrail.logs import log
 from toolrail.options import check_name
-from toolrail.server import access, api, console, pauses, web_chat
-from toolrail.server import access, api, console, metrics, web_chat
+from toolrail.server import access, api, console, metrics, pauses, web_chat
 from toolrail.server.bodies import invalid, json_response
 from toolrail.server.problems import Problem, problem_of
 from toolrail.server.service import Options, Service

@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge
 
 from toolrail.agent import Agent
 from toolrail.core.limits import to_usd
-from toolrail.internals import store_of
+from toolrail.internals import settings_of, store_of
 from toolrail.server import access
 from toolrail.server.access import Served
 from toolrail.server.console.figures import Durations
@@ -34,6 +34,7 @@ _GAUGES = {
         "Runs that an error of the API stopped in the last 15 minutes, and that still stand.",
     ),
     "spent_today_usd": ("", "Spent on Claude since midnight UTC, with what is reserved."),
+    "ceiling_usd": ("", "The agent's usd_per_day."),
     "money_today": ("tool state direction currency", "Paid or charged by side effects since midnight UTC."),
     "paused": ("tool", "1 while a tool is paused. With no tool, it is about the whole agent."),
 }
@@ -75,6 +76,8 @@ def _samples(agent: Agent) -> Iterator[tuple[str, Sequence[str], float]]:
     for cause, runs in found.stalled.items():
         yield "stalled_runs", [cause], runs
     yield "spent_today_usd", [], float(to_usd(found.spent))
+    if (ceiling := settings_of(agent).limits.usd_per_day) is not None:
+        yield "ceiling_usd", [], float(ceiling)
     for kinds, amount in found.money.items():
         yield "money_today", kinds, float(amount)
     paused = {it.tool or "" for it in agent.journal.pauses() if it.agent in (None, agent.name)}

@@ -69,7 +69,7 @@ def today(
         found["user_usd_per_day"] = Spend(*(int(value or 0) for value in row.fetchall()[0]))
     if "usd_per_day" in caps:
         _lock(connection, _LOCK_AGENT, header.agent)
-        found["usd_per_day"] = _of_agent(connection, header.agent, now)
+        found["usd_per_day"] = of_agent(connection, header.agent, now, is_locked=True)
     return found
 
 
@@ -86,14 +86,14 @@ def _lock(connection: sa.Connection, lock: Statement, owner: str) -> None:
         lock.queue(connection, {"owner": owner})
 
 
-def _of_agent(connection: sa.Connection, agent: str, now: float) -> Spend:
+def of_agent(connection: sa.Connection, agent: str, now: float, *, is_locked: bool) -> Spend:
     """A running sum holds what came before the oldest request in flight, so no day is read twice."""
     kept = _RUNNING_SUM.run(connection, {"owner": f"spent {agent}", "day": int(now // DAY)}).fetchall()
     since, earlier = kept[0] if kept else (now - now % DAY, 0)
     wanted = {"owner": agent, "since": since, "recent": now - IN_FLIGHT}
     [(spent, in_flight, count, oldest)] = _OF_AGENT.run(connection, wanted).fetchall()
     total = int(earlier) + int(spent or 0)
-    if count > _MANY and (until := min(oldest or now, now - _CLOCK_SKEW)) > since + 1:
+    if is_locked and count > _MANY and (until := min(oldest or now, now - _CLOCK_SKEW)) > since + 1:
         settled = sa.select(sa.func.sum(usage.c.cost)).where(
             _IS_AGENTS, usage.c.at >= since, usage.c.at < until
         )

@@ -12,8 +12,7 @@ import sqlalchemy as sa
 from toolrail.core.events import Paused
 from toolrail.journal.db import tables as t
 from toolrail.journal.ledger import entries
-from toolrail.journal.log import approvals, codec, outbox
-from toolrail.journal.log.accounts import DAY
+from toolrail.journal.log import approvals, codec, outbox, spending
 from toolrail.journal.queries.audit import IS_NOT_OK, is_of_agents
 from toolrail.money import Money
 from toolrail.records import state_of, utc
@@ -48,18 +47,17 @@ class Metrics(NamedTuple):
 
 
 def read(connection: sa.Connection, agent: str, now: float) -> Metrics:
-    recent, midnight = now - RECENT_SECONDS, now - now % DAY
+    recent, midnight = now - RECENT_SECONDS, now - now % spending.DAY
     usage = sa.select().select_from(t.usage).where(_agent_of(t.usage) == agent)
     has_failed = t.usage.c.estimated | (t.usage.c.tokens == 0)
     counts = usage.add_columns(sa.func.count(), sa.func.count().filter(has_failed))
     requests, failed = connection.execute(counts.where(t.usage.c.at >= recent, t.usage.c.settled)).one()
-    spent = connection.scalar(usage.add_columns(sa.func.sum(t.usage.c.cost)).where(t.usage.c.at >= midnight))
     return Metrics(
         waiting={kind: _backlog(connection, times) for kind, times in _waiting(agent, now).items()},
         calls=_calls(connection, agent, recent),
         requests={"ok": requests - failed, "failed": failed},
         stalled=_stalled(connection, agent, recent),
-        spent=int(spent or 0),
+        spent=spending.of_agent(connection, agent, now, is_locked=False).total,
         money=_money(connection, agent, midnight),
     )
 
