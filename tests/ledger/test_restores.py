@@ -61,10 +61,10 @@ async def test_an_approval_that_was_paid_after_the_backup_is_not_paid_again(shop
     for decide in (agent.approve, agent.deny):
         with pytest.raises(ConflictError, match="restored"):
             await decide(approval.id, by="lea")
-    agent.journal.unpause(by="lea")
-    assert await shop.outcome(refunding("A"), user="max") == "vetoed"
     await agent.resume_due()
     assert [it.tool for it in heard if it.kind == "review"] == ["refund"]
+    agent.journal.unpause(by="lea")
+    assert await shop.outcome(refunding("A"), user="max") == "vetoed"
     await agent.resolve(approval.call_id, happened=True, by="lea")
     assert [(it.state, it.decided_by) for it in agent.journal.ledger()] == [("done", ["lea"])]
     assert (shop.paid, pauses(shop.db), agent.journal.due()) == (["A"], [], [])
@@ -128,8 +128,7 @@ async def test_whatever_waits_is_in_doubt_and_verify_settles_it(any_shop, toolra
     assert [it.outcome for it in agent.journal.calls(tool="billing")] == ["deferred"]
     with pytest.raises(ConflictError, match="restored"):
         await agent.confirm(confirmation.id, user="kim")
-    agent.journal.unpause(by="lea")
-    while await agent.resume_due():
+    while await agent.resume_due():  # `verify` changes nothing, so the pause lets it run
         pass
     assert {it.arguments.get("order"): it.outcome for it in agent.journal.calls()} == {
         **dict.fromkeys(doubts, "happened"),
@@ -164,6 +163,7 @@ async def test_a_backup_from_the_middle_of_a_turn(shop, tmp_path, running, expec
 
     agent = shop.deploy(*tools)
     assert "kim@" not in str(agent.journal.calls())
+    agent.journal.unpause(by="lea")
     assert await shop.outcome(refunding("kim@example.org"), user="max") == "vetoed"
     await agent.resume(first.conversation)
     found = {it.id: it.outcome for it in agent.journal.calls()}

@@ -31,6 +31,7 @@ ROUTES = {
     "POST /v1/confirmations/{id}/decline": (APPLICATION, "id={confirmation}&user={user}"),
     "POST /v1/conversations/{id}/notify": (APPLICATION, "id={conversation}&agent={agent}&data=Late"),
     "POST /v1/calls/{id}/complete": (APPLICATION, "id={deferred}&agent={agent}&error=Lost"),
+    "POST /v1/ledger": (APPLICATION, "agent={agent}&user={user}&tool=export&arguments=quick"),
     "POST /v1/ag-ui/tickets": (APPLICATION, CHAT + "&user={user}"),
     "GET /v1/approvals": (REVIEWER, CHAT + "&user={user}"),
     "GET /v1/approvals/{id}": (REVIEWER, "id={approval}"),
@@ -135,7 +136,8 @@ async def ask(client, csrf, route, work):
     if method == "GET":
         return await client.get(path, params=fields, follow_redirects=True)
     if path.startswith("/v1"):
-        return await client.post(path, json={name: {"true": True}.get(it, it) for name, it in fields.items()})
+        typed = {"true": True, "quick": {"slowly": False}}
+        return await client.post(path, json={name: typed.get(it, it) for name, it in fields.items()})
     return await client.post(path, data={**fields, "csrf": csrf})
 
 

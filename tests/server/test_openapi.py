@@ -24,6 +24,7 @@ async def test_the_description_names_every_route(site):
         "POST /v1/confirmations/{id}/confirm",
         "POST /v1/confirmations/{id}/decline",
         "POST /v1/calls/{id}/complete",
+        "POST /v1/ledger",
         "POST /v1/conversations/{id}/notify",
         "GET /v1/handovers",
         "POST /v1/conversations/{id}/take_over",

@@ -170,7 +170,22 @@ async def complete(request: Request, service: Served, id: str) -> Response:
     return await _report(feed, "The result is stored.")
 
 
-@for_applications.post("/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=takes(shapes.NewTicket))
+@for_applications.post("/ledger", response_model=shapes.Recorded, openapi_extra=takes(shapes.Record))
+async def record(request: Request, service: Served, holder: access.Application) -> Response:
+    """Enters a side effect that was made elsewhere, so that rules count it. It runs nothing."""
+    body = await read_json(request, shapes.Record, service.options.max_body)
+    agent = service.agent(body.agent)
+    given: dict[str, Any] = {name: value for name, value in body if name != "agent"}
+    given["by"] = body.by or holder.name
+    await host(agent).open()
+    await host(agent).catalogue()
+    with callers_input():
+        return json_response(shapes.Recorded(await agent.record(**given)))
+
+
+@for_applications.post(
+    "/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=takes(shapes.NewTicket)
+)
 async def issue_ticket(request: Request, service: Served, holder: access.Application) -> Response:
     """Lets a browser write in one conversation, as its user, through the AG-UI route."""
     body = await read_json(request, shapes.NewTicket, service.options.max_body)

@@ -4,10 +4,11 @@ import base64
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from toolrail.core.vocabulary import RunEnding
 from toolrail.journal.log.decisions import MAX_REASON
+from toolrail.money import Money
 from toolrail.options import MAX_NAME
 from toolrail.records import Approval
 from toolrail.runtime.handover import Handover
@@ -109,6 +110,26 @@ class Complete(_Input):
     agent: AgentName = None
 
 
+# Bodies are checked strictly, and JSON holds these two as text.
+_Time = Annotated[AwareDatetime, BeforeValidator(TypeAdapter(AwareDatetime).validate_strings)]
+_Money = Annotated[Money, BeforeValidator(TypeAdapter(Money).validate_python)]
+
+
+class Record(_Input):
+    """A side effect that was made elsewhere or earlier."""
+
+    tool: Name
+    arguments: dict[str, Any] = {}
+    user: Name | None = None
+    by: Name | None = Field(None, description="Who made it. By default the token's name.")
+    at: _Time | None = None
+    pays: _Money | None = None
+    charges: _Money | None = None
+    data: Any = None
+    id: Name | None = Field(None, description="Tells it from another with the same values.")
+    agent: AgentName = None
+
+
 class Filter(_Input):
     """Which approvals or handovers to list."""
 
@@ -204,6 +225,13 @@ class Stored:
     """It is in the journal, and there is no run to report on."""
 
     status: Literal["stored"]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """It is in the ledger. `entered` is false for a repeat."""
+
+    entered: bool
 
 
 @dataclass(frozen=True)
