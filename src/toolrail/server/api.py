@@ -183,9 +183,7 @@ async def record(request: Request, service: Served, holder: access.Application) 
         return json_response(shapes.Recorded(await agent.record(**given)))
 
 
-@for_applications.post(
-    "/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=takes(shapes.NewTicket)
-)
+@for_applications.post("/ag-ui/tickets", response_model=tickets.Ticket, openapi_extra=takes(shapes.NewTicket))
 async def issue_ticket(request: Request, service: Served, holder: access.Application) -> Response:
     """Lets a browser write in one conversation, as its user, through the AG-UI route."""
     body = await read_json(request, shapes.NewTicket, service.options.max_body)
