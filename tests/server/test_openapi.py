@@ -25,6 +25,9 @@ async def test_the_description_names_every_route(site):
         "POST /v1/confirmations/{id}/decline",
         "POST /v1/calls/{id}/complete",
         "POST /v1/ledger",
+        "GET /v1/pauses",
+        "POST /v1/pause",
+        "POST /v1/unpause",
         "POST /v1/conversations/{id}/notify",
         "GET /v1/handovers",
         "POST /v1/conversations/{id}/take_over",
@@ -95,4 +98,4 @@ async def test_schemathesis_finds_no_fault(serve, tmp_path, unavailable, example
     assert process.returncode == 0, report.decode()
     made = json.loads((tmp_path / "requests.har").read_text())["log"]["entries"]
     answered = {entry["request"]["url"].split("?")[0] for entry in made if entry["response"]["status"] == 200}
-    assert len(answered) == 18, answered
+    assert len(answered) == 21, answered
