@@ -8,6 +8,7 @@ import pytest
 from tests.server import counter
 from tests.server import desk as desks
 from tests.server.serving import error_of
+from toolrail import Document
 from toolrail.server import console
 from toolrail.server.app import API_ROUTERS
 from toolrail.server.console import sessions
@@ -42,6 +43,9 @@ ROUTES = {
     "POST /v1/conversations/{id}/take_over": (REVIEWER, "id={held}&agent={agent}"),
     "POST /v1/conversations/{id}/say": (REVIEWER, "id={held}&agent={agent}&text=Hello"),
     "POST /v1/conversations/{id}/hand_back": (REVIEWER, "id={held}&agent={agent}"),
+    "GET /v1/pauses": (REVIEWER, ""),
+    "POST /v1/pause": (REVIEWER, "agent={agent}&tool=ship"),
+    "POST /v1/unpause": (REVIEWER, "agent={agent}&tool=ship"),
     "GET /sign-in": (OPEN, ""),
     "POST /sign-in": (OPEN, ""),
     "GET /sign-in/provider": (OPEN, ""),
@@ -60,6 +64,11 @@ ROUTES = {
     "GET /conversations": (REVIEWER, "agent={agent}&q={word}"),
     "GET /timeline": (REVIEWER, CHAT),
     "GET /overview": (REVIEWER | AUDITOR, "agent={agent}"),
+    "GET /ledger": (REVIEWER | AUDITOR, "agent={agent}&user={user}"),
+    "GET /ledger.csv": (REVIEWER | AUDITOR, "agent={agent}&user={user}"),
+    "GET /pauses": (REVIEWER, ""),
+    "POST /pauses": (REVIEWER, "agent={agent}&tool=ship"),
+    "GET /attachment": (REVIEWER | APPLICATION, CHAT + "&user={user}&message={message}&number=1"),
     "GET /spend": (REVIEWER, "agent={agent}"),
     "GET /runs": (REVIEWER, "agent={agent}"),
     "GET /calls": (REVIEWER, "agent={agent}&user={user}"),
@@ -67,6 +76,7 @@ ROUTES = {
     "POST /deliveries": (REVIEWER, "conversation={conversation}&all=1"),
     "GET /chat": (APPLICATION, CHAT + "&user={user}"),
     "POST /chat": (APPLICATION, CHAT + "&user={user}&message=Hello"),
+    "POST /chat/again": (APPLICATION, CHAT + "&user={user}&id={message}"),
     "POST /chat/confirm": (APPLICATION, CHAT + "&user={user}&id={confirmation}&answer=declined"),
     "POST /sign-out": (ANY_ROLE, ""),
 }
@@ -108,18 +118,21 @@ async def work_of(agent):
     user, word = f"{name}-customer", f"{name}lamp"
 
     def run(message, conversation):
-        return agent.run(message, user=user, conversation=f"{name}-{conversation}")
+        ids = {"conversation": f"{name}-{conversation}", "message_id": f"{name}-{conversation}-message"}
+        return agent.run([Document(word.encode(), "text/plain"), message], user=user, **ids)
 
     [approval] = (await run(f"refund {word}", "refund")).approvals
     await run(f"ask refund {word}", "child")
     await run(f"email {word}", "doubt")
     await run(f"human {word}", "held")
+    agent.journal.pause(agent=name, tool="ship", by="ops", reason=word)
     [review] = agent.journal.approvals(conversation=f"{name}-doubt")
     return {
         "agent": name,
         "user": user,
         "word": word,
         "conversation": approval.conversation,
+        "message": f"{name}-refund-message",
         "held": f"{name}-held",
         "approval": approval.id,
         "call": approval.call_id,
@@ -176,6 +189,7 @@ async def test_a_limited_token_sees_and_changes_nothing_of_another_agent(serve, 
                 missing = await ask(client, csrf, route, made_up | {"agent": agent})
                 assert response.status_code == missing.status_code, route
     assert theirs.journal.calls() == calls
+    assert [it.reason for it in theirs.journal.pauses() if it.agent != "harbour"] == [other["word"]]
     assert theirs.journal.conversations(agents=["quarry"]) == conversations
 
     for route in routes:

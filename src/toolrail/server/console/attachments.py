@@ -8,7 +8,7 @@ import asyncio
 import base64
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from toolrail.core import events as e
 from toolrail.core.quotations import files_of
@@ -24,10 +24,15 @@ _DOWNLOADED = {"application/pdf": "pdf", "text/plain": "txt"}
 router = APIRouter()
 
 
+async def _reader(request: Request, service: Served) -> sessions.Session:
+    needed = "Attachments need a reviewer's or an application's token."
+    return await sessions.session_for(request, service, ("reviewer", "application"), needed)
+
+
 @router.get("/attachment")
 async def show_attachment(
-    request: Request,
     service: Served,
+    session: Annotated[sessions.Session, Depends(_reader)],
     conversation: str,
     message: str,
     number: Annotated[int, Query(ge=1)],
@@ -35,8 +40,6 @@ async def show_attachment(
     user: str = "",
 ) -> Response:
     """`number` counts a message's attachments from 1. An application must name the `user`."""
-    needed = "Attachments need a reviewer's or an application's token."
-    session = await sessions.session_for(request, service, ("reviewer", "application"), needed)
     owner = service.agent(agent or None)
 
     def read() -> Response:
