@@ -16,6 +16,7 @@ PARTS = (
     "ledger",
     "trips",
     "workers",
+    "wakeups",
     "memory",
     "startup",
     "cache",

@@ -230,7 +230,7 @@ async def test_the_sweeper_sends_what_another_process_left(scripted, db):
     inbox = Inbox()
     second, _ = scripted([], deliver=[inbox], db=db)
     runtime = host(second)
-    sweeper = Sweeper(runtime.due, runtime.advance, runtime.deliveries)
+    sweeper = Sweeper(runtime.due, runtime.advance, runtime)
     await eventually(lambda: inbox.got)
     await sweeper.aclose()
     assert inbox.texts() == ["You said one"]

@@ -64,7 +64,7 @@ async def test_the_sweeper_goes_on_with_the_others(scripted, db, caplog):
     [approval] = (await agent.run("Refund me", conversation="well")).approvals
     await damage(scripted, db, DAMAGE["cut short"], conversations.update().values(due_at=time.time()))
     runtime = host(agent)
-    sweeper = Sweeper(runtime.due, partial(runtime.advance, wait=False), runtime.deliveries)
+    sweeper = Sweeper(runtime.due, partial(runtime.advance, wait=False), runtime)
     async with contextlib.aclosing(sweeper):
         await eventually(lambda: NAMED in caplog.text)
         await runtime.decide(approval.id, "approved", by="omar")
@@ -83,6 +83,6 @@ async def test_the_sweep_logs_where_an_error_arose_but_not_its_text(scripted, ca
         raise KeyError(address)
 
     agent, _ = scripted([])
-    async with contextlib.aclosing(Sweeper(due, stumble, host(agent).deliveries)):
+    async with contextlib.aclosing(Sweeper(due, stumble, host(agent))):
         await eventually(lambda: "KeyError" in caplog.text)
     assert "in stumble" in caplog.text and address not in caplog.text

@@ -12,11 +12,13 @@ from pathlib import Path
 import pytest
 from fastapi import FastAPI
 from starlette.applications import Starlette
+from typer.testing import CliRunner
 
 from tests.database import database_of
 from tests.server import desk as desks
 from tests.server.serving import Site, error_of, eventually
 from toolrail import SetupError
+from toolrail.cli import app as commands
 from toolrail.cli.serve import serve_agents
 from toolrail.internals import host
 from toolrail.runtime import sweeper
@@ -228,3 +230,14 @@ async def test_sigterm_lets_a_write_finish_and_the_next_process_answers(tmp_path
 
     assert (result["status"], result["calls"][0]["outcome"]) == ("completed", "ok")
     assert desk.ledger == [("shipping",), ("shipped",)]
+
+
+async def test_on_postgresql_another_processes_decision_does_not_wait_for_the_sweep(
+    serve, tmp_path, desk, postgres_db, monkeypatch
+):
+    monkeypatch.setattr("toolrail.runtime.sweeper.SWEEP_SECONDS", 3600)
+    site = await serve(desks.build(tmp_path, db=postgres_db))
+    [approval] = (await site.send("refund broken"))["approvals"]
+    ran = await asyncio.to_thread(CliRunner().invoke, commands, ["approve", approval["id"], "--db", postgres_db])
+    assert ran.exit_code == 0
+    await eventually(lambda: desk.ledger)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from toolrail.core import events as e
 from toolrail.core.state import Header
 from toolrail.errors import AccessError
+from toolrail.journal.db import postgres
 from toolrail.journal.db.locks import Locks, NoLocks, key_of
 from toolrail.journal.journal import Journal
 from toolrail.journal.ledger import claims, entries, pauses, recorded, sums
@@ -98,6 +99,11 @@ class Store:
         journal = Journal(db, create=True)
         journal._new_vault = new_vault
         return cls(journal)
+
+    async def listen(self, heard: Callable[[], object]) -> None:
+        """With PostgreSQL, calls `heard` whenever another process has posted a decision or a result."""
+        if self.is_postgres:
+            await postgres.listen_for_mail(await self.run(self._database.engine), heard)
 
     def locks(self, *, scheduled: bool = False) -> Locks:
         """With workers, their scheduler takes the place of the locks."""

@@ -55,7 +55,7 @@ class ToolServer:
         async with contextlib.aclosing(self._gateway):
             await self._runtime.open()
             self._announced = await self._listing()
-            sweeper = Sweeper(self._look_around, self._gateway.resume, self._runtime.deliveries)
+            sweeper = Sweeper(self._look_around, self._gateway.resume, self._runtime)
             async with contextlib.aclosing(sweeper):
                 yield
 

@@ -1,14 +1,16 @@
 """The one loop that finds due work: a run to finish, an expiry, another process's decision, a delivery."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from toolrail.core.backoff import Backoff
 from toolrail.driver.shutdown import StoppedError
+from toolrail.errors import ToolrailError
 from toolrail.logs import log_without_text
-from toolrail.runtime.deliveries import Deliveries
+from toolrail.runtime.runtime import Runtime
 
 SWEEP_SECONDS = 2.0
 MAX_RESUMING = 32
@@ -25,35 +27,44 @@ class _Failing(NamedTuple):
 class Sweeper:
     """Hands each conversation that `find` names to `resume`. One that fails waits longer each time.
 
-    It also has `deliveries` send what is due.
+    It looks every few seconds, and at once when the journal tells of mail. It also has deliveries sent.
     """
 
     def __init__(
         self,
         find: Callable[[], Awaitable[Iterable[str]]],
         resume: Callable[[str], Awaitable[object]],
-        deliveries: Deliveries,
+        runtime: Runtime,
     ) -> None:
-        self._find, self._resume, self._deliveries = find, resume, deliveries
+        self._find, self._resume, self._deliveries = find, resume, runtime.deliveries
         self._resuming: dict[str, asyncio.Task[None]] = {}
         self._failing: dict[str, _Failing] = {}
         self._room = asyncio.Semaphore(MAX_RESUMING)
+        self._has_mail = asyncio.Event()
+        self._listening = asyncio.create_task(self._listen(runtime))
         self._sweeping = asyncio.create_task(self._keep_sweeping())
 
     async def aclose(self) -> None:
-        tasks = [self._sweeping, *self._resuming.values()]
+        tasks = [self._listening, self._sweeping, *self._resuming.values()]
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
 
+    async def _listen(self, runtime: Runtime) -> None:
+        with contextlib.suppress(ToolrailError):  # the sweep reports that
+            await runtime.store.listen(self._has_mail.set)
+
     async def _keep_sweeping(self) -> None:
         while True:
+            self._has_mail.clear()
             self._deliveries.sweep()
             try:
                 self._start(await self._find())
             except Exception as error:
                 log_without_text("Due work cannot be looked up", error)
-            await asyncio.sleep(SWEEP_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_SECONDS):
+                    await self._has_mail.wait()
 
     def _start(self, due: Iterable[str]) -> None:
         now = time.monotonic()

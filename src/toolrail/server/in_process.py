@@ -40,8 +40,7 @@ class InProcess:
 
         self._woken: set[asyncio.Task[None]] = set()
         self._sweepers = [
-            Sweeper(partial(due, it), partial(host(it).advance, wait=False), host(it).deliveries)
-            for it in agents
+            Sweeper(partial(due, it), partial(host(it).advance, wait=False), host(it)) for it in agents
         ]
 
     async def send(self, agent: Agent, message: Incoming, on_event: OnEvent | None) -> Result[Any]:

@@ -59,7 +59,7 @@ class AgentWorker:
     async def run(self, stop: asyncio.Event) -> None:
         polling = asyncio.create_task(self._worker.run())
         stopped = asyncio.create_task(stop.wait())
-        sweeper = Sweeper(self._due, partial(self._scheduler.ensure, self._name), self._runtime.deliveries)
+        sweeper = Sweeper(self._due, partial(self._scheduler.ensure, self._name), self._runtime)
         try:
             await asyncio.wait([polling, stopped], return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -67,7 +67,7 @@ class Bot:
             await self._runtime.open()
             await self._runtime.catalogue()
             advance = partial(self._runtime.advance, wait=False)
-            sweeper = Sweeper(self._due, advance, self._runtime.deliveries)
+            sweeper = Sweeper(self._due, advance, self._runtime)
             polling = asyncio.create_task(Poller(self._api, self._take).run())
             stopped = asyncio.create_task(stop.wait())
             try:

@@ -1,6 +1,11 @@
-"""Sessions with PostgreSQL: their settings, and the poolers that would take them away."""
+"""Sessions with PostgreSQL: their settings, the poolers that would take them away, and news of mail."""
 
+import asyncio
+import contextlib
+import os
+import secrets
 import select
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +16,8 @@ from toolrail.journal.db import statements
 # Both ends give a silent peer up after 30 seconds. That frees the locks of a host that has lost power.
 _KEEPALIVES = {"idle": 15, "interval": 5, "count": 3}
 _PLACE = ("host", "hostaddr", "port", "dbname", "service")  # the options that say where a journal is
+
+_MAIL, _HOST, _LISTEN_AGAIN = "toolrail_mail", secrets.token_hex(4), 5
 
 # Below `on`, a crash or a failover can forget a write's start. Only `remote_apply` is stronger, and it is set
 # all the same, since a session would otherwise follow a later change of the server's configuration.
@@ -68,6 +75,32 @@ def open_engine(url: sa.URL, *, pool_size: int, patience: int) -> sa.Engine:
     sa.event.listen(engine, "checkout", _refuse_if_closed)
     sa.event.listen(engine, "before_cursor_execute", lambda connection, *_: statements.flush(connection))
     return engine
+
+
+def announce_mail(connection: sa.Connection) -> None:
+    """Tells whoever listens, once the transaction has committed."""
+    if connection.dialect.name != "sqlite":
+        statements.queue(connection, f"NOTIFY {_MAIL}, '{_origin(connection.engine)}'")
+
+
+async def listen_for_mail(engine: sa.Engine, heard: Callable[[], object]) -> None:
+    """Calls `heard` for the mail of others, who may not drive. It only ends when it is cancelled."""
+    import psycopg
+
+    _, settings = engine.dialect.create_connect_args(engine.url)
+    while True:
+        with contextlib.suppress(psycopg.Error):  # meanwhile the sweep finds the mail, and reports an outage
+            async with await psycopg.AsyncConnection.connect(**settings, autocommit=True) as listener:
+                await listener.execute(f"LISTEN {_MAIL}")
+                heard()  # of whatever came while nobody listened
+                async for news in listener.notifies():
+                    if news.payload != _origin(engine):
+                        heard()
+        await asyncio.sleep(_LISTEN_AGAIN)
+
+
+def _origin(engine: sa.Engine) -> str:
+    return f"{_HOST}/{os.getpid()}/{id(engine)}"
 
 
 def _refuse_if_closed(connection: Any, *_: object) -> None:

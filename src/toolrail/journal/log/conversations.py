@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
-from toolrail.core.events import Entry, Event
+from toolrail.core.events import ChildReported, Entry, Event, Received
 from toolrail.core.state import Header
 from toolrail.core.vocabulary import Block, Secret
 from toolrail.errors import AccessError, ConflictError, NotFoundError, SetupError
+from toolrail.journal.db import postgres
 from toolrail.journal.db.database import upsert
 from toolrail.journal.db.encryption import VARIABLE, keyring_of, seal_for_process, unseal_in_process
 from toolrail.journal.db.statements import Statement
@@ -264,6 +265,8 @@ def mail(connection: sa.Connection, conversation: str) -> list[Entry]:
 def post(connection: sa.Connection, conversation: str, event: Event) -> None:
     """The caller has locked the conversation."""
     connection.execute(mailbox.insert(), {"conversation": conversation, **codec.encode(event, time.time())})
+    if not isinstance(event, Received | ChildReported):  # whoever posts these sees to a driver
+        postgres.announce_mail(connection)
 
 
 def default_vault(salt: str) -> "Vault":
