@@ -69,16 +69,19 @@ def _fill(database, size, now):
 
 
 def _claim(database, count, number, now):
-    """The CPU's milliseconds to ask, enter and commit, and what the rule found used."""
+    """The CPU's milliseconds to ask, enter and commit, what the rule found used, and the longest lock."""
     header, vault, arguments = _header(number), OpenVault(), {"order": f"ORD-{now}", "euros": 1}
     claim = Claim(f"call_z{now:.6f}", "refund", arguments, ("support",), TODAY, acts=True, enters=True)
     claim = claim._replace(counts=(count,), twins_of=arguments)
-    started = time.process_time()
-    with database.writing() as connection:
-        inquiry = Inquiry(connection, header, vault, [claim], lock=True, now=now)
-        excesses = inquiry.findings(claim, has_entry=False).excesses
-        entries.record(connection, [entries.Record(inquiry.keys[claim.call].subject, vault, now)])
-    return (time.process_time() - started) * 1000, sum(it.used for it in excesses)
+    longest, started, found = 0, time.process_time(), None
+    while found is None or found.is_behind:
+        began = time.process_time()
+        with database.writing() as connection:
+            inquiry = Inquiry(connection, header, vault, [claim], lock=True, now=now)
+            if not (found := inquiry.findings(claim, has_entry=False)).is_behind:
+                entries.record(connection, [entries.Record(inquiry.keys[claim.call].subject, vault, now)])
+        longest = max(longest, time.process_time() - began)
+    return (time.process_time() - started) * 1000, sum(it.used for it in found.excesses), longest * 1000
 
 
 def _measure(size, claims):
@@ -89,7 +92,11 @@ def _measure(size, claims):
         for name, count in RULES.items():
             taken = [_claim(journal._database, count, n, now + n * DAY / size) for n in range(claims + 1)]
             now += len(taken) * DAY / size
-            found[name] = taken[0][0], mean(ms for ms, _ in taken[1:]), taken[-1][1]
+            found[name] = (
+                f"{taken[0][0]:,.0f} (locks of {taken[0][2]:,.0f})",
+                mean(ms for ms, *_ in taken[1:]),
+                taken[-1][1],
+            )
     return found
 
 
@@ -102,7 +109,7 @@ def main(options):
         [
             [
                 *(name, f"{small[name][1]:.2f}", f"{large[name][1]:.2f}", f"{ratios[name]:.1f}"),
-                f"{small[name][0]:,.0f}, {large[name][0]:,.0f}",
+                f"{small[name][0]}; {large[name][0]}",
                 f"{small[name][2]}, {large[name][2]}",
             ]
             for name in RULES

@@ -183,6 +183,18 @@ async def test_entries_are_dated_by_their_effect_and_name_who_allowed_them(any_s
     assert [it.call_id for it in agent.journal.ledger(decided_by="max", user="kim")] == [second.call_id]
 
 
+async def test_a_new_rule_sums_a_long_window_in_slices(any_shop, monkeypatch):
+    monkeypatch.setattr("toolrail.journal.ledger.counts.MANY", 1)
+    monkeypatch.setattr("toolrail.journal.ledger.counts.SLICE", 3)
+    for number in range(1, 11):
+        await any_shop.deploy(refund).record(
+            "refund", {"order": str(number), "euros": number}, user="max", by="ops"
+        )
+    for window in (None, "1 day"):  # the second finds the batches that the first has made
+        any_shop.deploy(named("refund", Total("euros", at_most=0, per="agent", window=window)))
+        assert (await any_shop.ask(refunding("A"))).calls[0].verdicts[0].detail.startswith("56 of 0")
+
+
 async def test_a_running_sum_stays_exact_as_entries_change_and_leave_the_window(any_shop, monkeypatch):
     monkeypatch.setattr("toolrail.journal.ledger.counts.MANY", 2)
     shop, chance, now, clock = any_shop, random.Random(1), time.time, [0]

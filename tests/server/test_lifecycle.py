@@ -238,6 +238,8 @@ async def test_on_postgresql_another_processes_decision_does_not_wait_for_the_sw
     monkeypatch.setattr("toolrail.runtime.sweeper.SWEEP_SECONDS", 3600)
     site = await serve(desks.build(tmp_path, db=postgres_db))
     [approval] = (await site.send("refund broken"))["approvals"]
-    ran = await asyncio.to_thread(CliRunner().invoke, commands, ["approve", approval["id"], "--db", postgres_db])
+    ran = await asyncio.to_thread(
+        CliRunner().invoke, commands, ["approvals", "approve", approval["id"], "--db", postgres_db]
+    )
     assert ran.exit_code == 0
     await eventually(lambda: desk.ledger)

@@ -91,6 +91,8 @@ class Findings(NamedTuple):
     """When its rate next allows it, if not now."""
     answered: tuple[str, ...] = ()
     """The confirmations that it was to replace, and that are no longer open."""
+    is_behind: bool = False
+    """Nothing is known yet, since a long sum is still being made. Ask again."""
 
 
 class Claim(NamedTuple):

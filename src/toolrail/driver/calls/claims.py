@@ -4,6 +4,7 @@
 a call; `core/claims.py` says why.
 """
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Sequence
@@ -19,6 +20,8 @@ from toolrail.driver.calls import arguments, gates, recovery
 from toolrail.driver.calls.admission import Candidate
 from toolrail.driver.driver import Driver
 from toolrail.errors import AccessError, NotFoundError
+
+_OTHERS_TURN = 0.02  # seconds, for other writers to get the lock
 
 
 @dataclass
@@ -84,6 +87,9 @@ def _decide(claimant: Claimant) -> Claim | None:
 
 
 async def _learn(claimant: Claimant, findings: Findings) -> None:
+    if findings.is_behind:
+        await asyncio.sleep(_OTHERS_TURN)
+        return
     it = claimant.candidate
     claimant.others = [other for other in findings.others if await _concerns(it, other)]
     # Running calls come and go. They matter only once their driver is gone, which one look has told.

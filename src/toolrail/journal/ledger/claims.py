@@ -15,7 +15,7 @@ from toolrail.journal.db import tables as t
 from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.statements import Statement, queue
 from toolrail.journal.ledger import entries, pauses, pools
-from toolrail.journal.ledger.counts import Counting
+from toolrail.journal.ledger.counts import BehindError, Counting
 from toolrail.journal.ledger.keys import Keys
 from toolrail.journal.log import approvals, conversations
 from toolrail.privacy.restoring import could_be
@@ -100,9 +100,11 @@ class Inquiry:
         ]
 
     def findings(self, claim: Claim, *, has_entry: bool) -> Findings:
-        excesses = (
-            it.excess(is_locked=self._lock, has_entry=has_entry) for it in self._countings.get(claim.call, ())
-        )
+        countings = self._countings.get(claim.call, ())
+        try:
+            excesses = [it.excess(is_locked=self._lock, has_entry=has_entry) for it in countings]
+        except BehindError:
+            return Findings(is_behind=True)
         return Findings(
             pause=self._pauses.on(claim.agents, claim.tool, acts=claim.acts),
             others=()

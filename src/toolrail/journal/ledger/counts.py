@@ -3,6 +3,7 @@
 A sum over a busy agent's day must not read the whole day for each call. So once a key has many entries, those
 that can no longer change get the next `batch` number, and a running sum is kept of the batches up to there.
 A claim then reads only what has come since, and what has left the window. It holds the key's lock meanwhile.
+A new rule has a whole window to sum. That takes a transaction for each slice, so that no writer waits long.
 """
 
 import json
@@ -28,7 +29,13 @@ from toolrail.journal.ledger.pools import Retired
 
 MANY = 64
 """The entries that a claim may read before it starts, or moves on, a running sum."""
+SLICE = 5000
+"""The most that it sums in one transaction."""
 _KEYS_AT_ONCE = 1000
+
+
+class BehindError(Exception):
+    """A running sum has been moved on, and has further to go. Commit, and ask again."""
 
 
 class Row(NamedTuple):
@@ -57,9 +64,13 @@ _ROWS = sa.select(
         calls, calls.c.id == ledger.c.call
     )
 )
-_NEWER = Statement(_ROWS.where(_key == _KEY, _batch > _UP_TO, _at > _SINCE))
+_IN_WINDOW = _ROWS.where(_key == _KEY, _at > _SINCE)
+_MOST = sa.bindparam("most", type_=sa.Integer)
+_ALL = Statement(_IN_WINDOW)
+_CLOSED = Statement(_IN_WINDOW.where(_batch > _UP_TO, _batch <= UNSUMMED - 1).order_by(_batch).limit(_MOST))
+_UNSUMMED = Statement(_IN_WINDOW.where(_batch == UNSUMMED).limit(_MOST))
 _BETWEEN = Statement(
-    _ROWS.where(_key == _KEY, _IS_SUMMED, _batch + 0 <= _UP_TO, _at > _SINCE, _at <= sa.bindparam("until"))
+    _IN_WINDOW.where(_IS_SUMMED, _batch + 0 <= _UP_TO, _at <= sa.bindparam("until")).limit(_MOST)
 )
 _RUNNING_SUM = Statement(
     sa.select(ledger_sums.c.batch, ledger_sums.c.since, ledger_sums.c.amount).where(
@@ -171,7 +182,7 @@ class Counting:
 
     def _having(self, keys: list[str]) -> Iterator[Row]:
         if len(keys) == 1:
-            yield from self._newer(keys[0], 0)
+            yield from self._read(_ALL, keys[0])
             return
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             query = _ROWS.where(_key.in_(keys[start : start + _KEYS_AT_ONCE]), _at > self._since)
@@ -182,40 +193,56 @@ class Counting:
             self._connection.scalars(sa.select(_key).where(ledger_keys.c.call == call))
         )
 
-    def _newer(self, key: str, batch: int) -> list[Row]:
-        found = _NEWER.run(self._connection, {"wanted": key, "up_to": batch, "since": self._since})
+    def _read(self, rows: Statement, key: str, **more: float) -> list[Row]:
+        found = rows.run(self._connection, {"wanted": key, "since": self._since, **more})
         return list(map(Row._make, found.fetchall()))
 
     def _shares(self, owner: str, *, is_locked: bool) -> list[tuple[Decimal, bool]]:
         """The amounts that count against an owner, and whether each is uncertain."""
-        count, connection = self._count, self._connection
-        scope = keyring_of(connection).keyed_hash(
-            json.dumps([owner, sorted(self._members), count.money, count.window])
-        )
-        batch, summed, moved = 0, Decimal(0), list[Row]()
-        for batch, since, amount in _RUNNING_SUM.run(connection, {"wanted": scope}).fetchall():
-            early, late = sorted((since, self._since))  # another host's clock may be ahead
-            found = _BETWEEN.run(connection, {"wanted": owner, "up_to": batch, "since": early, "until": late})
-            change = self._sum(moved := list(map(Row._make, found.fetchall())))
-            summed = values.total([Decimal(amount), change.copy_negate() if since == early else change])
-        rows = self._newer(owner, batch)
-        if is_locked and len(rows) + len(moved) > MANY:
-            last = self._close_batch(owner)
-            rows = self._newer(owner, batch)
-            summed = values.total([summed, self._sum(row for row in rows if row.batch != UNSUMMED)])
-            rows = [row for row in rows if row.batch == UNSUMMED]
-            state = {"batch": last, "since": self._since, "amount": values.canonical(summed)}
-            insert = upsert(connection, ledger_sums).values(scope=scope, **state)
-            connection.execute(insert.on_conflict_do_update(index_elements=["scope"], set_=state))
-        return [(summed, False), *((self._amount(row), row.uncertain) for row in rows if self._counts(row))]
+        counted = [owner, sorted(self._members), self._count.money, self._count.window]
+        scope = keyring_of(self._connection).keyed_hash(json.dumps(counted))
+        batch, summed, moved = self._running_sum(scope, owner)
+        most = SLICE + 1 if is_locked else UNSUMMED
+        rest = self._read(_UNSUMMED, owner, most=MANY + 1 if is_locked else most)
+        if is_many := is_locked and len(rest) > MANY:
+            self._close_batch(owner)
+        closed = self._read(_CLOSED, owner, up_to=batch, most=most)
+        if is_cut := len(closed) == most:  # no batch is longer than a slice, so the first one is whole
+            closed = [row for row in closed if row.batch < closed[-1].batch]
+        summed = values.total([summed, self._sum(closed)])
+        if is_locked and (closed or moved > MANY):
+            state = {
+                "batch": closed[-1].batch if closed else batch,
+                "since": self._since,
+                "amount": values.canonical(summed),
+            }
+            insert = upsert(self._connection, ledger_sums).values(scope=scope, **state)
+            self._connection.execute(insert.on_conflict_do_update(index_elements=["scope"], set_=state))
+        if is_locked and (is_cut or len(closed) == SLICE):
+            raise BehindError
+        if is_many:
+            rest = self._read(_UNSUMMED, owner, most=UNSUMMED)
+        return [(summed, False), *((self._amount(row), row.uncertain) for row in rest if self._counts(row))]
 
-    def _close_batch(self, owner: str) -> int:
+    def _running_sum(self, scope: str, owner: str) -> tuple[int, Decimal, int]:
+        """Its last batch, its amount in today's window, and how many entries have left that."""
+        for batch, since, amount in _RUNNING_SUM.run(self._connection, {"wanted": scope}).fetchall():
+            early, late = sorted((since, self._since))  # another host's clock may be ahead
+            moved = self._read(_BETWEEN, owner, up_to=batch, since=early, until=late, most=SLICE + 1)
+            if len(moved) <= SLICE:
+                change = self._sum(moved).copy_negate() if since == early else self._sum(moved)
+                return batch, values.total([Decimal(amount), change]), len(moved)
+        return 0, Decimal(0), 0
+
+    def _close_batch(self, owner: str) -> None:
         newest = sa.select(_batch).where(_key == owner, _batch < UNSUMMED).order_by(_batch.desc()).limit(1)
-        last = self._connection.scalar(newest) or 0
-        close = (
-            ledger_keys.update().where(_key == owner, _batch == UNSUMMED, _IS_FINAL).values(batch=last + 1)
+        batch = (self._connection.scalar(newest) or 0) + 1
+        unsummed = _key == owner, _batch == UNSUMMED
+        final = sa.select(_at, ledger_keys.c.call).where(*unsummed, _at > self._since, _IS_FINAL).limit(SLICE)
+        close = ledger_keys.update().where(
+            *unsummed, sa.tuple_(_at, ledger_keys.c.call).in_(final.correlate(None))
         )
-        return int(last + 1 if self._connection.execute(close).rowcount else last)
+        self._connection.execute(close.values(batch=batch))
 
     def _sum(self, rows: Iterable[Row]) -> Decimal:
         return values.total(self._amount(row) for row in rows if self._counts(row))
