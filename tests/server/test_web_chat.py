@@ -124,10 +124,10 @@ async def test_a_poll_reads_the_conversation_only_when_it_has_changed(site, agen
     await page.run()
     with monkeypatch.context() as patch:
         patch.setattr(type(agent.journal), "messages", None)
-        assert (await page.run())[-2:] == before[-2:]
+        assert (await page.run(messages=before[-2]["messages"]))[-2:] == before[-2:]
     await agent.decline(interrupt(before)["interruptId"], user="cust-1")
-    after = await page.run()
-    assert "outcome" not in after[-1] and len(said(after)) > len(said(before))
+    after = await page.run(messages=before[-2]["messages"])
+    assert "outcome" not in after[-1] and said(after) == said(await page.run()) != said(before)
 
 
 async def test_the_clients_history_tools_and_identity_are_not_used(site, claude, desk):

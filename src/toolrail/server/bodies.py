@@ -83,8 +83,8 @@ def parse_json(text: str | bytes) -> Any:
         raise too_deep from None
     level = [value]
     for _ in range(MAX_DEPTH):
-        level = [child for parent in level for child in _children(parent)]
-    if any(isinstance(item, dict | list) for item in level):
+        level = [child for parent in level for child in _children(parent) if type(child) in (dict, list)]
+    if level:
         raise too_deep
     return value
 

@@ -7,6 +7,7 @@ journal says that something has.
 import threading
 import zlib
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ag_ui import core as ui
@@ -14,6 +15,7 @@ from ag_ui.encoder import EventEncoder
 
 from toolrail.agent import Agent
 from toolrail.core.state import Header
+from toolrail.display import clean_text
 from toolrail.internals import store_of
 from toolrail.records import Approval, Message
 from toolrail.server.bodies import dumps
@@ -36,8 +38,22 @@ class Standing(NamedTuple):
     """An encoded `MESSAGES_SNAPSHOT`."""
     confirmations: list[Approval]
 
-    def followed_by(self, notes: list[ui.Message]) -> str:
-        """The snapshot, with messages at its end that the journal does not have."""
+    def with_notes(self, texts: Iterable[str], returned: Iterable[ui.Message]) -> str:
+        """The snapshot, with notes at its end that the journal does not have.
+
+        Notes that the client has returned stay until the conversation changes. So a page that polls shows one
+        for more than a moment, but does not say that a request waits once it has been carried out.
+        """
+        start = f"{OURS}note{_checksum(repr(self.marks))}-"
+        kept = [
+            clean_text(it.content)
+            for it in returned
+            if it.id.startswith(start) and it.role == "assistant" and it.content
+        ]
+        notes = [
+            ui.AssistantMessage(id=f"{start}{number}", content=text)
+            for number, text in enumerate(dict.fromkeys([*kept, *texts]))
+        ]
         if not notes:
             return self.snapshot
         stored = ui.MessagesSnapshotEvent.model_validate_json(self.snapshot.removeprefix("data: "))

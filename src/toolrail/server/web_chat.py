@@ -37,7 +37,6 @@ from toolrail.views import lines
 
 PATH = "/v1/ag-ui"
 
-_NOTE = f"{OURS}note"
 _UNAVAILABLE = lines.Line("unavailable", "The assistant cannot answer just now. Please try again later.")
 _EDITED = lines.Line(
     "web_chat_edited", "I do not read edits. To correct something, please send a new message."
@@ -102,15 +101,9 @@ class _Turn:
             except ConflictError as error:
                 if answers[id].status != "cancelled":
                     self._notices.append(str(error))
-        written = [it for it in run.messages if isinstance(it, ui.UserMessage)]
-        if any(is_edited(it.id, _text(it)) for it in written):
+        if any(it.role == "user" and is_edited(it.id, _text(it)) for it in run.messages):
             self._notices.append(self._worded(_EDITED))
         await self._send_all(await self._without_repeats(_unanswered(run.messages)))
-        if not self._feeds:  # or a page that polls would show a note for seconds only
-            notes = [
-                it for it in run.messages if isinstance(it, ui.AssistantMessage) and it.id.startswith(_NOTE)
-            ]
-            self._notices[:0] = [clean_text(it.content) for it in notes if it.content]
 
     async def _without_repeats(self, messages: list[ui.UserMessage]) -> list[ui.UserMessage]:
         """A client that missed a snapshot still has its own copies. Repeating the last one joins its run."""
@@ -172,7 +165,7 @@ class _Turn:
         now = utc(time.time())
         asked = [_interrupt(it) for it in standing.confirmations if it.expires_at and it.expires_at > now]
         outcome = ui.RunFinishedInterruptOutcome(interrupts=asked) if asked else None
-        yield standing.followed_by([*map(_note, dict.fromkeys(self._notices))])
+        yield standing.with_notes(self._notices, run.messages)
         yield encode(ui.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=outcome))
 
     async def _conclude(self, feed: Feed) -> None:
@@ -265,10 +258,6 @@ def _decision(entry: ui.ResumeEntry) -> UserDecision:
     raise Problem(
         "invalid_request", 'An interrupt is resolved with {"approved": true} or {"approved": false}.'
     )
-
-
-def _note(text: str) -> ui.Message:
-    return ui.AssistantMessage(id=new_id(_NOTE), content=text)
 
 
 def _interrupt(confirmation: Approval) -> ui.Interrupt:
