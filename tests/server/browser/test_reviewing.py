@@ -55,6 +55,8 @@ def pay(ctx: Context, item: str, price: str) -> str:
     """Pays."""
     if item == "vase":
         raise ToolError("The bank said no.")
+    if item == "mug":
+        raise ConnectionResetError("Cut off")
     ctx.deps.record(item)
     return "paid"
 
@@ -200,7 +202,7 @@ async def test_several_are_decided_after_their_sum_and_each_that_fails_is_told(
     site = await serve(agent)
     omar = site.client(tokens.add("omar", "reviewer"))
     prices = {"lamp": "19.90 EUR", "rug": "5.00 USD", "vase": "0.10 EUR", "desk": "30.00 EUR"}
-    prices |= {"bulb": "2.00 EUR", "sofa": "1200.00 EUR", "cup": "4.00 EUR"}
+    prices |= {"bulb": "2.00 EUR", "sofa": "1200.00 EUR", "mug": "3.00 EUR", "cup": "4.00 EUR"}
     ids = {
         item: (await site.send(f"{item} for {price}", user=f"{item}-fan", conversation=item))["approvals"][0][
             "id"
@@ -211,25 +213,27 @@ async def test_several_are_decided_after_their_sum_and_each_that_fails_is_told(
     await page.get_by_role("link", name="List").click()
     await expect(page.locator(f"#{ids['sofa']}")).to_contain_text("2 reviewers. Pays 1,200.00 EUR")
     assert await fits(page)
-    for key in "jx" * 6:
+    for key in "jx" * 7:
         await page.keyboard.press(key)
     await site.send("Thanks", user="lamp-fan", conversation="lamp")
     await ask_for_news(page)
     await expect(page.locator(f"#{ids['lamp']}")).to_contain_text("has written since: “Thanks”")
-    await expect(page.locator("#chosen")).to_have_text("6 chosen")
+    await expect(page.locator("#chosen")).to_have_text("7 chosen")
     await page.keyboard.press("a")
-    await expect(page.locator("#sum")).to_have_text("Pays 1,252.00 EUR Pays 5.00 USD")
+    await expect(page.locator("#sum")).to_have_text("Pays 1,255.00 EUR Pays 5.00 USD")
     assert await fits(page) and desk.ledger == []
 
     await omar.post(f"/v1/approvals/{ids['desk']}/deny")
     await site.send("No, keep the money", user="bulb-fan", conversation="bulb")
-    await expect(button(page, "Approve 6 requests")).to_be_focused()
+    await expect(button(page, "Approve 7 requests")).to_be_focused()
     await page.keyboard.press("Enter")
     await expect(page.locator("main > .notice")).to_contain_text(["omar had already", "has just written"])
     await expect(page.locator("#done .heading")).to_have_text("Carried out: 2 Pays 19.90 EUR Pays 5.00 USD")
     await expect(page.locator("#failed li")).to_contain_text(
         ["The bank said no.", "Denied by omar", "keep the money"]
     )
+    await expect(page.locator("#failed li").first).to_contain_text("Asked for 0.10 EUR")
+    await expect(page.locator("#doubt li")).to_contain_text("Refund for the mug")
     await expect(page.locator("#open li")).to_contain_text("Approved so far by rita (you).")
     assert await fits(page) and sorted(desk.ledger) == [("lamp",), ("rug",)]
 

@@ -100,11 +100,14 @@ async def _outcome(
     )
 
 
-def _group(card: Card, verdict: Verdict, by: str) -> Literal["failed", "open", "done"]:
+def _group(card: Card, verdict: Verdict, by: str) -> Literal["doubt", "failed", "open", "done"]:
     if not is_decided_by(card.approval, by, verdict):
         return "failed"
     if card.stage is None:  # it needs further reviewers, or has been erased
         return "open"
     if verdict == "denied" or card.stage.is_done:
         return "done"
-    return "open" if card.stage.is_open and not card.stage.needs_person else "failed"
+    if card.stage.is_in_doubt:
+        return "doubt"
+    has_come_back = card.stage.waits_for == "approval"
+    return "open" if card.stage.is_open and not has_come_back else "failed"

@@ -35,6 +35,7 @@ _TONES = {
     ),
     "bad": ("needs_review", "in_doubt", "failed", "refuse", *outcomes(lambda stage: stage.failed)),
 }
+_VOID = outcomes(lambda stage: not stage.is_open and not stage.is_done)
 _LABELS = {
     "signed": "Approved, as one of several",
     "ok": "Succeeded",
@@ -113,6 +114,11 @@ def paired(names: Iterable[str]) -> list[tuple[str, str]]:
 
 def tone(word: str) -> str:
     return next((name for name, words in _TONES.items() if word in words), "plain")
+
+
+def is_void(outcome: str) -> bool:
+    """Whether a call has ended without success."""
+    return outcome in _VOID
 
 
 def value(given: Any) -> str:
@@ -229,6 +235,7 @@ _WORDS = (
     labelled,
     paired,
     tone,
+    is_void,
     value,
     one_line,
     field_name,
