@@ -69,6 +69,8 @@ async def test_two_reviewers_share_a_conversation_and_claude_answers_what_they_l
     for page in (customer, noor):
         await shows_photo(page)
         assert await fits(page)
+    await rita.get_by_role("link", name="Decide in the inbox").click()
+    await shows_photo(rita)
     await button(noor, "Hand back").click()
     await expect(customer.locator("#messages .assistant").last).to_have_text("What a pity.")
     assert [it["type"] for it in claude.requests[-1]["messages"][-1]["content"][-2:]] == ["image", "text"]

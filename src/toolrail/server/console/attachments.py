@@ -43,7 +43,9 @@ async def show_attachment(
     owner = service.agent(agent or None)
 
     def read() -> Response:
-        snapshot = store_of(owner).snapshot(conversation, owner.name)
+        store = store_of(owner)
+        # The card of a child's call shows the messages of the conversation that the customer has.
+        snapshot = store.snapshot(store.header(conversation, owner.name).top_id, owner.name)
         if session.role == "application" and snapshot.header.user != (user or None):
             raise AccessError(f"Conversation {conversation!r} belongs to another user.")
         reveal = session.role == "reviewer" and snapshot.header.with_staff
