@@ -17,7 +17,7 @@ function countChosen() {
 function step(from, by) {
   const all = requests();
   const onward = by > 0 ? all.slice(all.indexOf(from) + 1) : all.slice(0, Math.max(all.indexOf(from), 0)).reverse();
-  const next = onward.find((it) => it.matches("[data-keep], .request:not(.closed)"));
+  const next = onward.find((it) => it.matches("[data-keep], .inbox-row:not(.closed)"));
   next?.focus({ preventScroll: true });
   next?.scrollIntoView({ block: next.offsetHeight > innerHeight / 2 ? "start" : "nearest" });
 }
