@@ -46,7 +46,7 @@ async def test_each_sum_on_the_page_leads_to_its_entries_and_their_export(month,
     browser, _ = await (await serve(month.agent)).signed_in("reviewer")
     links = re.findall(r'class="opening"><a href="([^"]+)"', (await browser.get("/ledger")).text)
     links = [it.replace("&amp;", "&") for it in links]
-    assert [(await browser.get(it)).text.count('<li class="request">') for it in links] == [1, 2, 1, 1, 1]
+    assert [(await browser.get(it)).text.count('class="inbox-row"') for it in links] == [1, 2, 1, 1, 1]
     exported = await browser.get(links[1].replace("/ledger", "/ledger.csv"))
     assert [it["pays"] for it in csv.DictReader(io.StringIO(exported.text))] == ["0.10", "0.20"]
 
