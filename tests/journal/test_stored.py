@@ -8,11 +8,12 @@ import pytest
 import sqlalchemy as sa
 
 from tests.agents import outcomes
-from tests.journal.stored.story import agent_for, whole_case_agent
+from tests.journal.stored.story import agent_for, paying_agent, whole_case_agent
 from toolrail.core.events import KINDS
 from toolrail.journal.db import schema
 from toolrail.journal.db.database import Database
 from toolrail.journal.store import Store
+from toolrail.testing import Call
 
 STORED = sorted(Path(__file__).with_name("stored").glob("*.jsonl"))
 
@@ -31,6 +32,8 @@ def restore(path, db, monkeypatch):
         schema.migrate(connection, path.stem)
         tables = sa.MetaData()
         tables.reflect(connection)
+        if path.stem >= "0004":  # the note that the ledger is still to be built
+            connection.execute(tables.tables["toolrail_keys"].delete())
         for table, row in rows(path):
             connection.execute(tables.tables[table].insert(), row)
         if connection.dialect.name == "postgresql":  # as pg_restore would
@@ -78,4 +81,18 @@ async def test_deferred_calls_children_doubts_and_handovers_carry_on(path, db, m
     assert outcomes(await agent.resume("verified")) == ["happened"]
     assert (await agent.run("Hi", user="kim", conversation="staff")).text == "Done."
     assert "Hello." in str(claude.requests[-1]) and claude.refused == []
+    await agent.aclose()
+
+
+@pytest.mark.parametrize("path", [it for it in STORED if it.stem >= "0004"], ids=lambda path: path.stem)
+async def test_the_ledger_a_signature_and_a_pause_carry_on(path, db, monkeypatch):
+    restore(path, db, monkeypatch)
+    again = [Call("lookup", {}), [Call("pay", {"order": order}) for order in "AC"], "No."]
+    agent, _ = paying_agent([*again, "Paid."], db, deps=(paid := []))
+    assert outcomes(await agent.run("Again", user="max")) == ["ok", "vetoed", "vetoed"]
+    await agent.approve(agent.journal.approvals(conversation="signed")[0].id, by="noor")
+    assert (paid, agent.journal.unpause(by="ops")) == ([], 1)
+    await agent.resume("signed")
+    found = [(it.pays.amount, it.decided_by) for it in agent.journal.ledger(tool="pay")]
+    assert found == [(5, ["lea", "max"]), (7, ["ops"]), (5, ["lea", "noor"])]
     await agent.aclose()

@@ -45,7 +45,7 @@ class Quota(Rule):
 
     def _question(self, facts: Facts, pool: Pool, room: Decimal) -> Count:
         schema = facts.tool.input_schema
-        numeric = frozenset(it for it in self.arguments if paths.types_at(schema, it) & {"number", "integer"})
+        numeric = frozenset(it for it in self.arguments if "number" in paths.types_at(schema, it))
         return Count(self.name, pool, self.counted, self.window, room, numeric)
 
     @property

@@ -179,8 +179,12 @@ def _outcomes(
             yield letter._replace(key=_key(told), once=True)
 
 
+def outcome_key(call: str, outcome: str, reviews: int) -> str:
+    return f"{call}/{outcome}/{reviews}"
+
+
 def _key(told: Told) -> str:
-    return f"{told['call']}/{told['outcome']}/{told['reviews']}"
+    return outcome_key(told["call"], told["outcome"], told["reviews"])
 
 
 def _line(entry: e.Entry, run: Run | None, key: str, line: Line) -> Letter:

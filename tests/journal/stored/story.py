@@ -12,11 +12,11 @@ from pathlib import Path
 from unittest import mock
 
 from tests.database import database_of
-from toolrail import Agent, Context, Deferred, Limits, ModelError, hand_over, tool
+from toolrail import Agent, Context, Deferred, Limits, ModelError, Money, Quote, hand_over, tool
 from toolrail.journal.db import schema, tables
 from toolrail.journal.store import Store
 from toolrail.routing import LocalRouter
-from toolrail.rules import Total
+from toolrail.rules import After, Once, Signoff, Total
 from toolrail.testing import Call, FakeClaude, Fault
 
 
@@ -87,6 +87,34 @@ async def tell_a_whole_case(db):
     await agent.aclose()
 
 
+@tool(
+    effect="write",
+    quote=lambda ctx, _: Quote("Refund it", pays=Money(5, "EUR")),
+    rules=[After("lookup"), Once("order"), Signoff(2)],
+)
+def pay(ctx: Context, order: str) -> str:
+    """Pays."""
+    ctx.deps.append(ctx.quote.pays)
+    return "paid"
+
+
+def paying_agent(script, db, **settings):
+    """It has what came with the ledger."""
+    return agent_for(script, db, "till", tools=[lookup, pay], **settings)
+
+
+async def tell_of_money(db):
+    asks = [[Call("lookup", {}), Call("pay", {"order": order}), "It waits."] for order in "AB"]
+    agent, _ = paying_agent([*asks[0], "You get 50 €.", "You get 5 €.", *asks[1]], db)
+    for conversation, reviewers in (("paid", ("lea", "max")), ("signed", ("lea",))):
+        [approval] = (await agent.run("Pay", user="kim", conversation=conversation)).approvals
+        for by in reviewers:
+            await agent.approve(approval.id, by=by)
+    await agent.record("pay", {"order": "C"}, user="kim", by="ops", pays=Money(7, "EUR"))
+    agent.journal.pause(tool="pay", by="ops")
+    await agent.aclose()
+
+
 async def tell(db):
     async def run(conversation, script, **settings):
         agent, _ = agent_for(script, db, **settings)
@@ -108,6 +136,7 @@ async def tell(db):
     agent, _ = await run("erased", [look, "Found."])
     agent.journal.erase(conversation="erased")
     await tell_a_whole_case(db)
+    await tell_of_money(db)
     with database_of(agent.journal).reading() as connection:
         return {
             table.name: [row._asdict() for row in connection.execute(table.select())]

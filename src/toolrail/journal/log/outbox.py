@@ -289,7 +289,9 @@ def discard(connection: sa.Connection, id: str, destination: str | None) -> int:
     if not rows:
         raise _not_found(id)
     for _, *stored in rows:
-        note_arrival(connection, _row(*stored))
+        # The row stays, so that nobody takes the delivery for one that has arrived.
+        gone = {"due_at": None, "failed_at": None, "error": "It was discarded.", "payload": "{}"}
+        connection.execute(_UPDATE, {**_key(_row(*stored)), **gone})
     return len(rows)
 
 

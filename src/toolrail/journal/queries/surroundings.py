@@ -19,11 +19,11 @@ from toolrail.journal.db.tables import approvals, calls, events, ledger, outbox
 from toolrail.journal.log import codec, conversations
 from toolrail.journal.log.snapshots import NewVault
 from toolrail.journal.queries import audit
-from toolrail.money import Money
+from toolrail.money import Money, stored_money
 from toolrail.privacy.vault import Vault
 from toolrail.records import Approval, CallRecord, Message, revealed
 from toolrail.views.damage import naming_damage
-from toolrail.views.deliveries import delivery_id
+from toolrail.views.deliveries import delivery_id, outcome_key
 from toolrail.views.messages import messages
 from toolrail.views.snapshot import Snapshot
 
@@ -153,20 +153,20 @@ def report(connection: sa.Connection, new_vault: NewVault, approval: Approval) -
     decided_at = max(filter(None, times), default=math.inf)
     call = connection.execute(sa.select(calls).where(calls.c.id == approval.call_id)).one()
     reply = _first_reply(connection, new_vault, top, _heard_at(connection, header, call, decided_at))
-    line = delivery_id(header, f"{call.id}/{call.outcome}/{kinds.count('review')}")
+    line = delivery_id(header, outcome_key(call.id, call.outcome, kinds.count("review")))
     is_reply = (outbox.c.conversation == top.id) & (outbox.c.kind == "reply")
     since = reply.time.timestamp() - _ROUNDING if reply else math.inf
     sent = connection.execute(
-        sa.select(*outbox.c["id", "due_at", "failed_at"]).where(
+        sa.select(*outbox.c["id", "due_at", "error"]).where(
             is_reply, (outbox.c.id == line) | outbox.c.created_at.between(since, since + 2 * _ROUNDING)
         )
     ).all()
-    return Report(reply, any(it.id == line for it in sent), any(it.due_at or it.failed_at for it in sent))
+    return Report(reply, any(it.id == line for it in sent), any(it.due_at or it.error for it in sent))
 
 
 def _amounts(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Amounts]:
     rows = connection.execute(sa.select(*ledger.c["call", "pays", "charges"]).where(ledger.c.call.in_(ids)))
-    return {id: Amounts._make(it and Money.parse(it) for it in sums) for id, *sums in rows if any(sums)}
+    return {id: Amounts._make(map(stored_money, sums)) for id, *sums in rows if any(sums)}
 
 
 def _heard_at(connection: sa.Connection, header: Header, call: Any, decided_at: float) -> float | None:
