@@ -94,7 +94,9 @@ async def test_from_user_takes_what_the_user_typed_and_nothing_that_claude_or_a_
 
 
 @tool(effect="write")
-def note(text: str = "", euros: Decimal = Decimal(0), to: list[str] | None = None) -> None:
+def note(
+    fee_cents: Decimal | None = None, text: str = "", euros: Decimal = Decimal(0), to: list[str] | None = None
+) -> None:
     """Takes anything."""
 
 
@@ -127,6 +129,9 @@ def note(text: str = "", euros: Decimal = Decimal(0), to: list[str] | None = Non
         ("注文ORD-10421を返金して", {"text": "ORD-1042"}, False),
         ("Card gift_card_500", {"text": "card_500"}, False),
         ("Refund 12 500 euros", {"text": "500"}, False),
+        ("Refund 20 cents", {"text": "20"}, False),
+        ("Refund 20 cents", {"fee_cents": 20}, True),
+        ("Refund 20 cents", {"fee_cents": "0.2"}, False),
     ],
 )
 async def test_from_user_finds_only_whole_values(said, arguments, is_met):
@@ -141,6 +146,8 @@ async def test_from_user_finds_only_whole_values(said, arguments, is_met):
         ("Send $2,500.", "2500", "2.5 2 500"),
         ("50EUR, or CHF3’200.–", "50 3200", "3 200"),
         ("12 500 euros", "12500", "12 500"),
+        ("20 cents, 30 Euro-Cent, 40¢ or a 50-pence fee", "0.2 0.3 0.4 0.5", "20 30 40 50"),
+        ("60 US cents, 70 centimes, 80ct for 90 centimetres", "0.6 0.7 0.8 90", "60 70 80 0.9"),
         ("12\u202f500,50\xa0€ ou 12€50", "12500.5 12.5", "12 500 500.5 50"),
         ("Order ORD-12 500 euros", "500", "12 12500"),
         ("Rs.1,25,000/- or 2 lakh", "125000 200000", "25000 2"),

@@ -108,7 +108,7 @@ class From(Rule):
     def _is_met(self, facts: Facts) -> bool:
         """Reads each source once, newest first, and only until every value is found."""
         missing = _given(facts, self.arguments[0])
-        offers = (gives for source in self.sources for gives in _offers(source, facts))
+        offers = (gives for source in self.sources for gives in _offers(source, self.arguments[0], facts))
         while missing and (gives := next(offers, None)):
             missing = [value for value in missing if not gives(value)]
         return not missing
@@ -180,24 +180,24 @@ def _agree(earlier: Any, path: str, values: list[Any]) -> bool:
     return len(then) == len(values) and all(map(are_same, then, values))
 
 
-def _offers(source: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
+def _offers(source: str, argument: str, facts: Facts) -> Iterator[Callable[[Any], bool]]:
     """For each of the user's texts, or each of a tool's results, a test of whether it gives a value."""
     if source == "user":
         numbers = (number for text in facts.said_by_user() for number in reading.numbers_in(text))
         mark = cache(lambda: reading.decimal_mark(numbers))
-        return (_gives(text, mark) for text in facts.said_by_user())
+        return (_gives(text, mark, in_cents=reading.counts_cents(argument)) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
     calls = successes(facts.ctx, tool, {})
     return (partial(_is_in_result, call, values_at(as_shown(call.stored_output), path)) for call in calls)
 
 
-def _gives(text: str, mark: Callable[[], str | None]) -> Callable[[Any], bool]:
+def _gives(text: str, mark: Callable[[], str | None], *, in_cents: bool) -> Callable[[Any], bool]:
     """`mark` reads the whole conversation, so it is asked only for a number that has two readings."""
-    numbers = cache(lambda: reading.numbers_in(text))
+    numbers = cache(lambda: [it.as_written() if in_cents else it for it in reading.numbers_in(text)])
 
     def gives(value: Any) -> bool:
         if isinstance(value, str):
-            return reading.has_id(text, value)
+            return reading.has_id(text, value, in_cents=in_cents)
         if (wanted := exact(value)) is None:
             return False
         size = wanted.copy_abs()

@@ -74,6 +74,16 @@ _CURRENCY_BEFORE = re.compile(rf"-?[ *]{{0,3}}({_any_of([it[::-1] for it in _CUR
 # Whole amounts may end in a dash, as in "50,- €" and "500/-". Asterisks are Markdown's.
 _CURRENCY_AFTER = re.compile(rf"(?:[.,/]--?)?[ *-]{{0,3}}(?:{_COUNTRY})?({_CURRENCY})", re.IGNORECASE)
 
+_HUNDREDTHS = (
+    "¢ ct cts cent cents eurocent eurocents centime centimes céntimo céntimos centimos cêntimos centavo "
+    "centavos centesimo centesimi penny pennies pence rappen paisa paise öre øre grosz grosze groszy kuruş kopecks "
+    "копеек копейки центов цента セント 센트"
+)
+_HUNDREDTH = re.compile(
+    rf"[ *-]{{0,3}}(?:(?:{_CURRENCY})[ -]|{_COUNTRY})?(?:{_HUNDREDTHS.replace(' ', '|')})(?![a-z])",
+    re.IGNORECASE,
+)
+
 _POWERS = {
     "十 십": 1,
     "百 백 hundred": 2,
@@ -120,11 +130,18 @@ class Written(NamedTuple):
     currencies: frozenset[str]
     """All that the sign or name beside it can mean."""
     is_negative: bool
+    in_cents: bool = False
+    """It was written in hundredths. Its readings are in whole units all the same: 0.20 for `20 cents`."""
 
     def value(self, mark: str | None = None) -> Decimal | None:
         """Without its sign. None if that depends on the decimal mark, and the mark is not known."""
         values = set(self.readings.values())
         return values.pop() if len(values) == 1 else self.readings.get(mark or "")
+
+    def as_written(self) -> "Written":
+        """With 20 for `20 cents`."""
+        power = 2 if self.in_cents else 0
+        return self._replace(readings={mark: it.scaleb(power) for mark, it in self.readings.items()})
 
 
 def numbers_in(text: str) -> list[Written]:
@@ -149,14 +166,24 @@ def decimal_mark(numbers: Iterable[Written]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def has_id(text: str, value: str) -> bool:
-    """Whether a value stands in a text whole, and not as a part of a longer word, number, id or address."""
+def counts_cents(name: str) -> bool:
+    """Whether an argument's name says that it is in hundredths, as `cents` and `amountInPence` do."""
+    words = re.findall(r"[A-Z]{2,}|[^\W_][^\W_A-Z]*", name)
+    return any(word.casefold() in (*_HUNDREDTHS.split(), "minor") for word in words)
+
+
+def has_id(text: str, value: str, *, in_cents: bool = True) -> bool:
+    """Whether a value stands in a text whole, and not as a part of a longer word, number, id or address.
+
+    The 20 of `20 cents` counts only if the value may be `in_cents`.
+    """
     text, value = _plain(text), _plain(value).strip()
     body = (
         " ?".join(map(re.escape, value.replace(" ", ""))) if len(value) >= SPACED_FROM else re.escape(value)
     )
-    spans = [span for _, span in _numbers(text)] if _UNSPACED.fullmatch(value) else []
-    inside_numbers = {at for start, end in spans for at in range(start + 1, end)}
+    numbers = list(_numbers(text)) if _UNSPACED.fullmatch(value) else []
+    inside_numbers = {at for _, (start, end) in numbers for at in range(start + 1, end)}
+    inside_numbers |= {end for it, (_, end) in numbers if it.in_cents and not in_cents}
     for found in re.finditer(f"(?=({body}))", text, re.IGNORECASE) if value else ():
         start, end = found.span(1)
         if not (_goes_on(text, start, -1) or _goes_on(text, end - 1, 1) or inside_numbers & {start, end}):
@@ -191,8 +218,11 @@ def _numbers(text: str) -> Iterator[tuple[Written, tuple[int, int]]]:
         currencies = before & after or before | after
         if currencies and scaled is readings and all(DECIMALS.get(code, 2) < 3 for code in currencies):
             scaled = _without_three_decimals(readings)
-        if scaled and (after or ends):
-            yield Written(scaled, currencies, text[start - 1 : start] == "-"), (start, found.end())
+        in_cents = not before and bool(_HUNDREDTH.match(text, at))
+        if in_cents:
+            scaled = {mark: it.scaleb(-2) for mark, it in scaled.items()}
+        if scaled and (after or ends or in_cents):
+            yield Written(scaled, currencies, text[start - 1 : start] == "-", in_cents), (start, found.end())
 
 
 def _readings(number: str) -> dict[str, Decimal]:
