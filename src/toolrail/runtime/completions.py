@@ -11,6 +11,7 @@ from toolrail.driver.conversation import Conversation
 from toolrail.errors import ConflictError, NotFoundError, SetupError, ToolError
 from toolrail.tools import Tool
 from toolrail.tools.execution import ToolEnding
+from toolrail.tools.failures import returned_error
 
 
 async def check(conversation: Conversation, call_id: str, result: Any, error: str | None) -> e.CallFinished:
@@ -25,6 +26,13 @@ async def check(conversation: Conversation, call_id: str, result: Any, error: st
         )
     if delegates.delegate_of(tool):
         raise ConflictError(f"Call {call.id} is answered by the agent behind {call.tool}.")
+    if failure := returned_error(result, tool.errors, acts=tool.effect != "read"):
+        if not isinstance(failure, ToolError):
+            raise SetupError(
+                f"That result is an error that {call.tool} does not list, so call {call.id} stays open. "
+                "If the work failed and changed nothing, give an `error` instead."
+            )
+        error = str(failure)
     if error is None:
         result = await _with_receipt(conversation, call, tool, result)
         ending = ToolEnding("returned", result, None, in_doubt=False, attempts=1, latency_ms=0)

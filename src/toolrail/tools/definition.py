@@ -6,6 +6,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, Unpack
 
@@ -18,6 +19,7 @@ from toolrail.options import is_async, takes
 from toolrail.tools.arguments import Arguments, SchemaInput, TypedInput
 from toolrail.tools.command import Command, name_of_program
 from toolrail.tools.context import Context
+from toolrail.tools.failures import raising
 from toolrail.tools.options import Effect, ToolOptions, check_options, rate_for
 from toolrail.tools.predefined import predefined
 from toolrail.tools.problems import InvalidArguments, InvalidResult, schema_problems, sentence, suggestion
@@ -212,7 +214,8 @@ class Tool(Generic[P, R]):
 
     def bind(self, ctx: Context, arguments: Arguments) -> Callable[[], Any]:
         """The call, ready to run. It returns an awaitable if the tool is async."""
-        return lambda: self._handler(ctx, arguments.values)
+        work = partial(self._handler, ctx, arguments.values)
+        return partial(raising, work, self.errors, acts=self.effect != "read") if self.errors else work
 
     def check_result(self, value: object) -> Output:
         """Raises `InvalidResult` if the value breaks the tool's contract or has no JSON form."""

@@ -15,7 +15,7 @@ from toolrail.errors import SetupError, ToolError, TransientError
 from toolrail.options import is_async
 from toolrail.tools import threads
 from toolrail.tools.definition import Tool
-from toolrail.tools.failures import TRANSPORT_ERRORS, is_listed
+from toolrail.tools.failures import is_transient, refusal
 
 BACKOFF = Backoff.doubling(0.2, 8, jitter=0.5)
 
@@ -32,14 +32,6 @@ class ToolEnding(NamedTuple):
     """A side effect may have happened, and nothing says whether."""
     attempts: int
     latency_ms: float
-
-
-def is_transient(error: BaseException) -> bool:
-    for holder in (error, getattr(error, "response", None)):
-        for name in ("status_code", "status", "http_status"):
-            if isinstance(status := getattr(holder, name, None), int) and 100 <= status < 600:
-                return status == 429 or status >= 500
-    return any(kind.__name__ in TRANSPORT_ERRORS for kind in type(error).__mro__)
 
 
 class Attempt:
@@ -190,8 +182,8 @@ class Execution:
             return self._end("returned", value, None, in_doubt=False)
         if isinstance(error, TransientError):
             return self._end("unavailable", None, error, in_doubt=self._in_doubt)
-        if is_listed(error, self._tool.errors) and not isinstance(error, ToolError):
-            error = ToolError(str(error))
+        if not isinstance(error, ToolError):
+            error = refusal(error, self._tool.errors, acts=self._tool.effect != "read") or error
         if isinstance(error, ToolError):
             # A refusal speaks for this attempt alone. An earlier one may still have acted.
             return self._end("crashed" if self._in_doubt else "refused", None, error, in_doubt=self._in_doubt)

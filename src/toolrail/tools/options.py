@@ -9,7 +9,7 @@ from toolrail.core import durations
 from toolrail.errors import SetupError
 from toolrail.options import COUNT, FLAG, SECONDS, TEXT, Expected, function, instance, is_async, list_of
 from toolrail.tools.context import Context
-from toolrail.tools.failures import may_hide_doubt
+from toolrail.tools.failures import REFUSING_STATUSES, Listed, may_hide_doubt
 from toolrail.tools.problems import suggestion
 
 Effect = Literal["read", "idempotent", "write"]
@@ -51,7 +51,7 @@ class ToolOptions(TypedDict, total=False):
     confirm: bool | Question
     rules: Sequence[Any]
     verify: Question | None
-    errors: tuple[type[Exception], ...]
+    errors: Sequence[Listed]
     repeatable: bool
     untrusted: bool
     summary: Callable[[dict[str, Any]], str] | None
@@ -72,9 +72,15 @@ def _sync(expected: Expected) -> Expected:
     )
 
 
+def _is_error(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return value.keys() == {"error"} and isinstance(value["error"], str) and bool(value["error"].strip())
+    return isinstance(value, int) or (isinstance(value, type) and issubclass(value, Exception))
+
+
 _QUESTION = function("ctx", "arguments")
 _GATE = Expected(lambda value: FLAG.test(value) or _QUESTION.test(value), f"True, False or {_QUESTION.words}")
-_EXCEPTION = Expected(lambda value: isinstance(value, type) and issubclass(value, Exception), "an exception")
+_ERROR = Expected(_is_error, "an error")
 _EXPECTED = {
     "effect": Expected(lambda value: value in get_args(Effect), '"read", "idempotent" or "write"'),
     "name": Expected(lambda value: isinstance(value, str) and value, "a string that is not empty"),
@@ -87,7 +93,11 @@ _EXPECTED = {
     "confirm": _GATE,
     "rules": instance(list | tuple, "a list of rules"),
     "verify": _QUESTION.or_none(),
-    "errors": list_of(_EXCEPTION, "a tuple of exception classes, such as (ValueError,)"),
+    "errors": list_of(
+        _ERROR,
+        "a tuple of exception classes, HTTP statuses, or the first words of errors that the tool returns, "
+        'such as (ValueError, 422, {"error": "No such order"})',
+    ),
     "repeatable": FLAG,
     "untrusted": FLAG,
     "summary": _sync(function("arguments")).or_none(),
@@ -110,7 +120,12 @@ def check_options(options: Mapping[str, Any]) -> None:
             raise SetupError(f"there is no option {name!r}{suggestion(name, _EXPECTED)}.")
         _EXPECTED[name].check(name, value)
     for kind in options.get("errors", ()):
-        if may_hide_doubt(kind):
+        if isinstance(kind, int) and kind not in REFUSING_STATUSES:
+            raise SetupError(
+                f"errors cannot hold the HTTP status {kind}, after which the call may have acted. "
+                "List only standard statuses from 400 to 499, other than 408."
+            )
+        if isinstance(kind, type) and may_hide_doubt(kind):
             raise SetupError(
                 f"errors cannot hold {kind.__name__}, which covers timeouts or lost connections. After those "
                 "the call may have acted. List only exceptions that mean that nothing happened."

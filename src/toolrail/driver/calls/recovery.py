@@ -20,6 +20,7 @@ from toolrail.privacy import scrubbing
 from toolrail.tools import InvalidResult, Output, Tool, to_json
 from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import Attempt, ToolEnding, ask
+from toolrail.tools.failures import returned_error
 
 MAX_STARTS = 3
 """A call that keeps taking its process down is given up."""
@@ -153,7 +154,7 @@ def _has_result(tool: Tool) -> bool:
 
 def _is_evidence(tool: Tool, found: Any) -> bool:
     """Only what could be the tool's own result is. A search that finds nothing gives something empty."""
-    if found is None:
+    if found is None or returned_error(found, tool.errors, acts=True):
         return False
     try:
         output = tool.check_result(found) if _has_result(tool) else Output(to_json(found))
