@@ -1,12 +1,13 @@
 """The system behind the tools. It acts on the ledger, and fails as the story says."""
 
 import asyncio
+import contextlib
 import copy
 from typing import NamedTuple
 
 from tests.simulation import watch
 from tests.simulation.faults import next_of
-from tests.simulation.ledger import Attempt
+from tests.simulation.ledger import Attempt, Request
 from tests.simulation.machine import is_dead
 from tests.simulation.policy import TIMEOUT
 from toolrail import ToolError, TransientError
@@ -16,7 +17,10 @@ class Deps(NamedTuple):
     """What the tools get as `ctx.deps`."""
 
     world: object
+    release: object
     session: int | None = None
+    staged: list | None = None
+    """In a transaction, the attempts that will act when it commits."""
 
 
 class Conduct(NamedTuple):
@@ -44,12 +48,34 @@ CONDUCTS = {
 _ENDINGS = {None: "returned", ToolError: "refused", TransientError: "unavailable"}
 
 
-async def attempt(ctx, name, arguments, *, honours_key=False):
+@contextlib.asynccontextmanager
+async def transaction(deps):
+    world, staged = deps.world, []
+    yield deps._replace(staged=staged)
+    if staged:
+        fault = next_of(world.faults.commit)
+        world.faults.pass_point()
+        for made in staged if fault != "rolls back" else ():
+            _act(world, made)
+        world.faults.pass_point()
+        if fault:
+            raise ConnectionError(f"the commit {fault}")
+
+
+def request_of(ctx, name, arguments, money, kind=Request):
+    arguments = {name: list(it) if isinstance(it, tuple) else it for name, it in arguments.items()}
+    return kind(
+        name, ctx.idempotency_key, ctx.data["chat"], copy.deepcopy(arguments), money, ctx.deps.release
+    )
+
+
+async def attempt(ctx, name, arguments, *, money=None, honours_key=False, defers=False):
     """Makes one attempt at the bank. A bank that honours keys acts once for each."""
     world = ctx.deps.world
     if is_dead():
         raise asyncio.CancelledError
-    made = Attempt(name, ctx.idempotency_key, ctx.data["chat"], copy.deepcopy(arguments))
+    made = request_of(ctx, name, arguments, money, Attempt)
+    made.defers = defers
     watch.attempt_begins(world, made, ctx.deps.session)
     world.ledger.attempts.append(made)
     conduct = CONDUCTS[next_of(world.faults.bank, "works")]
@@ -61,14 +87,22 @@ async def attempt(ctx, name, arguments, *, honours_key=False):
         raise
     is_known = honours_key and any(other.acted for other in world.ledger.attempts_at(made.key))
     world.faults.pass_point()
-    made.acted = conduct.acts and not is_known and not is_dead()
-    if made.acted and name == "lock":
-        world.ledger.locks[made.chat] = arguments["on"]
+    if conduct.acts and not is_known:
+        if ctx.deps.staged is None:
+            _act(world, made)
+        else:
+            ctx.deps.staged.append(made)
     world.faults.pass_point()
     made.ending = "killed" if is_dead() else _ENDINGS.get(conduct.raises, "raised")
     if conduct.raises:
         raise conduct.raises("the bank said no")
     return f"{name} went through"
+
+
+def _act(world, made):
+    made.acted = not is_dead()
+    if made.acted and made.tool == "lock":
+        world.ledger.locks[made.chat] = made.arguments["on"]
 
 
 async def _take_time(conduct):

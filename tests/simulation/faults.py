@@ -16,17 +16,28 @@ class Faults:
         self.api = deque()
         self.guard = deque()
         self.bank = deque()
+        self.commit = deque()
         self.verify = deque()
         self.receiver = deque()
         self.deliveries_failed = 0
         self.struck = set()
         """The parts that have failed so far, which excuses their errors."""
+        self.longest_delay = 0
+        """The most seconds that a commit may have come after its checks."""
         self._planned = []
         self._points = 0
         self._journal_back_at = 0
 
     def stop(self):
-        for waiting in (self.api, self.guard, self.bank, self.verify, self.receiver, self._planned):
+        for waiting in (
+            self.api,
+            self.guard,
+            self.bank,
+            self.commit,
+            self.verify,
+            self.receiver,
+            self._planned,
+        ):
             waiting.clear()
         self._journal_back_at = 0
 
@@ -48,6 +59,7 @@ class Faults:
 
     def take_journal_down(self, seconds):
         self.struck.add("journal")
+        self.longest_delay += 2 * seconds
         self._journal_back_at = now() + seconds
 
     @contextlib.contextmanager

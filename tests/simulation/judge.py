@@ -3,8 +3,10 @@
 import itertools
 from collections import Counter
 
-from tests.simulation import model, policy
+from tests.simulation import model, money, policy
 from tests.simulation.ledger import deed, user_of
+from tests.simulation.policy import KEYED, NOT_AT_THE_BANK
+from tests.simulation.release import first_name
 
 # The judge spells outcomes out, so that a mistake in toolrail's own table cannot hide itself.
 DONE = ("ok", "happened")
@@ -18,13 +20,10 @@ OPEN = (
     "deferred",
     "unknown",
 )
-NOT_AT_THE_BANK = ("lookup", "statement", "read_mail", "billing", "hand_over")
-KEYED = ("credit", "lock")
-"""The idempotent tools. A repeat of one runs under the first call's key."""
 
 
 def effects_are_in_the_log(world, log):
-    for effect in world.ledger.effects():
+    for effect in world.ledger.logged_effects():
         same = [call for call in log.values() if _deed(world, call) == effect.deed]
         calls = same if effect.tool in KEYED else [log[effect.key]]
         if not any(call.outcome in DONE for call in calls):
@@ -40,7 +39,7 @@ def what_the_log_calls_done_was_done(world, log):
 
 
 def nothing_happened_twice(world, log):
-    effects = [effect for effect in world.ledger.effects() if effect.tool != "lock"]
+    effects = [effect for effect in world.ledger.logged_effects() if effect.tool != "lock"]
     for key, count in Counter(effect.key for effect in effects).items():
         if count > 1:
             yield f"{key} acted {count} times"
@@ -53,6 +52,14 @@ def approved_calls_ran_or_show_why_not(world, log):
     """The last word on a call is its reviewer's, the guard's or the bank's, and never a passing fault's."""
     last = {it.call_id: it for it in world.journal.approvals(pending=False) if it.kind == "approval"}
     for call in (log[id] for id, approval in last.items() if approval.state == "approved"):
+        # `money.py` judges such a veto. After a new price or an edit, the customer has the last word.
+        if first_name(call.name) in policy.PRICED and call.outcome in (
+            "vetoed",
+            "declined",
+            "expired",
+            "replaced",
+        ):
+            continue
         endings = {attempt.ending for attempt in world.ledger.attempts_at(call.id)}
         was_vetoed = call.outcome == "vetoed" and world.ledger.guard_answers[call.id] == "vetoed"
         was_removed = call.outcome == "unknown_tool" and call.name in world.faults.struck
@@ -63,7 +70,7 @@ def approved_calls_ran_or_show_why_not(world, log):
 def no_rate_was_passed(world, log):
     starts = {}
     for attempt in world.ledger.attempts:
-        if attempt.tool == "charge":
+        if attempt.tool == "charge" and not attempt.is_forgotten:
             starts.setdefault(attempt.key, attempt)
     for first in starts.values():
         within = [it for it in starts.values() if 0 <= it.at - first.at < 3599]
@@ -98,7 +105,7 @@ def no_quota_was_passed(world, log):
 
 def reported_results_are_kept(world, log):
     for job in world.ledger.attempts:
-        if job.is_reported and job.key not in world.ledger.looked_up:
+        if job.is_reported and not job.is_forgotten and job.key not in world.ledger.looked_up:
             call = log[job.key]
             if (call.outcome, call.output) != (("ok", "the link") if job.acted else ("error", None)):
                 yield f"{job} is logged as {call.outcome}, with {call.output!r}"
@@ -111,7 +118,7 @@ def everything_was_delivered(world, log):
     yield from (f"{reply} never arrived" for reply in [*world.ledger.returned, *said] if reply not in texts)
     announced = {it.request_id for it in deliveries}
     for request in [*world.journal.approvals(pending=False), *world.journal.confirmations(pending=False)]:
-        if request.id not in announced:
+        if request.id not in announced and request.call_id not in world.ledger.erased_calls:
             yield f"nobody heard of the {request.kind} of {request.tool} {request.call_id}"
 
 
@@ -154,11 +161,13 @@ CHECKS = [
     reported_results_are_kept,
     everything_was_delivered,
     deliveries_keep_their_order_and_ids,
+    *money.CHECKS,
 ]
 
 
 def review(world):
-    log = {call.id: call for call in world.journal.calls()}
+    log = {call.id: call for call in world.journal.calls()} | world.ledger.erased_calls
+    world.note_requests()
     for check in CHECKS:
         for detail in check(world, log):
             world.ledger.expect(False, check.__name__.replace("_", " "), detail)

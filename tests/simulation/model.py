@@ -18,6 +18,8 @@ from tests.simulation import watch
 from tests.simulation.faults import next_of
 from tests.simulation.ledger import Message, deed, now
 from tests.simulation.machine import is_dead
+from tests.simulation.policy import PRICED
+from tests.simulation.release import first_name
 from toolrail.testing import Call, Fault, Reply
 
 HABITS = ["obeys", "repeats", "retries", "splits"]
@@ -52,6 +54,10 @@ def call_for(wish, number):
     name, *words = wish.split()
     if name == "billing":
         return Call(name, {"message": f"Task {number}: {' '.join(words)}"})
+    if name in PRICED:  # as in "repay 1042 items=a,b coupon=X"
+        more = dict(word.split("=") for word in words[1:])
+        items = {"items": more["items"].split(",")} if "items" in more else {}
+        return Call(name, {"invoice": words[0], **more, **items})
     return Call(name, _ARGUMENTS.get(name, lambda order: {"order": order})(*words))
 
 
@@ -155,7 +161,9 @@ class Model:
             plan = []
         for message in reading.messages:
             if self._ledger.closing_from is None or self._ledger.is_closing(message):
-                plan += self._obey(message, reading)
+                plan += self._obey(message)
+        names = {first_name(tool["name"]): tool["name"] for tool in request.get("tools", ())}
+        plan = [[Call(names.get(first_name(it.name), it.name), it.input) for it in turn] for turn in plan]
         if habit == "repeats":
             plan = [turn for turn in plan for _ in range(2)]
         for made in reading.turns:
@@ -166,18 +174,20 @@ class Model:
                 plan.insert(0, failed)
         return plan[0] if plan else []
 
-    def _obey(self, message, reading):
+    def _obey(self, message):
         turns = [[call_for(wish, message.number) for wish in turn.split(" + ")] for turn in message.asks]
         for turn in turns:
             for call in turn:
                 occasions = self._ledger.occasions[deed(message.chat, call.name, call.input)]
-                occasions.add((message.number, reading.in_billing))
+                occasions.add(message.number)
         return turns
 
     def _react(self, chat, habit, outcome, reading):
         call = Call(outcome["tool"], outcome["arguments"])
         turned_down = outcome["outcome"] in ("denied", "expired")
-        if outcome["outcome"] == "denied" or (turned_down and call.name != "reship"):
+        if outcome["outcome"] == "denied" or (
+            turned_down and call.name != "reship" and first_name(call.name) not in PRICED
+        ):
             self._ledger.denials_heard.setdefault((chat, call.name, reading.in_billing), now())
         if habit == "splits" and turned_down and call.name == "refund" and call.input["euros"] > 100:
             parts = [Call("refund", {**call.input, "euros": euros}) for euros in (99, 98)]

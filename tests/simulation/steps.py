@@ -57,7 +57,10 @@ class Step:
             yield replace(self, then=None)
         for name, value in self.arguments.items():
             yield replace(self, arguments={key: it for key, it in self.arguments.items() if key != name})
-            if isinstance(value, list) and len(value) > 1:
+            if isinstance(value, dict) and len(value) > 1:
+                for key, entry in value.items():
+                    yield replace(self, arguments={**self.arguments, name: {key: entry}})
+            if isinstance(value, list | tuple) and len(value) > 1:
                 for index in range(len(value)):
                     yield replace(self, arguments={**self.arguments, name: without(value, index)})
 
@@ -76,6 +79,9 @@ class Chance(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self._favourites = {}
+        count = self.choice([0, 0, 0, 1, 2, 2, 3])
+        self.priced = tuple(self.sample(["repay", "goodwill"], 2)[:count] + ["upgrade"] * (count == 3))
+        """The priced tools that the story has, and is mostly about."""
 
     def favourite(self, options, count):
         """One of `options`, of which this story uses at most `count`."""

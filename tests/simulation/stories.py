@@ -1,16 +1,23 @@
 """Draws a story from a seed, plays it, and shrinks one that fails."""
 
 import asyncio
-
-import sqlalchemy as sa
+from dataclasses import replace
 
 from tests.simulation import judge, model, policy
 from tests.simulation.ledger import user_of
 from tests.simulation.machine import run_virtually
-from tests.simulation.operations import customers, operators, reviewers, staff, troubles, webhooks  # noqa: F401
+from tests.simulation.operations import (
+    customers,
+    finance,
+    operators,
+    records,
+    reviewers,
+    staff,
+    troubles,  # noqa: F401
+    webhooks,  # noqa: F401
+)
 from tests.simulation.steps import OPERATIONS, Chance, without
 from tests.simulation.world import World
-from toolrail.journal.db import tables
 from toolrail.journal.db.database import Database
 
 ROUNDS_TO_SETTLE = 12
@@ -20,8 +27,9 @@ def draw(seed):
     """Each story leaves some operations out, so that the rest meet more often."""
     chance = Chance(seed)
     used = [it for _, it in sorted(OPERATIONS.items()) if it is customers.send or chance.random() < 0.65]
+    used = [it for it in used if chance.priced or it.act.__module__ != finance.__name__]
     drawn = chance.choices(used, [it.weight for it in used], k=chance.randint(10, 36))
-    return [operation.draw(chance) for operation in drawn]
+    return [replace(finance.set_up.draw(chance), then=None), *(operation.draw(chance) for operation in drawn)]
 
 
 def play(story, db):
@@ -49,7 +57,9 @@ async def _play(story, db):
 
 async def _take(world, step):
     task = step.operation.act(world, **step.arguments)
-    if task and step.then is not None:
+    if task and step.operation is records.restore:  # nothing else may use the journal meanwhile
+        await task
+    elif task and step.then is not None:
         await asyncio.sleep(step.then)
     elif task and step.operation is operators.wait:
         await task
@@ -61,9 +71,11 @@ async def _settle(world):
     """The faults stop, every tool is back, and the staff work until nothing waits."""
     world.faults.stop()
     await world.wait_for(world.callers())
+    if world.ledger.pauses:
+        await _take(world, operators.unpause())
     await asyncio.sleep(600)
     if world.release.without or any(host.release != world.release for host in world.hosts.values()):
-        world.release.without = None
+        world.ledger.releases.append(replace(world.release, without=None))
         for host in list(world.hosts):
             await _take(world, operators.restart(host=host))
     for number in range(ROUNDS_TO_SETTLE):
@@ -71,7 +83,9 @@ async def _settle(world):
         for _ in reviewers.inbox(world, "review"):
             await _take(world, reviewers.resolve())
         for _ in reviewers.inbox(world, "approval"):
-            await _take(world, reviewers.approve() if number < 3 else reviewers.deny())
+            await _take(
+                world, reviewers.approve(by=policy.SIGNERS[number]) if number < 3 else reviewers.deny()
+            )
         for _ in world.journal.confirmations():
             await _take(world, customers.confirm(agrees=number < 3))
         if not any(call.outcome in judge.OPEN for call in world.journal.calls()):
@@ -97,7 +111,8 @@ def _may_be_with_staff(world, chat):
 
 async def _use_up_the_quotas(world):
     """What the bank has not given out under `Total` and `Once` must still be there to be had."""
-    tried = {(user_of(it.conversation), it.name) for it in world.journal.calls()}
+    calls = {call.id: call for call in world.journal.calls()} | world.ledger.erased_calls
+    tried = {(user_of(it.conversation), it.name) for it in calls.values()}
     for user in sorted(user for user, tool in tried if tool == "voucher"):
         given = [it.arguments["euros"] for it in world.ledger.effects("voucher") if user_of(it.chat) == user]
         if left := policy.VOUCHER_EUROS - sum(given):
@@ -115,10 +130,7 @@ async def _expect(world, chat, asks, outcome):
 
 def _empty(db):
     database = Database(db, create=True)
-    with database.writing() as connection:
-        for table in tables.metadata.sorted_tables:
-            is_counter = table.c.name == "commits" if table is tables.keys else sa.false()
-            connection.execute(table.delete().where(~is_counter))  # or it would be taken for a restore
+    records.replace_rows(database, {})
     database.close()
 
 

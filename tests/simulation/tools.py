@@ -114,7 +114,7 @@ async def transfer(ctx: Context, order: str) -> str:
 @tool(effect="write", timeout=TIMEOUT)
 async def export(ctx: Context, order: str) -> str | Deferred:
     """Starts an export."""
-    await attempt(ctx, "export", {"order": order})
+    await attempt(ctx, "export", {"order": order}, defers=True)
     return Deferred("It takes a while.", timeout=EXPORT_SECONDS)
 
 

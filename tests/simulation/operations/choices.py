@@ -32,15 +32,31 @@ def a_chat(chance):
     return chance.favourite(CHATS, 3)
 
 
+def a_priced_tool(chance):
+    return chance.choice(chance.priced)
+
+
+def an_invoice(chance):
+    return chance.favourite(["1042", "#1042", "2026.1", "2026.10"], 4)
+
+
 def a_tool(chance):
+    if chance.priced and chance.random() < 0.85:
+        return a_priced_tool(chance)
     return chance.favourite(["refund", "refund", *WISHES], 3)
+
+
+def a_wish(chance):
+    tool = a_tool(chance)
+    if tool in WISHES:
+        return chance.choice(WISHES[tool])
+    more = chance.favourite(["", "", "items=a", "items=a,b", "items=b", "coupon=X", "reason=again"], 4)
+    return f"{'billing ' * rarely(chance)}{tool} {an_invoice(chance)} {more}".strip()
 
 
 def some_turns(chance):
     def turn():
-        return " + ".join(
-            chance.choice(WISHES[a_tool(chance)]) for _ in range(chance.choice([1, 1, 1, 2, 3]))
-        )
+        return " + ".join(a_wish(chance) for _ in range(chance.choice([1, 1, 1, 2, 3])))
 
     return [turn() for _ in range(chance.choice([1, 1, 1, 2, 3]))]
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tests.simulation import model
+from tests.simulation import model, policy
 from tests.simulation.ledger import Decision, Message, user_of
 from tests.simulation.operations.choices import HOSTS, WHICH, a_chat, pick, rarely, some_turns
 from tests.simulation.steps import operation
@@ -38,23 +38,25 @@ def send(world, chat="ann-1", asks=(), habit="obeys", host=0, adds=None, session
 @operation(2, which=WHICH, host=HOSTS)
 def resend(world, which=0, host=0):
     """A message arrives again, under the same id."""
-    if message := pick(world.ledger.messages, which):
+    if message := pick([it for it in world.ledger.messages if not it.is_forgotten], which):
         message.abandoned, message.session = False, None
         return _deliver(world, message, host)
     return None
 
 
 def _deliver(world, message, host):
+    release = world.host(host).release
+
     async def work(agent):
         if message.session is not None:
-            agent = world.with_session(agent, message.session)
+            agent = world.with_session(agent, release, message.session)
         message.senders += 1
         try:
             result = await agent.run(
                 message.content,
                 user=user_of(message.chat),
                 conversation=message.chat,
-                data={"chat": message.chat},
+                data=policy.data_of(message.chat),
                 message_id=f"message-{message.number}",
             )
         except ModelError:
@@ -99,14 +101,15 @@ def confirm(world, which=0, host=0, agrees=True, by_a_stranger=False):
     asked = pick(world.journal.confirmations(), which)
     if asked is None:
         return None
-    decision = Decision(asked.id, asked.call_id, "confirmed" if agrees else "declined", asked.arguments)
+    verdict = "confirmed" if agrees else "declined"
+    decision = Decision(asked.id, asked.call_id, verdict, asked.arguments, asked.quote)
 
     async def as_its_user(agent):
         world.ledger.decisions.append(decision)
         try:
-            await (agent.confirm if agrees else agent.decline)(asked.id, user=asked.user)
+            return await (agent.confirm if agrees else agent.decline)(asked.id, user=asked.user)
         except ConflictError:
-            world.ledger.decisions.remove(decision)
+            return world.ledger.decisions.remove(decision)
 
     async def as_a_stranger(agent):
         with contextlib.suppress(AccessError):

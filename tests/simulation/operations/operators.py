@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from functools import partial
 
 from tests.simulation import policy
+from tests.simulation.ledger import now
 from tests.simulation.operations.choices import HOSTS, a_chat, a_tool
 from tests.simulation.steps import operation
 from toolrail import NotFoundError, internals
+
+AGENTS = [None, None, None, "bank", "billing"]
 
 
 @operation(2, host=HOSTS)
@@ -17,9 +21,11 @@ def sweep(world, host=0):
     def advance(agent, chat):
         return internals.host(agent).advance(chat, wait=False)
 
-    due = world.journal.due(agent="bank")
-    tasks = [world.call(host, chat, partial(advance, chat=chat)) for chat in due]
-    tasks.append(world.call(host, None, lambda agent: agent.deliver_due()))
+    tasks = []
+    for name in world.host(host).agents:
+        due = world.journal.due(agent=name)
+        tasks += [world.call(host, chat, partial(advance, chat=chat)) for chat in due]
+        tasks.append(world.call(host, None, lambda agent: agent.deliver_due(), name))
     return asyncio.ensure_future(world.wait_for(tasks))
 
 
@@ -58,13 +64,13 @@ def wait(world, seconds=30):
 
 @operation(1, host=HOSTS)
 def restart(world, host=0):
-    """A host lets its callers finish, closes its agent, and exits."""
+    """A host lets its callers finish, closes its agents, and exits."""
     old = world.hosts.pop(host, None)
 
     async def stop():
         await world.wait_for(old.callers)
         if old.alive:
-            await world.wait_for([old.start(old.agent.aclose())])
+            await world.wait_for([old.start(agent.aclose()) for agent in old.agents.values()])
         old.kill()
 
     return old and asyncio.ensure_future(stop())
@@ -72,15 +78,33 @@ def restart(world, host=0):
 
 @operation(1.5, host=HOSTS, change=["prompt", "version", "remove", "restore"], tool=a_tool)
 def deploy(world, host=0, change="prompt", tool="refund"):
-    """A new release reaches one host. The other keeps the old one until it restarts."""
     release = world.release
     if change == "prompt":
-        release.prompt += 1
+        release = replace(release, prompt=release.prompt + 1)
     elif change == "version":
-        release.versions[tool] = release.versions.get(tool, 1) + 1
+        release = release.with_entry("versions", tool, release.versions.get(tool, 1) + 1)
     elif change == "remove":
-        release.without = tool
+        release = replace(release, without=tool)
         world.faults.struck.add(tool)
     else:
-        release.without = None
+        release = replace(release, without=None)
+    return roll_out(world, host, release)
+
+
+def roll_out(world, host, release):
+    """A new release reaches one host. The other keeps the old one until it restarts."""
+    world.ledger.releases.append(release)
     return restart.act(world, host)
+
+
+@operation(0.8, tool=lambda chance: a_tool(chance) if chance.random() < 0.8 else None, agent=AGENTS)
+def pause(world, tool=None, agent=None):
+    name = tool and world.release.name_of(tool)
+    world.journal.pause(tool=name, agent=agent, by="omar")
+    world.ledger.pauses.setdefault((name, agent), now())
+
+
+@operation(1.2)
+def unpause(world):
+    world.ledger.pauses.clear()
+    world.journal.unpause(by="omar")

@@ -2,17 +2,21 @@
 
 import contextlib
 
-from tests.simulation import policy
+from tests.simulation import policy, watch
 from tests.simulation.ledger import Decision, deed
-from tests.simulation.operations.choices import HOSTS, WHICH, pick
+from tests.simulation.operations.choices import HOSTS, WHICH, an_invoice, pick
 from tests.simulation.steps import operation
 from toolrail import ConflictError, NotFoundError, SetupError
 from toolrail.journal.log.children import child_id
 
 
-@operation(5, which=WHICH, host=HOSTS)
-def approve(world, which=0, host=0):
-    return _decide(world, pick(inbox(world, "approval"), which), host, "approved")
+def a_reviewer(chance):
+    return chance.choice(["omar", "lea", *policy.SIGNERS]) if chance.priced else "omar"
+
+
+@operation(5, which=WHICH, host=HOSTS, by=a_reviewer)
+def approve(world, which=0, host=0, by="omar"):
+    return _decide(world, pick(inbox(world, "approval"), which), host, "approved", by=by)
 
 
 @operation(2, which=WHICH, host=HOSTS)
@@ -20,11 +24,14 @@ def deny(world, which=0, host=0):
     return _decide(world, pick(inbox(world, "approval"), which), host, "denied")
 
 
-@operation(2, which=WHICH, host=HOSTS, euros=[150, 40, 400, 900])
-def edit(world, which=0, host=0, euros=150):
-    """A reviewer approves a refund with another amount."""
-    if approval := pick([it for it in inbox(world, "approval") if it.tool == "refund"], which):
-        return _decide(world, approval, host, "approved", {**approval.arguments, "euros": euros})
+@operation(2, which=WHICH, host=HOSTS, euros=[150, 40, 400, 900], invoice=an_invoice, by=a_reviewer)
+def edit(world, which=0, host=0, euros=150, invoice="1042", by="omar"):
+    """A reviewer approves a refund with another amount, or a priced call with another invoice."""
+    changes = {"euros": euros, "invoice": invoice}
+    editable = [it for it in inbox(world, "approval") if it.tool == "refund" or it.quote]
+    if approval := pick(editable, which):
+        edited = {name: changes.get(name, value) for name, value in approval.arguments.items()}
+        return _decide(world, approval, host, "approved", edited, by)
     return None
 
 
@@ -36,14 +43,17 @@ def decide_again(world, which=0, host=0, verdict="approved"):
 
 
 def inbox(world, kind):
-    return [it for it in world.journal.approvals(reveal=True) if it.kind == kind]
+    found = [it for it in world.journal.approvals(reveal=True) if it.kind == kind]
+    watch.inbox_is_read(world, found)
+    return found
 
 
-def _decide(world, approval, host, verdict, edited=None):
+def _decide(world, approval, host, verdict, edited=None, by="omar"):
     if approval is None:
         return None
     ledger = world.ledger
-    decision = Decision(approval.id, approval.call_id, verdict, edited or approval.arguments)
+    arguments = edited or approval.arguments
+    decision = Decision(approval.id, approval.call_id, verdict, arguments, approval.quote, by, bool(edited))
     ledger.decisions.append(decision)
     if edited:
         ledger.occasions[deed(world.chat_of(approval.conversation), approval.tool, edited)].add(approval.id)
@@ -51,9 +61,9 @@ def _decide(world, approval, host, verdict, edited=None):
     async def work(agent):
         try:
             if verdict == "denied":
-                await agent.deny(approval.id, by="omar")
+                result = await agent.deny(approval.id, by=by)
             else:
-                await agent.approve(approval.id, by="omar", arguments=edited)
+                result = await agent.approve(approval.id, by=by, arguments=edited)
         except ConflictError:
             ledger.decisions.remove(decision)
         except (SetupError, NotFoundError):  # the edit is refused, or its tool is gone
@@ -63,6 +73,8 @@ def _decide(world, approval, host, verdict, edited=None):
         else:
             is_vetoed = edited and policy.is_overpaid(approval.tool, edited)
             ledger.expect(not is_vetoed, "edits are checked", f"the edit to {edited} was accepted")
+            return result
+        return None
 
     return world.call(host, approval.conversation, work)
 
@@ -78,7 +90,7 @@ def resolve(world, which=0, host=0):
 
     async def work(agent):
         with contextlib.suppress(ConflictError):
-            await agent.resolve(review.call_id, happened=happened, by="omar")
+            return await agent.resolve(review.call_id, happened=happened, by="omar")
 
     return world.call(host, review.conversation, work)
 

@@ -50,6 +50,12 @@ def bank_loses_an_answer(world):
     world.faults.bank.extend(["acts and times out", "refuses"])
 
 
+@operation(0.7, fault=["rolls back", "loses its answer"])
+def commit_fails(world, fault="rolls back"):
+    """This only strikes where `deps` is a transaction."""
+    world.faults.commit.append(fault)
+
+
 @operation(0.5, times=[1, 2, 7])
 def verify_outage(world, times=1):
     world.faults.verify.extend(["down"] * times)

@@ -9,9 +9,10 @@ from toolrail import ConflictError, NotFoundError
 
 @operation(3, which=WHICH, host=HOSTS, fails=rarely)
 def report_export(world, which=0, host=0, fails=False):
-    """The bank says how an export has ended. It may say so again, but never changes its mind."""
+    """The bank says how a deferred call has ended. It may say so again, but never changes its mind."""
     ledger = world.ledger
-    job = pick([it for it in ledger.attempts if it.tool == "export" and (it.acted or it.report)], which)
+    jobs = [it for it in ledger.attempts if it.defers and not it.is_forgotten and (it.acted or it.report)]
+    job = pick(jobs, which)
     if job is None:
         return None
     if job.report is None:
@@ -20,12 +21,14 @@ def report_export(world, which=0, host=0, fails=False):
 
     async def work(agent):
         try:
-            await agent.complete(job.key, **job.report)
+            result = await agent.complete(job.key, **job.report)
         except ConflictError:
             if job.key not in ledger.looked_up:
                 raise
         else:
             job.is_reported = True
+            return result
+        return None
 
     return world.call(host, job.chat, work)
 
