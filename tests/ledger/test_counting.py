@@ -115,6 +115,16 @@ async def test_an_unconfirmed_request_holds_nothing_and_is_replaced_by_its_twin(
     assert outcomes(await agent.confirm(again.id, user="kim")) == ["vetoed"]
 
 
+async def test_a_parent_gets_its_answer_when_another_chat_replaces_its_childs_confirmation(shop):
+    asks = refund.replace(confirm=True)
+    agent = shop.deploy(asks, shop.child(asks))
+    await shop.ask(TASK, refunding("A"))
+    await shop.ask(refunding("A"))
+    while await agent.resume_due():
+        pass
+    assert [it.outcome for it in agent.journal.calls()] == ["ok", "replaced", "pending_confirmation"]
+
+
 @pytest.mark.parametrize(
     ("tool", "reason"), [(refund, "later"), (refund.replace(approval=True), ""), (once, "later")]
 )

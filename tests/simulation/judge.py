@@ -52,19 +52,22 @@ def approved_calls_ran_or_show_why_not(world, log):
     """The last word on a call is its reviewer's, the guard's or the bank's, and never a passing fault's."""
     last = {it.call_id: it for it in world.journal.approvals(pending=False) if it.kind == "approval"}
     for call in (log[id] for id, approval in last.items() if approval.state == "approved"):
-        # `money.py` judges such a veto. After a new price or an edit, the customer has the last word.
-        if first_name(call.name) in policy.PRICED and call.outcome in (
-            "vetoed",
-            "declined",
-            "expired",
-            "replaced",
-        ):
+        if _may_end_without_the_bank(world, call):
             continue
         endings = {attempt.ending for attempt in world.ledger.attempts_at(call.id)}
         was_vetoed = call.outcome == "vetoed" and world.ledger.guard_answers[call.id] == "vetoed"
         was_removed = call.outcome == "unknown_tool" and call.name in world.faults.struck
         if not (endings - {"unavailable"} or was_vetoed or was_removed or call.outcome == "not_happened"):
             yield f"{call.name} {call.id} was approved, and ended as {call.outcome}: {call.error}"
+
+
+def _may_end_without_the_bank(world, call):
+    if first_name(call.name) in policy.PRICED:
+        # `money.py` judges its veto. After a new price or an edit, the customer is asked again.
+        return call.outcome in ("vetoed", "declined", "expired", "replaced")
+    if call.name == "wire":  # which only a pause sends to the inbox, as it does those that are not the bank's
+        return call.outcome == "vetoed" and "Untainted" in call.error
+    return call.name in NOT_AT_THE_BANK and call.outcome in DONE
 
 
 def no_rate_was_passed(world, log):

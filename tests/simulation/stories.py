@@ -21,13 +21,24 @@ from tests.simulation.world import World
 from toolrail.journal.db.database import Database
 
 ROUNDS_TO_SETTLE = 12
+PAIRS = [
+    (records.restore, records.back_up),
+    (operators.pause, operators.unpause),
+    (finance.change_price, customers.confirm),
+    (finance.change_price, reviewers.approve),
+]
+"""A story that has the first needs the second."""
 
 
 def draw(seed):
     """Each story leaves some operations out, so that the rest meet more often."""
     chance = Chance(seed)
-    used = [it for _, it in sorted(OPERATIONS.items()) if it is customers.send or chance.random() < 0.65]
-    used = [it for it in used if chance.priced or it.act.__module__ != finance.__name__]
+    share = 0.5 if chance.priced else 0.65
+    used = [it for _, it in sorted(OPERATIONS.items()) if it is customers.send or chance.random() < share]
+    if not chance.priced:
+        used = [it for it in used if it.act.__module__ != finance.__name__]
+    for first, second in PAIRS:
+        used += [second] if first in used and second not in used else []
     drawn = chance.choices(used, [it.weight for it in used], k=chance.randint(10, 36))
     return [replace(finance.set_up.draw(chance), then=None), *(operation.draw(chance) for operation in drawn)]
 

@@ -29,14 +29,14 @@ def erase(world, chat="ann-1", whole_user=False):
             world.backup = None
 
 
-@operation(1.2)
+@operation(2)
 def back_up(world):
     with database.database_of(world.journal).reading() as connection:
         rows = {table: connection.execute(_rows(table.select(), table)).mappings().all() for table in TABLES}
     world.backup = rows, world.ledger.snapshot()
 
 
-@operation(1.5, stays_paused=[False, False, False, True])
+@operation(2, stays_paused=[False, False, False, True])
 def restore(world, stays_paused=False):
     """The hosts die, and the backup's rows are put back. Staff enter what the journal has forgotten."""
 
