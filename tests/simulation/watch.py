@@ -172,10 +172,11 @@ def _still_knows_what_was_done(world, chat, whole):
 
 
 def _reads_the_true_lock(world, chat, reading):
-    """If the bank has been well, a result that is no error tells how the card stands."""
+    """If the bank has been well, a result that is no error, and does not wait, tells how the card stands."""
     attempts = [it for it in world.ledger.attempts if (it.chat, it.tool) == (chat, "lock")]
     asked = [(call, result) for turn in reading.turns[-1:] for call, result in turn if call.name == "lock"]
-    if asked and all(it.ending == "returned" for it in attempts) and not asked[-1][1].get("is_error"):
+    is_told = asked and not asked[-1][1].get("is_error") and "pending_approval" not in asked[-1][1]["content"]
+    if is_told and all(it.ending == "returned" for it in attempts):
         wanted, actual = asked[-1][0].input["on"], world.ledger.locks.get(chat)
         world.ledger.expect(
             wanted == actual, "results are true", f"Claude read lock={wanted}, it is {actual}"
