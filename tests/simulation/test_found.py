@@ -92,6 +92,11 @@ FOUND = {
         send(chat="ann-3"),
         resolve(),
     ],
+    "the warning about an abandoned message was withdrawn with the next": [
+        api_trouble(faults=["says nothing", "disconnects", "disconnects"]),
+        send(),
+        send(),
+    ],
 }
 
 

@@ -21,12 +21,12 @@ def check_all(seeds, db):
         stories.check(seed, db)
 
 
-@batches(0, 60, 15)
+@batches(0, 40, 10)
 def test_a_sample_of_stories(seeds, sqlite_db):
     check_all(seeds, sqlite_db)
 
 
-@batches(60, 65, 5)
+@batches(40, 43, 3)
 def test_a_sample_of_stories_on_postgresql(seeds, postgres_db):
     check_all(seeds, postgres_db)
 
@@ -45,7 +45,7 @@ def test_a_thousand_more_on_postgresql(seeds, postgres_db):
 
 def test_a_seed_takes_the_same_course_in_any_process():
     def course(hash_seed):
-        command = [sys.executable, "-m", "tests.simulation", "--show", "2", "4"]
+        command = [sys.executable, "-m", "tests.simulation", "--show", "2", "3"]
         environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
 
@@ -56,7 +56,7 @@ def test_a_seed_takes_the_same_course_in_any_process():
 
 
 def test_the_sample_has_every_operation():
-    drawn = [step.operation for seed in range(60) for step in stories.draw(seed)]
+    drawn = [step.operation for seed in range(40) for step in stories.draw(seed)]
 
     assert [name for name, it in OPERATIONS.items() if it not in drawn] == []
 

@@ -136,7 +136,11 @@ def hide_others(patch, is_hidden):
 @breaks(PAID_TWICE, given=r"send.*deploy_rule.*send")
 def a_new_rule_does_not_count_earlier_calls(patch):
     of_entry = keys.Keys.of_entry
-    patch(keys.Keys, "of_entry", lambda self, counts: of_entry(self, counts) if counts else {self.conversation: None})
+    patch(
+        keys.Keys,
+        "of_entry",
+        lambda self, counts: of_entry(self, counts) if counts else {self.conversation: None},
+    )
 
 
 @breaks(PAID_TWICE, given=r"rules=\{.(once an inv|once a ten|a user|a ten).*send.*rename.*send")
@@ -208,7 +212,9 @@ def a_call_that_waits_for_its_customer_holds_its_share(patch):
 
 @breaks("twins wait", given=r"(payout|export|'approval'|defers).*ann-[23]")
 def a_call_that_is_under_way_is_made_again_in_another_chat(patch):
-    hide_others(patch, lambda other, claim: other.outcome in ("deferred", "pending_approval") and not other.is_family)
+    hide_others(
+        patch, lambda other, claim: other.outcome in ("deferred", "pending_approval") and not other.is_family
+    )
 
 
 @breaks("nothing happened twice", "doubt blocks", given=r"child=True.*billing (repay|goodwill)")
@@ -233,7 +239,11 @@ def what_was_open_in_a_backup_is_still_open(patch):
 def a_yes_does_not_bind_its_quote(patch):
     agreement = gates._agreement_to_call
     patch(gates, "_is_dearer", lambda quote, shown: False)
-    patch(gates, "_agreement_to_call", lambda permit, gate: agreement(permit._replace(quote=permit.call.quote), gate))
+    patch(
+        gates,
+        "_agreement_to_call",
+        lambda permit, gate: agreement(permit._replace(quote=permit.call.quote), gate),
+    )
 
 
 @breaks("signed off", given=r"a signoff.*2026.10")

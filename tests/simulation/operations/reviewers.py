@@ -39,6 +39,7 @@ def edit(world, which=0, host=0, euros=150, invoice="1042", by="omar"):
 def decide_again(world, which=0, host=0, verdict="approved"):
     """A reviewer with an old page open decides what may have been decided."""
     approvals = [it for it in world.journal.approvals(pending=False) if it.kind == "approval"]
+    approvals = [it for it in approvals if it.call_id not in world.ledger.erased_calls]
     return _decide(world, pick(approvals, which), host, verdict)
 
 

@@ -43,6 +43,9 @@ def follow(state: State, event: e.RequestEvent) -> None:
             _note_outside_text(state, event.content)
             if event.said:
                 state.open_run.said.append(event.said)
+            # Not before a reply, since a new message can be withdrawn, with the warning beside it.
+            if (message := state.open_run.message) and message.content and not message.outside:
+                state.abandoned = None
         case e.Withdrawn():
             state.briefing = None  # it may have gone too, so the next run gives it again
 
@@ -107,7 +110,6 @@ def _open(state: State, event: e.Opened) -> None:
     elif run.message and run.message.content:
         transcript.add("message", run.message.content)
         _note_outside_text(state, run.message.content)
-        state.abandoned = None
     for instruction in event.instructions:
         transcript.add("instruction", [text_block(instruction)])
 
