@@ -76,8 +76,8 @@ _CURRENCY_AFTER = re.compile(rf"(?:[.,/]--?)?[ *-]{{0,3}}(?:{_COUNTRY})?({_CURRE
 
 _HUNDREDTHS = (
     "¢ ct cts cent cents eurocent eurocents centime centimes céntimo céntimos centimos cêntimos centavo "
-    "centavos centesimo centesimi penny pennies pence rappen paisa paise öre øre grosz grosze groszy kuruş kopecks "
-    "копеек копейки центов цента セント 센트"
+    "centavos centesimo centesimi penny pennies pence rappen paisa paise öre øre grosz grosze "
+    "groszy kuruş kopecks копеек копейки центов цента セント 센트"
 )
 _HUNDREDTH = re.compile(
     rf"[ *-]{{0,3}}(?:(?:{_CURRENCY})[ -]|{_COUNTRY})?(?:{_HUNDREDTHS.replace(' ', '|')})(?![a-z])",
