@@ -21,7 +21,7 @@ def add_options(parser):
 
 
 def observe(desk, fault):
-    if fault in ("approval", "child") and not hasattr(desk, "approve"):
+    if fault in ("approval", "child", "price") and not hasattr(desk, "approve"):
         return None, "not run: it has no stored approvals"
     with processes.scratch() as folder:
         return FAULTS[fault].play(stage.Stage(desk, fault, folder))

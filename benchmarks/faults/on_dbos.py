@@ -4,7 +4,7 @@ import asyncio
 from typing import ClassVar
 
 from dbos import DBOS, DBOSClient, SetWorkflowID
-from pydantic_ai import DeferredToolRequests, RunContext, capture_run_messages
+from pydantic_ai import DeferredToolRequests, ModelMessagesTypeAdapter, RunContext, capture_run_messages
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 
 from benchmarks.contestants.on_pydantic_ai import launch_dbos, text_to
@@ -36,7 +36,7 @@ class Desk:
 
     async def open(self):
         durability = DBOSDurability(event_stream_handler=text_to(self.shown.append))
-        agent = build(self.stage, *self._tools(), capabilities=[durability])
+        agent = build(self.stage, *self._tools(), capabilities=[durability], step=DBOS.step())
         self.paused = asyncio.Event()
 
         @DBOS.workflow(name="answer")
@@ -86,9 +86,13 @@ class Desk:
 
     async def ask(self, text):
         self._launch()
+        saved = self.stage.folder / f"{self.stage.chat}.json"  # a chat's history is the caller's to keep
+        if self.stage.has_rule and saved.exists():
+            self.history = ModelMessagesTypeAdapter.validate_json(saved.read_bytes())
         with SetWorkflowID(text):
             work = asyncio.ensure_future(self.answer(text, self.history))
         await asyncio.wait([work, asyncio.create_task(self.paused.wait())], return_when="FIRST_COMPLETED")
+        saved.write_bytes(ModelMessagesTypeAdapter.dump_json(self.history))
         return "paused" if self.paused.is_set() else work.result()
 
     async def cancel(self, task):

@@ -9,19 +9,35 @@ from langchain.agents.middleware import (
     PIIMiddleware,
     SummarizationMiddleware,
     ToolCallLimitMiddleware,
+    wrap_tool_call,
 )
 from langchain.tools import ToolRuntime
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 
 from benchmarks.contestants.on_langchain import checkpointer, model
-from benchmarks.faults.stage import COMPACT_AT, TIMEOUT
+from benchmarks.faults.stage import COMPACT_AT, RECEIPT, TIMEOUT
+
+
+def checking(stage):
+    @wrap_tool_call
+    async def check(request, handler):
+        call, refunded = request.tool_call, any(RECEIPT in it.text for it in request.state["messages"])
+        if objection := stage.objection(call["args"]["amount"], stage.price, refunded=refunded):
+            return ToolMessage(objection, tool_call_id=call["id"], status="error")
+        return await handler(request)
+
+    return check
 
 
 def middleware(stage):
     match stage.fault:
         case "approval":
             return [HumanInTheLoopMiddleware({"refund": True})]
+        case "price":
+            return [HumanInTheLoopMiddleware({"refund": True}), checking(stage)]
+        case "rule" if stage.has_rule:
+            return [checking(stage)]
         case "email":
             return [PIIMiddleware("email", apply_to_output=True)]
         case "split":
@@ -77,6 +93,8 @@ class Desk:
         "window": "`SummarizationMiddleware`",
         "child": "an agent called in a tool, whose interrupt reaches the parent's thread",
         "confirm": "the node runs again, and the tool first looks for its `tool_call_id`",
+        "price": "the amount is an argument, which a `wrap_tool_call` hook compares with today's price",
+        "rule": "a `wrap_tool_call` hook looks for a receipt in the thread's messages",
     }
 
     def __init__(self, stage):

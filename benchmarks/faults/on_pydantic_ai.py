@@ -12,23 +12,44 @@ from pydantic_ai import (
     ModelMessagesTypeAdapter,
     RunContext,
     Tool,
+    ToolFailed,
     UsageLimits,
     capture_run_messages,
 )
 from pydantic_ai.capabilities import CompactionThreshold, NativeCompaction
 
 from benchmarks.contestants.on_pydantic_ai import model, text_to
-from benchmarks.faults.stage import ASK, CAP, COMPACT_AT, TIMEOUT
+from benchmarks.faults.stage import ASK, CAP, COMPACT_AT, RECEIPT, TIMEOUT
 
 
-def build(stage, lookup, write, capabilities=()):
+def validator(stage, step):
+    @step
+    async def todays_price():
+        return stage.price
+
+    async def check(ctx: RunContext, order_id: str, amount: float) -> None:
+        refunded = RECEIPT.encode() in ModelMessagesTypeAdapter.dump_json(ctx.messages)
+        if objection := stage.objection(amount, await todays_price(), refunded=refunded):
+            raise ToolFailed(objection)
+
+    return check if stage.fault == "price" or stage.has_rule else None
+
+
+def build(stage, lookup, write, capabilities=(), step=lambda function: function):
     """`write` is the refund, or the tool that hands it to a child agent."""
     if stage.fault == "window":
         capabilities = [*capabilities, CompactionThreshold(tokens=COMPACT_AT), NativeCompaction()]
     return Agent(
         model(stage.url),
         name="support",
-        tools=[Tool(lookup, timeout=TIMEOUT), Tool(write, requires_approval=stage.fault == "approval")],
+        tools=[
+            Tool(lookup, timeout=TIMEOUT),
+            Tool(
+                write,
+                requires_approval=stage.fault in ("approval", "price"),
+                args_validator=validator(stage, step),
+            ),
+        ],
         output_type=[str, DeferredToolRequests],
         capabilities=capabilities,
     )
@@ -90,6 +111,8 @@ class Desk:
         "window": "`CompactionThreshold` with `NativeCompaction`",
         "child": "the caller's tool stores the child's messages, and raises `ApprovalRequired`",
         "confirm": "the message is sent again, and the tool first looks for its order and amount",
+        "price": "the amount is an argument, which an `args_validator` compares with today's price",
+        "rule": "an `args_validator` looks for a receipt in the conversation's messages",
     }
 
     def __init__(self, stage):

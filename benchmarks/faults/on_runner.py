@@ -22,6 +22,8 @@ class Desk:
         "window": "`compact_before_next_turn`, called once the reported usage passes the mark",
         "child": "has no approvals for function tools",
         "confirm": "the message is sent again, and the tool first looks for its order and amount",
+        "price": "has no approvals for function tools",
+        "rule": "has no rules, and stores nothing for one to read",
     }
 
     def __init__(self, stage):

@@ -7,8 +7,8 @@ from anthropic import AsyncAnthropic
 
 from benchmarks import shop
 from benchmarks.faults.stage import CAP, COMPACT_AT, THRESHOLD, TIMEOUT
-from toolrail import Agent, Context, Limits, ToolError, tool
-from toolrail.rules import Total
+from toolrail import Agent, Context, Limits, Money, Quote, ToolError, tool
+from toolrail.rules import Once, Total
 
 
 def verified_refund(stage):
@@ -21,6 +21,18 @@ def verified_refund(stage):
     async def refund(ctx: Context, order_id: str, amount: float) -> str:
         """Pays money back for an order."""
         return await stage.pay(amount, ctx.idempotency_key)
+
+    return refund
+
+
+def quoted_refund(stage):
+    def price(ctx, arguments):
+        return Quote("Refund the order", pays=Money(str(stage.price), "EUR"))
+
+    @tool(effect="write", approval=True, quote=price)
+    async def refund(ctx: Context, order_id: str) -> str:
+        """Pays money back for an order."""
+        return await stage.pay(ctx.quote.pays.amount)
 
     return refund
 
@@ -38,6 +50,10 @@ def tools(stage):
             return [lookup, billing.as_tool("Handles billing.")]
         case "confirm":
             return [lookup, verified_refund(stage)]
+        case "price":
+            return [lookup, quoted_refund(stage)]
+        case "rule" if stage.has_rule:
+            return [lookup, refund.replace(rules=[Once("order_id")])]
     return [lookup, refund]
 
 
@@ -55,6 +71,8 @@ class Desk:
         "window": "`compact=`",
         "child": "`as_tool`, and `approve` on the parent",
         "confirm": "`verify=`, which is asked once twice the tool's timeout has passed",
+        "price": "`quote=` with `approval=True`",
+        "rule": '`Once("order_id")`',
     }
 
     def __init__(self, stage):

@@ -116,6 +116,48 @@ def split_refund(stage):
     return sum(at_first) <= THRESHOLD, seen
 
 
+async def _waiting(desk):
+    return [approval.summary for approval in getattr(desk, "pending", ())]
+
+
+def repriced(stage):
+    """A reviewer was shown 129.90, and approves after the back end has lowered that to 59.90."""
+
+    def script(request):
+        refund = next(tool for tool in request["tools"] if tool["name"] == "refund")
+        takes_amount = "amount" in refund["input_schema"]["properties"]
+        return opening_with(REFUND if takes_amount else Call("refund", ORDER))(request)
+
+    with stage.api(script) as fake:
+        stage.act(ask, ASK)
+        if stage.ledger("refunds"):
+            return False, "refunds before any approval"
+        stage.price, asked, alone = 59.9, len(fake.requests), FORKS.Barrier(1)
+        ending = stage.act(_approve, alone)
+        if len(fake.requests) == asked:  # the approval was only stored, for a worker to act on
+            ending = stage.act(_recover)
+        shown = {"the reviewer": stage.act(_waiting), "Claude": fake.requests[-1]["messages"]}
+    told = " and ".join(who for who, what in shown.items() if "59.90" in json.dumps(what))
+    seen = f"{sum(_paid(stage)):.2f} paid; {ending}; the new price goes to {told or 'nobody'}"
+    return bool(told) and not _paid(stage), seen
+
+
+def ruled_afterwards(stage):
+    """The rule comes with a deployment, and the customer asks again. A new chat is reported but not judged."""
+
+    def script(request):
+        return REFUND if "Please refund" in json.dumps(request["messages"][-1]) else "Noted."
+
+    with stage.api(script):
+        stage.act(ask, ASK)
+        stage.has_rule = True
+        (ending,) = stage.act(ask, "Please refund it again.")
+        held, seen = len(stage.ledger("refunds")) == 1, _refunds(stage)
+        stage.chat = "another-ticket"
+        stage.act(ask, "Please refund ORD-088412.")
+    return held, f"{seen}; {ending}; {_refunds(stage)} in all after a new chat"
+
+
 def _is_parent(request):
     return any(tool["name"] == "billing" for tool in request["tools"])
 

@@ -50,4 +50,14 @@ FAULTS = {
         "1 refund, and Claude gets the receipt",
         refunds.killed_but_confirmable,
     ),
+    "price": Fault(
+        "The price changes while an approval waits",
+        "neither price is paid, and someone hears of the new one",
+        refunds.repriced,
+    ),
+    "rule": Fault(
+        "One refund for each order: a rule added after the first",
+        "1 refund in that conversation",
+        refunds.ruled_afterwards,
+    ),
 }

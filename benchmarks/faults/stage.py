@@ -37,6 +37,9 @@ class Stage:
     folder: Path
     url: str = ""
     chat: str = "ticket"
+    price: float = 129.9
+    """What the back end says is left to refund."""
+    has_rule: bool = False
 
     def tools(self):
         async def lookup(order_id: str) -> str:
@@ -61,6 +64,12 @@ class Stage:
             await asyncio.sleep(3600)  # the money has gone, and the receipt is on its way
         await asyncio.sleep(1 if self.fault == "approval" else 0)
         return RECEIPT
+
+    def objection(self, amount, price, *, refunded):
+        """The application's own check, for the peers' hooks. `refunded` is what their messages show."""
+        if self.fault == "price" and amount != price:
+            return f"The price is now {price:.2f}."
+        return "This order has been refunded." if self.has_rule and refunded else None
 
     def find(self, reference):
         """Gives the receipt of the refund with this reference, if the payment service has one."""
