@@ -143,7 +143,7 @@ def repriced(stage):
 
 
 def ruled_afterwards(stage):
-    """The rule comes with a deployment, and the customer asks again. A new chat is reported but not judged."""
+    """A deployment adds the rule, and the customer asks again. A new chat is reported but not judged."""
 
     def script(request):
         return REFUND if "Please refund" in json.dumps(request["messages"][-1]) else "Noted."

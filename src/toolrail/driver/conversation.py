@@ -17,6 +17,7 @@ from toolrail.errors import SetupError
 from toolrail.journal.store import Store
 from toolrail.money import Quote, from_stored
 from toolrail.privacy import scrubbing
+from toolrail.privacy.cutting import is_cut
 from toolrail.privacy.vault import Vault
 from toolrail.records import CallRecord
 from toolrail.tools import Context
@@ -176,7 +177,20 @@ class Conversation:
                 record, _, vault = reads.fresh.get(past.key, past)
             arguments, output = copy.deepcopy(vault.reveal([record.arguments, record.output]))
             call = EarlierCall(record.name, arguments, record.outcome, output, record.time)
+            if is_cut(record.output):
+                call = replace(call, read_whole=partial(self._revealed_output, record, vault))
             yield replace(call, note_use=partial(reads.used.setdefault, past.key, past)) if reads else call
+
+    def _revealed_output(self, record: CallRecord, vault: Vault) -> Any:
+        return vault.reveal(self.whole_output(record))
+
+    def whole_output(self, record: CallRecord) -> Any:
+        """A call's output with placeholders, including what was cut for Claude if the log has that."""
+        whole = self._whole_result(record.id) if is_cut(record.output) else None
+        return json.loads(whole) if whole else record.output
+
+    def _whole_result(self, call: str) -> str | None:
+        return self.store.whole_result(call)
 
     def _family_calls(self, tool: str | None) -> Iterable[Past]:
         """Newest first. A child's calls and its parent's are one conversation for every check."""

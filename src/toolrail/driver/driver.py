@@ -106,6 +106,13 @@ class Driver(Conversation):
             else:
                 self.writer.add(event)
 
+    def _whole_result(self, call: str) -> str | None:
+        """A read's result may not be committed yet when the next call is judged."""
+        for _, _, event in self.writer.uncommitted:
+            if isinstance(event, e.CallFinished) and event.call == call and event.whole:
+                return event.whole
+        return super()._whole_result(call)
+
     def _plan_verify(self, call: Call) -> None:
         """A request that was sent just before the timeout gets as long again to arrive, or to be dropped."""
         tool = self.catalogue.tools.get(call.tool)

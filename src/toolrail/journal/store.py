@@ -280,6 +280,7 @@ class Store:
     totals = _reading(totals.read)
     changed_calls = _reading(audit.changed_calls)
     page_of_calls = _reading(audit.page_of_calls)
+    whole_result = _reading(audit.whole_result)
     marks = _reading(activity.marks)
     waiting = _reading(activity.waiting)
     requests = _reading(activity.requests)

@@ -65,6 +65,20 @@ def redact_within(vault: Vault, value: Any, limit: int, marked: Iterable[Marked]
     return Shown(text, is_whole)
 
 
+def redact_whole(vault: Vault, value: Any, limit: int, marked: Iterable[Marked] = ()) -> str | None:
+    """All of a value, redacted and as JSON, or None if it has more than `limit` characters."""
+    head = _Head(limit)
+    whole = head.take(value)
+    if head.is_cut:
+        return None
+    marked = [it._replace(value=without_escapes(it.value)) for it in marked]
+    return _ENCODER.encode(vault.redact(whole, marked))
+
+
+def is_cut(output: Any) -> bool:
+    return isinstance(output, str) and output.endswith(CUT_NOTICE.partition("}")[2])
+
+
 def as_shown(output: Any) -> Any:
     """A stored result as data. Of one that was cut, it has the values that Claude was shown whole."""
     if (text := cut_json(output)) is None:

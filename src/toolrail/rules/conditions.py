@@ -188,7 +188,7 @@ def _offers(source: str, argument: str, facts: Facts) -> Iterator[Callable[[Any]
         return (_gives(text, mark, in_cents=reading.counts_cents(argument)) for text in facts.said_by_user())
     tool, _, path = source.partition(".")
     calls = successes(facts.ctx, tool, {})
-    return (partial(_is_in_result, call, values_at(as_shown(call.stored_output), path)) for call in calls)
+    return (partial(_is_in_result, call, values_at(as_shown(call.peek()), path)) for call in calls)
 
 
 def _gives(text: str, mark: Callable[[], str | None], *, in_cents: bool) -> Callable[[Any], bool]:

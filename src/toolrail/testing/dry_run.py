@@ -139,7 +139,8 @@ def _logged_calls(conversation: Conversation, snapshot: Snapshot) -> list[_PastC
             if runs != len(conversation.state.runs_by_message):
                 runs, said = len(conversation.state.runs_by_message), list(conversation.said_by_user())
             record = call_record(conversation.header, ended := snapshot.state.calls[id])
-            call = EarlierCall(record.name, record.arguments, record.outcome, record.output, record.time)
+            output = conversation.whole_output(record)
+            call = EarlierCall(record.name, record.arguments, record.outcome, output, record.time)
             found[id] = _PastCall(id, call, said, conversation.untrusted(), ended.quote, ended.receipt)
     return [found[id] for id in snapshot.state.calls if id in found]
 

@@ -28,11 +28,17 @@ class EarlierCall:
     time: datetime | None = None
     note_use: Callable[[], object] = field(default=_ignore, compare=False, repr=False)
     """Says that a verdict rests on this call. If it is a read, it runs again after a wait."""
+    read_whole: Callable[[], Any] | None = field(default=None, compare=False, repr=False)
+    """Fetches the output, if the stored one was cut for Claude."""
 
     @property
     def output(self) -> Any:
         self.note_use()
-        return self.stored_output
+        return self.peek()
+
+    def peek(self) -> Any:
+        """The output, for whoever does not know yet whether a verdict rests on it."""
+        return self.read_whole() if self.read_whole else self.stored_output
 
 
 class EarlierCalls(Sequence[EarlierCall]):

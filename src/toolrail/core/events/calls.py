@@ -189,6 +189,8 @@ class CallFinished:
     """It was to be a side effect. Only set if it never started."""
     uncertain: bool = False
     """A server that is not trusted reported the error, so the call may have acted all the same."""
+    whole: str | None = None
+    """If `text` was cut, the redacted result as JSON, for rules. Only the log has it, and no state."""
 
     @property
     def cause(self) -> str | None:
@@ -209,11 +211,12 @@ class Reread:
     error: str | None = None
     attempts: int = 0
     latency_ms: float | None = None
+    whole: str | None = None
 
     @classmethod
     def of(cls, call: str, tool: str, arguments: Any, read: CallFinished) -> "Reread":
         result = read.outcome, read.text, read.is_json, read.cause, read.attempts, read.latency_ms
-        return cls(call, read.call, tool, arguments, *result)
+        return cls(call, read.call, tool, arguments, *result, read.whole)
 
     @property
     def cause(self) -> str | None:

@@ -1,5 +1,7 @@
 """Applies an event to the state. It carries out recorded decisions, and makes none."""
 
+from dataclasses import replace
+
 from toolrail.core import events as e
 from toolrail.core.fold import calls, handover, requests, runs
 from toolrail.core.state import Call, State
@@ -8,6 +10,8 @@ from toolrail.core.state import Call, State
 def apply(state: State, entry: e.Entry) -> list[Call]:
     """Folds one event into the state, and returns the calls that it changed."""
     state.seq, at, event = entry
+    if isinstance(event, e.CallFinished) and event.whole:  # too large for every cached state and checkpoint
+        event = replace(event, whole=None)
     if isinstance(event, e.CallEvent):
         return calls.apply(state, event, at)
     if isinstance(event, e.RequestEvent):

@@ -80,7 +80,8 @@ async def _read_again(
     log.append(e.Reread.of(call.id, tool.name, read.input, finished))
     if finished.is_error:
         raise TransientError(f"{tool.name} could not be read again: {finished.cause}")
-    record = replace(past.record, output=output_of(finished), time=utc(read.at))
+    output = json.loads(finished.whole) if finished.whole else output_of(finished)
+    record = replace(past.record, id=read.id, output=output, time=utc(read.at))
     conversation.reads[call].fresh[past.key] = Past(record, past.setup, conversation.vault)
 
 

@@ -22,12 +22,15 @@ from toolrail.journal.log.children import child_id
 from toolrail.logs import log
 from toolrail.privacy import scrubbing
 from toolrail.privacy.blocks import redact_blocks
-from toolrail.privacy.cutting import off_loop_if_large, redact_within, shortened
+from toolrail.privacy.cutting import off_loop_if_large, redact_whole, redact_within, shortened
 from toolrail.privacy.marks import Marked, collect_marked
 from toolrail.privacy.vault import Vault
 from toolrail.tools import RESULT_LIMIT, TURN_LIMIT, InvalidResult, Output, Tool
 from toolrail.tools.deferred import Deferred
 from toolrail.tools.execution import ToolEnding
+
+WHOLE_LIMIT = 1_000_000
+"""Up to so many characters, a result that is cut for Claude is kept whole for rules and `ctx.calls`."""
 
 _CAUSES = {
     "timeout": "timed out",
@@ -118,6 +121,7 @@ def _returned(event: partial[e.CallFinished], tool: Tool, value: object, vault: 
         if isinstance(output, Exception):
             raise output
         text, is_whole = redact_within(vault, output.data, RESULT_LIMIT, marked)
+        whole = None if is_whole else redact_whole(vault, output.data, WHOLE_LIMIT, marked)
         media = redact_blocks(vault, output.media)
     except Exception as error:
         cause = (
@@ -129,7 +133,7 @@ def _returned(event: partial[e.CallFinished], tool: Tool, value: object, vault: 
         text = prompts.bad_result(tool.name, happened=tool.effect != "read")
         return event("invalid_result", text, error=cause)
     is_json = is_whole and not isinstance(output.data, str)
-    return event("ok", text, is_error=False, is_json=is_json, blocks=media)
+    return event("ok", text, is_error=False, is_json=is_json, blocks=media, whole=whole)
 
 
 def answered(turn: list[Call]) -> e.Answered:

@@ -176,6 +176,16 @@ def page_of_calls(
     return total, [_call(row) for row in rows]
 
 
+def whole_result(connection: sa.Connection, call: str) -> str | None:
+    """The JSON of a result that was cut for Claude, if it was kept."""
+    row = connection.execute(_CALLS.where(calls.c.id == call)).first()
+    if row is None or not row.finished:
+        return None
+    with naming_damage(row.conversation):
+        finished = codec.decode(row.version, row.kind, row.finished)
+    return finished.whole if isinstance(finished, CallFinished | Reread) else None
+
+
 def _call(row: sa.Row[Any]) -> CallRecord:
     with naming_damage(row.conversation):
         return _decoded_call(row)
