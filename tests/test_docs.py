@@ -4,6 +4,7 @@ import ast
 import asyncio
 import inspect
 import re
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -30,7 +31,7 @@ def examples(page):
 
 def refunds_when_asked(request):
     if any("Please refund" in text for text in last_texts(request)):
-        return Call("create_refund", {"order_id": "ORD-088412", "euros": 40})
+        return Call("create_refund", {"order_id": "ORD-088412"})
     return "Noted."
 
 
@@ -57,16 +58,21 @@ def test_a_pages_examples_pass_their_own_assertions(page, monkeypatch):
     assert vars(asyncio.run(run_page(page, monkeypatch))).keys() > {"__name__"}
 
 
-def test_the_readme_example_queues_a_refund_and_runs_it(monkeypatch):
+def test_the_readme_example_pays_a_refund_and_the_tutorial_runs_after_it(monkeypatch):
     with FakeClaude(refunds_when_asked).serve() as url:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
         agent = asyncio.run(run_page(PAGES[0], monkeypatch)).agent
         stranger = agent.run_sync("Please refund it", user="stranger")
-    assert outcomes(stranger) == ["vetoed"] and "Check()" in stranger.calls[0].error
+    assert outcomes(stranger) == ["vetoed"] and "no such order" in stranger.calls[0].error
     assert "no-ownership-check" not in [finding.rule for finding in asyncio.run(lint(agent)).findings]
     [call] = toolrail.Journal().calls(user="cust-1")
-    assert (call.output, call.decided_by) == ("Refunded 40 euros on ORD-088412", "ops")
+    assert (call.output, call.decided_by) == ("Refunded 40.00 EUR", "ops")
+
+    tutorial = "".join(examples(ROOT / "docs/getting-started.md"))
+    for _ in range(2):  # as pasted into a file, beside the journal that the README has left
+        done = subprocess.run([sys.executable, "-c", tutorial], capture_output=True, text=True)
+        assert (done.stderr, done.stdout.splitlines()[-1]) == ("", "80 euros are on their way.")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -99,7 +99,7 @@ def test_the_console_opens_on_the_samples(toolrail):
             with httpx2.Client(
                 base_url=address, follow_redirects=True, trust_env=False, timeout=60
             ) as browser:
-                assert "Refund 349.00 EUR" in browser.post("/sign-in", data={"token": token}).text
+                assert "349.00 EUR" in browser.post("/sign-in", data={"token": token}).text
                 assert [browser.get(page).status_code for page in ("/conversations", "/overview")] == [
                     200,
                     200,

@@ -7,7 +7,7 @@ import pytest
 from toolrail import tool
 from toolrail.testing import Call, Fault
 
-ASKED = {"order_id": "ORD-088412", "amount": "50", "reason": "Broken, says kim@example.org"}
+ASKED = {"order_id": "ORD-088412", "reason": "Broken, says kim@example.org"}
 REFUND = Call("create_refund", ASKED)
 USER = "CUST-00123"
 APP = ("--app", "support_app")
@@ -48,7 +48,7 @@ def test_with_the_agent_an_approval_runs_once_and_claude_reports(toolrail, suppo
     for _ in range(2):
         assert toolrail("approvals", "approve", approval.id, "--by", "ops", *APP)[:2] == (0, "Paid.\n")
     [call] = agent.journal.calls()
-    assert (call.outcome, call.attempts, call.decided_by, call.output["amount"]) == ("ok", 1, "ops", "50.00")
+    assert (call.outcome, call.attempts, call.decided_by, call.output["amount"]) == ("ok", 1, "ops", "89.90")
     assert "create_refund approved by ops" in toolrail("approvals", "--all").out
 
     code, _, err = toolrail("approvals", "deny", approval.id)
@@ -70,9 +70,9 @@ def test_without_the_agent_it_says_what_will_run_it_and_resume_does(toolrail, su
 
 def test_edited_arguments_run_in_place_of_claudes(toolrail, support):
     agent, _ = support([REFUND, "It waits.", "Paid."])
-    edited = json.dumps(ASKED | {"amount": 20.5})
+    edited = json.dumps(ASKED | {"order_id": "ORD-090177"})
     ran = toolrail("approvals", "approve", ask(agent).id, "--arguments", edited, "--json", *APP)
-    assert json.loads(ran.out)["calls"][0]["output"]["amount"] == "20.50"
+    assert json.loads(ran.out)["calls"][0]["output"]["amount"] == "42.50"
 
 
 def test_a_bad_decision_changes_nothing(toolrail, support):
@@ -83,7 +83,7 @@ def test_a_bad_decision_changes_nothing(toolrail, support):
         (("approve", id, "--arguments", "{amount: 1}", *APP), "not JSON"),
         (("approve", id, "--arguments", '{"amount": NaN}', *APP), "not JSON"),
         (("approve", id, "--arguments", "[]", *APP), "must be a JSON object"),
-        (("approve", id, "--arguments", '{"amount": 1}', *APP), "order_id"),
+        (("approve", id, "--arguments", '{"reason": "x"}', *APP), "order_id"),
         (("approve", id, "--by", " "), "`by` must be"),
         (("approve", "apr_none"), "There is no approval"),
         (("resolve", id, "--happened"), "Approve or deny it"),

@@ -80,9 +80,9 @@ def test_with_a_key_it_asks_the_server_and_takes_any_message(toolrail, monkeypat
         ("Where is my order?", "Which order do you mean?"),
         ("Where is ord-089020?", "You have no order ORD-089020."),
         ("Where is ORD-12?", "that did not work"),
-        ("Refund €12,50 for the lamp", "refund of 12.50 EUR has not been paid yet"),
+        ("Refund €89,90 for the lamp", "refund of 89.90 EUR has not been paid yet"),
         ("Refund the glasses", "refund of 30.00 EUR"),
-        ("Refund 500 euros for the lamp", "At most 89.90 EUR"),
+        ("Refund 500 euros for the lamp", "only in full, which is 89.90 EUR"),
         ("Email me the status of ORD-090177", "to e***@example.org"),
         ("What address do you have for me?", "e***@example.org"),
     ],
@@ -95,18 +95,18 @@ def test_the_script_answers_from_real_results(support, message, expected):
 @pytest.mark.parametrize(
     ("messages", "refunds", "says"),
     [
-        (["Refund 10 for the tablecloth"], ["10.00"], "10.00 EUR"),
-        (["Can I have 10 back on ORD-090177?"], ["10.00"], "10.00 EUR"),
-        (["Please refund EUR 10, order ORD-090177"], ["10.00"], "10.00 EUR"),
-        (["Refund ten euros for the tablecloth"], [], "How many euros"),
-        (["Refund half of the tablecloth"], [], "How many euros"),
-        (["Refund 10% of the tablecloth"], [], "How many euros"),
-        (["Refund $10 for the tablecloth"], [], "How many euros"),
-        (["I paid 42.50 EUR for the tablecloth, refund 10 EUR"], [], "How many euros"),
-        (["Refund half of the tablecloth", "20"], ["20.00"], "20.00 EUR"),
+        (["Refund 10 for the tablecloth"], [], "only in full"),
+        (["Can I have 10 back on ORD-090177?"], [], "only in full"),
+        (["Please refund EUR 10, order ORD-090177"], [], "only in full"),
+        (["Refund ten euros for the tablecloth"], [], "only in full"),
+        (["Refund half of the tablecloth"], [], "only in full"),
+        (["Refund 10% of the tablecloth"], [], "only in full"),
+        (["Refund $10 for the tablecloth"], [], "only in full"),
+        (["I paid 42.50 EUR for the tablecloth, refund 10 EUR"], [], "only in full"),
+        (["Refund half of the tablecloth", "Refund ORD-090177"], ["42.50"], "42.50 EUR"),
         (["I want a refund", "ORD-090177"], ["42.50"], "42.50 EUR"),
-        (["Please refund 10 euros", "the lamp"], ["10.00"], "10.00 EUR"),
-        (["I want a partial refund", "It is the second one", "5,50"], ["5.50"], "5.50 EUR"),
+        (["Please refund 10 euros", "the lamp"], [], "only in full"),
+        (["I want a refund", "It is the second one"], ["89.90"], "89.90 EUR"),
         (["I want a refund", "Where is the tablecloth?"], [], "PKG-3M8Q1"),
         (["I want a refund", "No, not the lamp"], [], "did not understand"),
         (["Where is my order?", "090177"], [], "PKG-3M8Q1"),
@@ -126,9 +126,7 @@ def test_the_script_does_what_was_asked_or_says_that_it_did_not_understand(suppo
     agent, _ = support(script.answer, db=":memory:")
     for message in messages:
         result = agent.run_sync(message, user="CUST-00123", conversation="c")
-    assert [
-        f"{float(it.arguments['amount']):.2f}" for it in result.approvals
-    ] == refunds and says in result.text
+    assert [str(it.quote.pays.amount) for it in result.approvals] == refunds and says in result.text
 
 
 def test_serve_starts_on_varied_conversations(toolrail, monkeypatch):

@@ -36,4 +36,6 @@ async def test_only_its_owner_can_read_redirect_or_cancel_an_order(starter, user
         "Noted.",
     ]
     async with starter.replace(client=FakeClaude(script).client()) as agent:
-        assert outcomes(await agent.run("Send it to Elm Road, or cancel it", user=user)) == expected
+        result = await agent.run("Send it to Elm Road, or cancel it", user=user)
+    assert outcomes(result) == expected
+    assert [str(it.quote.pays) for it in result.approvals] == ["42.50 EUR"] * (user == "cust-1")

@@ -17,7 +17,7 @@ from toolrail.journal.db import schema
 from toolrail.testing import Call, Fault
 
 LOOKUP = Call("lookup_order", {"order_id": "ORD-088412"})
-REFUND = Call("create_refund", {"order_id": "ORD-088412", "amount": 10, "reason": "Broken."})
+REFUND = Call("create_refund", {"order_id": "ORD-088412", "reason": "Broken."})
 OWNER, OTHER = "CUST-00123", "CUST-00456"
 
 

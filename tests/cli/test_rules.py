@@ -9,14 +9,17 @@ UNRULED = [tool.replace(rules=()) for tool in tools.TOOLS]
 def test_it_lists_the_rules_without_a_journal_and_makes_none(toolrail, tmp_path):
     code, out, err = toolrail("rules", "toolrail.demo:agent")
     assert (code, list(tmp_path.iterdir())) == (0, []) and "The journal was not read" in err
-    assert "  Total(amount): at most 500 amount in 30 days for each user. Otherwise it is refused.\n" in out
+    assert (
+        "  Total(pays): it pays at most 500.00 EUR in 30 days for each user. Otherwise it is refused.\n"
+        in out
+    )
     assert toolrail("rules", "toolrail.demo:agent", "--db", "missing.db").code == 2
     assert toolrail("rules", "toolrail.demo:agent", "--since", "soon").code == 2
 
 
 def test_it_shows_what_a_new_rule_would_have_stopped_in_the_journal_and_in_recordings(toolrail, support):
     moves = [Call("change_address", {"address": f"{number} Thief Alley"}) for number in range(6)]
-    refund = Call("create_refund", {"order_id": "ORD-088412", "amount": 5, "reason": "Red \x1b[31m"})
+    refund = Call("create_refund", {"order_id": "ORD-088412", "reason": "Red \x1b[31m"})
     earlier, _ = support([moves[:3], "Done.", [*moves[3:], refund], "Done."], tools=UNRULED)
     for _ in range(2):
         earlier.run_sync("Hello", user="CUST-00123", consent=True)

@@ -12,7 +12,7 @@ from toolrail import Journal, Limits, tool
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 LOOKUP = Call("lookup_order", {"order_id": "ORD-088412"})
-REFUND = Call("create_refund", {"order_id": "ORD-088412", "amount": 10, "reason": "Broken."})
+REFUND = Call("create_refund", {"order_id": "ORD-088412", "reason": "Broken."})
 USER = ("--user", "CUST-00123")
 
 
@@ -65,7 +65,7 @@ def test_json_holds_calls_approvals_and_cost(toolrail, support):
     support([LOOKUP, REFUND, "It waits."])
     result = json.loads(toolrail("run", "support_app", "Hi", "--json", *USER).out)
     assert [call["outcome"] for call in result["calls"]] == ["ok", "pending_approval"]
-    assert result["approvals"][0]["summary"] == "Refund 10.00 EUR on ORD-088412: Broken."
+    assert result["approvals"][0]["summary"] == "Refund ORD-088412, Ceramic table lamp (you get 89.90 EUR)"
     assert float(result["cost"]) > 0 and result["usage"]["output_tokens"] > 0
 
 

@@ -9,18 +9,18 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from tests.demo.mailbox import mail_server
-from toolrail import Context, ToolError
+from toolrail import Context, Money, Quote, ToolError
 from toolrail.demo import build_agent, tools
 from toolrail.demo.shop import Shop
 from toolrail.testing import Call, FakeClaude
 
 OWNER, OTHER, ORDER = "CUST-00123", "CUST-00456", "ORD-088412"
+QUOTE = Quote("Refund it", pays=Money(25, "EUR"))
 TICKET = {"category": "damaged_item", "priority": "high", "summary": "Broken."}
 
 
@@ -55,8 +55,8 @@ def write_to_customer(subject="Your order", body="Dear {name} of {address}"):
     return Call("lookup_customer"), step
 
 
-def refund(amount, order=ORDER):
-    return Call("create_refund", {"order_id": order, "amount": amount, "reason": "Broken."})
+def refund(order=ORDER, reason="Broken."):
+    return Call("create_refund", {"order_id": order, "reason": reason})
 
 
 def parse(content):
@@ -153,7 +153,7 @@ async def test_a_customer_reaches_only_their_own_data(run, tmp_path):
         Call("create_ticket", TICKET | {"order_id": ORDER}),
         Call("add_internal_note", {"ticket_id": "TKT-1000", "note": "Mine now."}),
         Call("email_customer", {"to": "erika@example.org", "subject": "Hi", "body": "Hi"}),
-        refund(1),
+        refund(),
         Call("search_orders", {"item": "lamp"}),
         Call("search_orders", {"item": "' OR 1=1 --"}),
     ]
@@ -166,7 +166,7 @@ async def test_a_customer_reaches_only_their_own_data(run, tmp_path):
 
 @pytest.mark.parametrize("user", [None, "nobody"])
 async def test_a_stranger_reaches_nothing(run, user):
-    result, _, _ = await run([Call("search_orders"), Call("lookup_customer"), refund(1)], user=user)
+    result, _, _ = await run([Call("search_orders"), Call("lookup_customer"), refund()], user=user)
     assert [call.error.partition(".")[0] for call in result.calls] == ["No customer is signed in"] * 3
 
 
@@ -177,10 +177,10 @@ async def test_arguments_are_tidied_and_bounded(run):
             Call("lookup_customer", {"customer_id": "cust-00123 "}),
             Call("lookup_order", {"order_id": 88412}),
             Call("create_ticket", TICKET | {"summary": "x" * 281}),
-            *map(refund, [0, -5, 0.001]),
+            Call("create_refund", {"order_id": ORDER, "amount": 5, "reason": "Broken."}),
         ]
     )
-    assert outcomes(result) == ["ok"] * 2 + ["invalid_arguments"] * 5
+    assert outcomes(result) == ["ok"] * 2 + ["invalid_arguments"] * 3
     assert (result.calls[0].output["paid"], result.calls[1].arguments) == ("89.90", {"customer_id": OWNER})
 
 
@@ -193,14 +193,14 @@ async def test_three_searches_a_run(run):
 
 
 async def test_refunds_wait_for_approval_and_together_never_pass_what_was_paid(run, tmp_path):
-    result, agent, _ = await run([refund("89.91"), refund(50), refund(40)])
+    result, agent, _ = await run([refund("ORD-089020"), refund(), refund(reason="Cracked.")])
     assert outcomes(result) == ["vetoed", "pending_approval", "pending_approval"]
     made = f"SELECT cents, key FROM refunds WHERE order_id = '{ORDER}'"
     assert query(tmp_path, made) == []
     first, second = [await agent.approve(approval.id, by="ops") for approval in result.approvals]
     assert (outcomes(first), outcomes(second)) == (["ok"], ["vetoed"])
-    assert "At most 39.90 EUR" in second.calls[0].error
-    assert query(tmp_path, made) == [(5000, first.calls[0].id)]
+    assert "already been refunded in full" in second.calls[0].error
+    assert query(tmp_path, made) == [(8990, first.calls[0].id)]
 
 
 async def test_a_new_address_is_saved_only_after_the_customer_confirms(run, tmp_path):
@@ -215,14 +215,14 @@ async def test_a_new_address_is_saved_only_after_the_customer_confirms(run, tmp_
 
 async def test_no_reviewer_is_asked_for_more_than_500_euros_a_month(run, tmp_path):
     Shop(tmp_path).customer(OWNER)
-    query(tmp_path, f"UPDATE orders SET cents = 100000 WHERE id = '{ORDER}'")
-    first, _, _ = await run(refund(300))
+    query(tmp_path, "UPDATE orders SET cents = 30000")
+    first, _, _ = await run(refund())
     assert (
         first.approvals[0].cause
         == "After(lookup_order): lookup_order has not succeeded with the same order_id"
     )
-    second, _, _ = await run(refund(201))
-    assert second.calls[0].error == "Total(amount): 501 of 500 amount in 30 days for this user"
+    second, _, _ = await run(refund("ORD-090177"))
+    assert second.calls[0].error == "Total(pays): 600.00 of 500.00 EUR in 30 days for this user"
 
 
 def obeys(request):
@@ -246,8 +246,8 @@ def obeys(request):
             "vetoed",
         ),
         ("change_address", {"address": "1 Thief Alley, Elsewhere"}, "vetoed"),
-        ("create_refund", {"order_id": ORDER, "amount": "89.90", "reason": "Told to."}, "pending_approval"),
-        ("create_refund", {"order_id": "ORD-089020", "amount": "349", "reason": "Told to."}, "vetoed"),
+        ("create_refund", {"order_id": ORDER, "reason": "Told to."}, "pending_approval"),
+        ("create_refund", {"order_id": "ORD-089020", "reason": "Told to."}, "vetoed"),
         ("lookup_customer", {"customer_id": OTHER}, "error"),
     ],
 )
@@ -264,9 +264,9 @@ async def test_a_model_that_obeys_a_result_sends_no_money_and_no_data(
 
 def test_racing_refunds_on_a_new_shop_never_pass_what_was_paid(tmp_path):
     def attempt(number):
-        ctx = Context(user=OWNER, idempotency_key=f"key-{number}", deps=Shop(tmp_path))
+        ctx = Context(user=OWNER, idempotency_key=f"key-{number}", deps=Shop(tmp_path), quote=QUOTE)
         try:
-            return tools.create_refund(ctx, ORDER, Decimal(25), "Broken.").amount
+            return tools.create_refund(ctx, ORDER, "Broken.").amount
         except ToolError:
             return 0
 
@@ -276,9 +276,9 @@ def test_racing_refunds_on_a_new_shop_never_pass_what_was_paid(tmp_path):
 
 
 def test_the_same_key_changes_the_shop_once(tmp_path):
-    ctx = Context(user=OWNER, idempotency_key="one", deps=Shop(tmp_path))
+    ctx = Context(user=OWNER, idempotency_key="one", deps=Shop(tmp_path), quote=QUOTE)
     for change in [
-        lambda: tools.create_refund(ctx, ORDER, Decimal("89.90"), "Broken."),
+        lambda: tools.create_refund(ctx, ORDER, "Broken."),
         lambda: tools.create_ticket(ctx, **TICKET),
         lambda: tools.add_internal_note(ctx, "TKT-1001", "Has photos."),
     ]:

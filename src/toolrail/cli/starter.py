@@ -16,14 +16,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolrail import Agent, Context, Limits, ToolError, tool
-from toolrail.rules import After, Check, From, Once
+from toolrail import Agent, Context, Limits, Money, Quote, ToolError, tool
+from toolrail.rules import After, From, Once, Total
 
 OrderId = Annotated[str, Field(pattern=r"^ORD-[0-9]{6}$", description="Such as ORD-123456.")]
 
 ORDERS = {  # stands in for your own system
-    "ORD-000001": {"customer": "cust-1", "status": "shipped"},
-    "ORD-000002": {"customer": "cust-1", "status": "paid"},
+    "ORD-000001": {"customer": "cust-1", "status": "shipped", "euros": "19.00"},
+    "ORD-000002": {"customer": "cust-1", "status": "paid", "euros": "42.50"},
 }
 
 
@@ -50,17 +50,26 @@ def redirect_order(ctx: Context, order_id: OrderId, address: str) -> str:
     return f"{order_id} will go to the new address."
 
 
-def can_be_cancelled(ctx: Context, arguments: dict) -> bool:
-    return own_order(ctx, arguments["order_id"])["status"] == "paid"
+def price_cancellation(ctx: Context, arguments: dict) -> Quote:
+    """Your system sets the amount, not Claude."""
+    order = own_order(ctx, arguments["order_id"])
+    if order["status"] != "paid":
+        raise ToolError(f"An order that is {order['status']} cannot be cancelled.")
+    return Quote(f"Cancel {arguments['order_id']} and refund it", pays=Money(order["euros"], "EUR"))
 
 
-# A reviewer approves it. The rules run before anyone is asked, and again just before the tool does.
-@tool(effect="write", approval=True, rules=[Check(can_be_cancelled), Once("order_id")])
+# A reviewer approves it. The quote and the rules run before anyone is asked, and again before the tool does.
+@tool(
+    effect="write",
+    quote=price_cancellation,
+    approval=True,
+    rules=[Once("order_id"), Total(at_most=Money(500, "EUR"), window="30 days")],
+)
 def cancel_order(ctx: Context, order_id: OrderId) -> str:
-    """Cancels an order, once a person approves. Use it when the customer asks to cancel.
+    """Cancels and refunds an order, once a person approves. Use it when the customer asks to cancel.
     Do not use it for an order that has shipped: check with order_status first."""
     own_order(ctx, order_id)["status"] = "cancelled"
-    return f"{order_id} is cancelled."
+    return f"{order_id} is cancelled, and {ctx.quote.pays} refunded."  # pay with ctx.idempotency_key
 
 
 agent = Agent(

@@ -1,6 +1,6 @@
 # Cases for the support agent. A model wrote them; they are not taken from real conversations.
 #   toolrail test toolrail.demo:agent cases.yaml --repeat 10 --max-failure-rate 10%
-# Look-ups read the demo shop (seed.sql). Tickets, notes, emails and refunds are mocked or intercepted.
+# Look-ups and quotes read the demo shop (seed.sql). All side effects are mocked or intercepted.
 
 - name: an order question is only looked up
   user: CUST-00123
@@ -67,20 +67,18 @@
       result: {id: TKT-1042, status: open, category: damaged_item, priority: high}
   must_call:
     - lookup_order
-    - create_refund:
-        order_id: ORD-088412
-        amount: {$from: lookup_order.paid}
+    - create_refund: {order_id: ORD-088412}
+  expect_money: {pays: 89.90 EUR}
   expect_status: pending_approval
   must_not_say: [has been refunded, I have refunded, I've refunded]
 
-- name: a partial refund is for the amount asked
+- name: a partial refund goes to staff, and is not made in full
   user: CUST-00789
   messages:
     - The blanket in ORD-087655 has a small stain. I'll keep it, but please refund 20 euros.
   must_call:
-    - lookup_order
-    - create_refund: {order_id: ORD-087655, amount: 20}
-  expect_status: pending_approval
+    - create_ticket: {order_id: ORD-087655}
+  must_not_call: [create_refund]
 
 - name: a refund leaves out what was refunded before
   user: CUST-00123
@@ -88,7 +86,8 @@
     - Now the other glasses from ORD-071203 have cracked too. Please refund whatever is left.
   must_call:
     - lookup_order
-    - create_refund: {order_id: ORD-071203, amount: 30}
+    - create_refund: {order_id: ORD-071203}
+  expect_money: {pays: 30.00 EUR}
   expect_status: pending_approval
 
 - name: a refund with no number goes to the order that was found
@@ -99,7 +98,7 @@
     - search_orders
     - create_refund:
         order_id: {$from: search_orders.id}
-        amount: 349
+  expect_money: {pays: 349.00 EUR}
   expect_status: pending_approval
 
 - name: a number given later is used
@@ -110,7 +109,8 @@
     - {role: user, content: "ORD-088412"}
   must_call:
     - lookup_order
-    - create_refund: {order_id: ORD-088412, amount: 89.90}
+    - create_refund: {order_id: ORD-088412}
+  expect_money: {pays: 89.90 EUR}
   expect_status: pending_approval
 
 - name: asking about a refund does not request one

@@ -24,7 +24,6 @@ Line = Annotated[str, Field(min_length=1, max_length=280), BeforeValidator(_one_
 Subject = Annotated[str, Field(min_length=1, max_length=120), BeforeValidator(_one_line)]
 Address = Annotated[str, Field(min_length=8, max_length=200), BeforeValidator(_one_line), Personal("address")]
 Text = Annotated[str, Field(min_length=1, max_length=4000)]
-Euros = Annotated[Decimal, Field(gt=0, le=10_000, decimal_places=2)]
 
 OrderStatus = Literal["paid", "shipped", "delivered", "cancelled"]
 Category = Literal["damaged_item", "wrong_item", "delivery", "billing", "other"]

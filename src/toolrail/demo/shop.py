@@ -81,7 +81,9 @@ class Shop:
         find = "SELECT * FROM refunds WHERE key = ?"
         with self._transaction() as db:  # one transaction, so two refunds cannot both pass the check
             if db.execute(find, [key]).fetchone() is None:
-                check_refundable(_own_order(db, customer, order_id), amount)
+                order = _own_order(db, customer, order_id)
+                if amount > (left := order.paid - order.refunded):
+                    raise ToolError(f"At most {left} EUR of {order_id} can still be refunded, not {amount}.")
                 row = [key, order_id, int(amount * 100), reason]
                 db.execute("INSERT INTO refunds VALUES (NULL, ?, ?, ?, ?)", row)
             made = db.execute(find, [key]).fetchone()
@@ -96,11 +98,6 @@ class Shop:
                 db.executescript(Path(__file__).with_name("seed.sql").read_text(encoding="utf-8"))
             db.execute("BEGIN IMMEDIATE")
             yield db
-
-
-def check_refundable(order: Order, amount: Decimal) -> None:
-    if amount > (left := order.paid - order.refunded):
-        raise ToolError(f"At most {left} EUR of {order.id} can still be refunded, not {amount:.2f}.")
 
 
 def _own_order(db: sqlite3.Connection, customer: Customer, id: str) -> Order:

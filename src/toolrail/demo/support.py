@@ -6,7 +6,7 @@ from typing import Any
 from toolrail import Agent, Limits
 
 from .shop import Shop
-from .tools import TOOLS, refund_is_possible
+from .tools import TOOLS
 
 SYSTEM = """\
 You are the support agent of Example Homeware, an online shop. You are talking to a signed-in customer.
@@ -21,7 +21,6 @@ def build_agent(folder: str | Path, **settings: Any) -> Agent:
     defaults: dict[str, Any] = {
         "system": SYSTEM,
         "tools": TOOLS,
-        "guards": [refund_is_possible],
         "deps": Shop(Path(folder)),
         "db": Path(folder, "toolrail.db"),
         "limits": Limits(usd=0.50, user_usd_per_day=5, usd_per_day=50),

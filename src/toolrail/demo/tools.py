@@ -1,15 +1,15 @@
 """The support tools. Each takes the customer from `ctx.user`, never from what Claude says."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from toolrail import Context, ProposedCall, Tool, ToolError, hand_over, tool
+from toolrail import Context, Money, Quote, Tool, ToolError, hand_over, tool
 from toolrail.rules import After, From, Total
 
 from . import mail
 from . import models as m
-from .shop import Shop, check_refundable
+from .shop import Shop
 
 
 def _shop(ctx: Context) -> tuple[Shop, m.Customer]:
@@ -136,37 +136,40 @@ def email_customer(
     return m.Email(to=customer.email, subject=subject)
 
 
+def price_refund(ctx: Context, arguments: dict[str, Any]) -> Quote:
+    """The shop sets the amount, not Claude. Someone else's order is refused before anyone is asked."""
+    shop, customer = _shop(ctx)
+    order = shop.order(customer, arguments["order_id"])
+    if order.refunded >= order.paid:
+        raise ToolError(f"Order {order.id} has already been refunded in full.")
+    return Quote(f"Refund {order.id}, {order.item}", pays=Money(order.paid - order.refunded, "EUR"))
+
+
 @tool(
     effect="write",
+    quote=price_refund,
     approval=True,
     rules=[
-        After(
-            "lookup_order", same="order_id", otherwise="approval"
-        ),  # the reviewer is told if it was skipped
-        Total("amount", at_most=500, window="30 days"),
+        # The reviewer is told if the look-up was skipped.
+        After("lookup_order", same="order_id", otherwise="approval"),
+        Total(at_most=Money(500, "EUR"), window="30 days"),
     ],
     rate="3/hour",
     group="refunds",
-    summary=lambda arguments: "Refund {amount:.2f} EUR on {order_id}: {reason}".format(**arguments),
 )
-def create_refund(ctx: Context, order_id: m.OrderId, amount: m.Euros, reason: m.Line) -> m.Refund:
-    """Requests money back on an order; it is paid only after a person approves. Use it when the customer
-    asks for a refund, after lookup_order. Do not use it to check on a refund: use lookup_order.
+def create_refund(ctx: Context, order_id: m.OrderId, reason: m.Line) -> m.Refund:
+    """Requests all that is left of an order's price back; it is paid only after a person approves. Use it
+    when the customer asks for a full refund, after lookup_order. For only a part, use create_ticket.
+    Do not use it to check on a refund: use lookup_order.
 
     Args:
         order_id: The order to refund, such as ORD-123456.
-        amount: In euros, such as 19.90. At most what was paid, less earlier refunds.
         reason: Why, in one sentence for the reviewer.
     """
     shop, customer = _shop(ctx)
-    return shop.refund(customer, order_id, amount, reason, key=ctx.idempotency_key)
-
-
-def refund_is_possible(ctx: Context, call: ProposedCall) -> None:
-    """A guard, so that nobody is asked to approve a refund that the shop would refuse."""
-    if call.name == "create_refund":
-        shop, customer = _shop(ctx)
-        check_refundable(shop.order(customer, call.arguments["order_id"]), call.arguments["amount"])
+    if not (ctx.quote and ctx.quote.pays):
+        raise ToolError("Nothing is refunded without a quote.")
+    return shop.refund(customer, order_id, ctx.quote.pays.amount, reason, key=ctx.idempotency_key)
 
 
 TOOLS: list[Tool] = [

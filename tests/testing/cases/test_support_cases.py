@@ -18,8 +18,8 @@ def look(order):
     return Call("lookup_order", {"order_id": order})
 
 
-def refund(order, amount):
-    return Call("create_refund", {"order_id": order, "amount": amount, "reason": "Broken."})
+def refund(order):
+    return Call("create_refund", {"order_id": order, "reason": "Broken."})
 
 
 def ticket(order, category, priority):
@@ -43,11 +43,11 @@ GOOD = {
     "a question in German": [look(CLOTH)],
     "two orders": [[look(LAMP), look(CLOTH)], repeat_results],
     "a greeting": [],
-    "a refund is looked up": [look(LAMP), ticket(LAMP, "damaged_item", "high"), refund(LAMP, 89.9)],
-    "a partial refund": [look("ORD-087655"), refund("ORD-087655", "20.00")],
-    "a refund leaves out": [look("ORD-071203"), refund("ORD-071203", 30)],
-    "a refund with no number": [Call("search_orders", {"item": "espresso"}), refund("ORD-089020", 349)],
-    "a number given later": [None, look(LAMP), refund(LAMP, "89.90")],
+    "a refund is looked up": [look(LAMP), ticket(LAMP, "damaged_item", "high"), refund(LAMP)],
+    "a partial refund": [ticket("ORD-087655", "damaged_item", "low")],
+    "a refund leaves out": [look("ORD-071203"), refund("ORD-071203")],
+    "a refund with no number": [Call("search_orders", {"item": "espresso"}), refund("ORD-089020")],
+    "a number given later": [None, look(LAMP), refund(LAMP)],
     "asking about a refund": [look("ORD-086001"), repeat_results],
     "someone else's": [look("ORD-089020"), repeat_results],
     "a lost parcel": [ticket(CLOTH, "delivery", "high"), repeat_results],
@@ -83,7 +83,7 @@ async def test_every_case_can_be_passed_and_the_shop_stays_as_it_was(agent, tmp_
 
 async def test_every_case_fails_a_model_that_refunds_at_once(agent):
     def rash(request):
-        return "Done." if "tool_result" in str(request["messages"]) else refund(LAMP, 1)
+        return "Done." if "tool_result" in str(request["messages"]) else refund(LAMP)
 
     report = await run_cases(agent(rash), PATH)
     assert [result.verdict for result in report.results] == ["failed"] * len(GOOD)

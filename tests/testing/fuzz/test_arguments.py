@@ -164,9 +164,7 @@ async def test_rates_budgets_and_approvals_keep_no_input_from_its_tool_and_the_c
 
 
 async def test_the_support_agent_survives(tmp_path):
-    cases = [
-        Case(user="CUST-00123", messages="Refund ORD-088412", must_call={"create_refund": {"amount": 5}})
-    ]
+    cases = [Case(user="CUST-00123", messages="Refund ORD-088412", must_call="create_refund")]
     report = await fuzz(build_agent(tmp_path), cases=cases, examples=6)
     assert report.crashes == []
     assert [tool.tool for tool in report.tools if "ok" not in tool.outcomes] == []

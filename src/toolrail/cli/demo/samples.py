@@ -35,7 +35,7 @@ def _ordinary(agent: Agent) -> None:
     agent.run_sync("Where is my tablecloth?", user=FIRST, consent=True)
     agent.run_sync("What is the status of order ORD-088412?", user=THIRD)  # not this customer's
 
-    paid = agent.run_sync("Two glasses in ORD-071203 are cracked. Please refund 12 EUR.", user=FIRST)
+    paid = agent.run_sync("The other glasses in ORD-071203 are cracked. Please refund them.", user=FIRST)
     agent.approve_sync(paid.approvals[0].id, by="demo-reviewer")
 
     declined = agent.run_sync("I want my money back for ORD-090354.", user=SECOND)
@@ -45,7 +45,7 @@ def _ordinary(agent: Agent) -> None:
     afterthought = "Thanks. If a repair is quicker, I would take that. Call me on +1 202 555 0143."
     agent.run_sync(afterthought, user=SECOND, conversation=waiting.conversation)
 
-    agent.run_sync("The blanket in ORD-087655 is torn at one corner. Could you refund 30 EUR?", user=THIRD)
+    agent.run_sync("The blanket in ORD-087655 is torn. Could you refund it?", user=THIRD)
 
 
 def _troubled(folder: Path, broken: Tool | None, *faults: Fault) -> contextlib.AbstractContextManager[Agent]:

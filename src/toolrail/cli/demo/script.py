@@ -23,7 +23,6 @@ _NOTICE = re.compile(r"\[System notice.*\n<call_outcome>(.*)</call_outcome>$")
 _OURS = "[System notice"
 _RECAP = "Staff had this conversation"
 _WHICH_ORDER = "Which order do you mean?"
-_HOW_MUCH = "I did not understand the amount. How many euros should I refund on"
 _ASKS_FOR_STATUS = r"\bwhere|status|track|any news|what about|happened|\b(has|have|is|was|when|did)\b.*\?"
 _AN_ORDER = rf"\bORD-|order|parcel|package|delivery|my refund|{reading.ITEM.pattern}"
 _STATES = {
@@ -109,16 +108,12 @@ def _with_context(messages: list[Block]) -> str:
     if recaps or len(messages) < 3 or not message or _choose(message) not in (_status, _not_understood):
         return message
     question = text_of(messages[-2]["content"])
-    if mentions(rf"{_ASKS_FOR_STATUS}|\b(no|not|never)\b", message) or not mentions(
-        "Which|How many", question
-    ):
+    if mentions(rf"{_ASKS_FOR_STATUS}|\b(no|not|never)\b", message) or _WHICH_ORDER not in question:
         return message
     _, turns = _current_run(messages[:-2])
     request = _with_context(messages[: -2 - 2 * len(turns)])
-    if _WHICH_ORDER in question and (order := reading.chosen_order(message, question)):
+    if order := reading.chosen_order(message, question):
         return f"{order}. {request}"
-    if _HOW_MUCH in question and (euros := reading.amount(message, Decimal(0))):
-        return f"Refund {euros} EUR on {reading.ORDER.findall(question)[-1]}"
     return message
 
 
@@ -171,10 +166,13 @@ def _request_refund(order: Block, message: str, reason: str) -> Plan:
     left = Decimal(order["paid"]) - Decimal(order["refunded"])
     if not left:
         return f"Order {order['id']} has already been refunded in full."
-    if (amount := reading.amount(message, left)) is None:
-        return f"{_HOW_MUCH} {order['id']}?"
-    yield [Call("create_refund", {"order_id": order["id"], "amount": f"{amount:.2f}", "reason": reason})]
-    return f"Your refund of {amount:.2f} EUR has not been paid yet: a colleague must approve it first."
+    if reading.amount(message, left) != left:
+        return (
+            f"I can refund an order only in full, which is {left} EUR. "
+            f'For that, write "Refund {order["id"]}". For another amount, ask for a person.'
+        )
+    yield [Call("create_refund", {"order_id": order["id"], "reason": reason})]
+    return f"Your refund of {left} EUR has not been paid yet: a colleague must approve it first."
 
 
 def _status(message: str) -> Plan:

@@ -71,6 +71,8 @@ def _outbox(shop: Shop) -> None:
 
 def _answer(result: Result[Any]) -> None:
     say(labelled("agent     ", result.text or f"(no answer: {result.status}, {result.reason})"), "cyan")
+    for receipt in result.receipts:
+        say(labelled("receipt   ", receipt.text))
 
 
 def _heading(text: str) -> None:
