@@ -1,6 +1,10 @@
 """Text for people to read, in a terminal or a report."""
 
+import dataclasses
+import json
 import re
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 _UNPRINTABLE = re.compile(
@@ -48,3 +52,16 @@ def _value_in_words(value: Any, *, nested: bool = False) -> str:
 
 def one_line(text: str) -> str:
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+
+
+def as_json(value: Any) -> str:
+    """One line for programs. It is ASCII, so it is safe in a terminal too."""
+    return json.dumps(value, default=_encode)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

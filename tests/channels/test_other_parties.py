@@ -90,5 +90,4 @@ async def test_a_childs_denied_call_is_never_told_as_carried_out(scripted, inbox
     await penniless.deliver_due()
     assert inbox.texts()[1:] == [
         "Your request (refund) was declined, and has not been carried out.",
-        "There is news about your request (billing). Please ask about it later.",
     ]

@@ -27,6 +27,8 @@ MARIA, JONAS, DANA, STRANGER = 101, 102, 201, 666
 PEOPLE = Audience({MARIA, JONAS}, reviewers={DANA: "Dana"})
 JPEG = picture("JPEG")
 PDF = b"%PDF-1.7 1 0 obj << /Type /Page >> endobj"
+WAITS = "Your request (refund) is waiting, and has not been carried out yet."
+DONE = "Your request (refund) has been carried out."
 NOT_YOURS = "This button is not for you."
 
 
@@ -357,7 +359,7 @@ async def test_a_blocked_bot_gives_up_at_once_and_other_reviewers_are_still_aske
         telegram.blocked = set()
         agent.journal.resend()
         await eventually(lambda: not agent.journal.deliveries())
-    assert [len(telegram.chat(user)) for user in (MARIA, 200, DANA)] == [1, 1, 1]
+    assert [len(telegram.chat(user)) for user in (MARIA, 200, DANA)] == [2, 1, 1]
 
 
 async def test_a_button_works_only_for_whom_it_is_meant(scripted, telegram):
@@ -408,20 +410,21 @@ async def test_an_approval_in_a_process_that_knows_no_telegram_reaches_the_chat(
     await agent.run("Not by Telegram", user=f"telegram:{MARIA}")
     async with running(agent, telegram):
         await eventually(lambda: not agent.journal.deliveries())
-    assert telegram.texts(MARIA) == ["It waits.", "Good news."]
+    assert telegram.texts(MARIA) == ["It waits.", WAITS, "Good news.", DONE]
 
 
 async def test_a_childs_buttons_reach_the_chat_and_the_reviewers(scripted, telegram):
     claude = FakeClaude([REFUND, "It waits.", "It waits again.", "Paid."])
     child = Agent("billing", tools=[refund.replace(confirm=True)], client=claude.client())
-    script = [Call("billing", {"message": "Refund A1"}), "Please confirm.", "Good news."]
+    script = [Call("billing", {"message": "Refund A1"}), "Please confirm.", "It waits.", "Good news."]
     agent, _ = scripted(script, child.as_tool("Refunds."))
     async with running(agent, telegram):
         telegram.write(MARIA, "Refund A1")
         await pressed(telegram, MARIA, await card(telegram, MARIA), "Confirm")
+        await eventually(lambda: WAITS in telegram.texts(MARIA))
         await pressed(telegram, DANA, await card(telegram, DANA), "Approve")
-        await eventually(lambda: "Good news." in telegram.texts(MARIA))
-    assert telegram.texts(MARIA)[1:] == ["Please confirm.", "Good news."]
+        await eventually(lambda: DONE in telegram.texts(MARIA))
+    assert telegram.texts(MARIA)[1:] == ["Please confirm.", "It waits.", WAITS, "Good news.", DONE]
 
 
 async def test_reviewers_hear_of_a_handover_and_staff_reach_the_chat(scripted, telegram):

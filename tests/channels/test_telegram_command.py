@@ -12,7 +12,7 @@ from tests.channels.bot_api import TOKEN, BotApi, Refusal
 from tests.cli.conftest import support, toolrail  # noqa: F401
 from tests.pictures import picture
 from tests.processes.shop import PATIENCE, wait_until
-from toolrail import Journal
+from toolrail import Journal, Limits
 from toolrail.testing import Call, FakeClaude
 
 # ruff: noqa: F811
@@ -78,7 +78,7 @@ def test_a_photo_a_confirmation_an_approval_a_crash_and_the_outcome(tmp_path):
             bot.kill()
             bot.wait()
             telegram.before, bot = lambda method, fields: None, start()
-            wait_until(lambda: "Good news" in telegram.texts(MARIA)[-1])
+            wait_until(lambda: len(telegram.texts(MARIA)) == 6)
             bot.send_signal(signal.SIGTERM)
             assert bot.wait(PATIENCE) == 0
         finally:
@@ -88,7 +88,9 @@ def test_a_photo_a_confirmation_an_approval_a_crash_and_the_outcome(tmp_path):
 
     assert telegram.texts(MARIA) == [
         *("Refund 40 euros\n\neuros: 40", "Please confirm.", "A colleague will check."),
+        "Your request is waiting, and has not been carried out yet: Refund 40 euros",
         "Good news: it is refunded.",
+        "Your request has been carried out: Refund 40 euros",
     ]
     assert [(call.outcome, call.decided_by) for call in journal.calls()] == [("ok", "Dana")]
     assert ((tmp_path / "ledger").read_text(), journal.deliveries()) == ("40\n", [])
@@ -110,7 +112,7 @@ def test_a_photo_a_confirmation_an_approval_a_crash_and_the_outcome(tmp_path):
     ],
 )
 def test_a_wrong_start_says_what_to_do(toolrail, support, monkeypatch, token, options, words):
-    support([])
+    support([], limits=Limits())
     monkeypatch.setenv("TELEGRAM_BOT_TOKEN", token)
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
     with BotApi().serve() as telegram:

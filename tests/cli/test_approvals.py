@@ -86,7 +86,7 @@ def test_a_bad_decision_changes_nothing(toolrail, support):
         (("approve", id, "--arguments", '{"reason": "x"}', *APP), "order_id"),
         (("approve", id, "--by", " "), "`by` must be"),
         (("approve", "apr_none"), "There is no approval"),
-        (("resolve", id, "--happened"), "Approve or deny it"),
+        (("resolve", id, "--not-happened"), "Approve or deny it"),
         (("resolve", id), "--happened or --not-happened"),
         (("resolve", id, "--happened", "--not-happened"), "--happened or --not-happened"),
     ]:
@@ -97,7 +97,8 @@ def test_a_bad_decision_changes_nothing(toolrail, support):
 
 def test_claude_reads_the_reason_for_a_denial(toolrail, support):
     agent, fake = support([REFUND, "It waits.", "Declined."])
-    assert toolrail("approvals", "deny", ask(agent).id, "--reason", "No photo", *APP).out == "Declined.\n"
+    out = toolrail("approvals", "deny", ask(agent).id, "--reason", "No photo", *APP).out
+    assert out.startswith("Declined.\nYour request was declined")
     assert "No photo" in json.dumps(fake.requests[-1]["messages"][-1])
 
 
@@ -109,7 +110,8 @@ def test_an_unknown_outcome_is_listed_and_resolved(toolrail, support, flag, outc
     [call] = agent.run_sync("Charge me").calls
     out = toolrail("approvals").out
     assert "charge has an unknown outcome" in out and "hung up" in out
-    assert toolrail("approvals", "resolve", call.id, flag, "--by", "ops", *APP)[:2] == (0, "Checked.\n")
+    code, out, _ = toolrail("approvals", "resolve", call.id, flag, "--by", "ops", *APP)
+    assert (code, out.splitlines()[0]) == (0, "Checked.")
     assert [(call.outcome, call.resolved_by) for call in agent.journal.calls()] == [(outcome, "ops")]
 
 
@@ -120,7 +122,8 @@ def test_a_failed_report_does_not_hide_that_the_call_ran(toolrail, support):
 
 
 def test_resume_goes_on_past_a_conversation_that_fails(toolrail, support):
-    agent, _ = support([REFUND, "It waits.", REFUND, "It waits.", Fault.status(401), "Declined."])
+    other = Call("create_refund", ASKED | {"order_id": "ORD-090177"})
+    agent, _ = support([REFUND, "It waits.", other, "It waits.", Fault.status(401), "Declined."])
     for approval in [ask(agent, conversation=id) for id in ("first", "second")]:
         toolrail("approvals", "deny", approval.id)
     code, out, err = toolrail("resume", "support_app", "--json")

@@ -159,7 +159,7 @@ def test_show_tells_the_conversation_with_its_cost(toolrail, support):
     labels = [label for line in out.splitlines()[3:-2] if (label := line[10:19].strip())]
     assert ", ".join(labels) == (
         "user, failed, request, call 1/2, call 2/2, rule, rule, approval, request, claude, end, "
-        "decision, note, rule, rule, call, request, claude, end"
+        "decision, note, rule, rule, call, quote, request, claude, end"
     )
     assert out.endswith(f"${first.cost + second.cost:.4f}\n") and "kim@" not in out
     [story] = rows(toolrail("show", "--json"))

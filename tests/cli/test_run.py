@@ -160,7 +160,10 @@ def test_init_writes_an_agent_that_works_and_never_overwrites(toolrail, tmp_path
         asked = toolrail("run", "app.py:agent", "Cancel it", "--user", "cust-1", "--json")
         [approval] = json.loads(asked.out)["approvals"]
         assert toolrail("approvals", "approve", approval["id"], "--app", "app.py")[:2] == (0, "Cancelled.\n")
-    assert json.loads(toolrail("log", "--format", "jsonl").out)["output"] == "ORD-000002 is cancelled."
+    assert (
+        json.loads(toolrail("log", "--format", "jsonl").out)["output"]
+        == "ORD-000002 is cancelled, and 42.50 EUR refunded."
+    )
 
     (tmp_path / "app.py").write_text("mine")
     code, _, err = toolrail("init")

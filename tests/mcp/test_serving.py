@@ -142,7 +142,7 @@ async def test_a_gated_call_waits_and_a_later_client_gets_its_outcome(tmp_path, 
         first, again = [await client.call_tool("refund", {"amount": 90}) for _ in range(2)]
     pending = first.structured_content
     assert (first.is_error, pending["status"]) == (False, "pending_approval")
-    assert pending["summary"] == "refund(amount=90)" and again.structured_content == pending
+    assert pending["summary"] == "Refund (amount: 90)" and again.structured_content == pending
 
     async with connected(make(tmp_path)) as client:
         assert (await client.call_tool(OUTCOME, {"id": pending["id"]})).structured_content == pending
@@ -187,7 +187,8 @@ async def test_conversations_with_claude_are_out_of_reach(tmp_path):
     asked = await agent.run("Refund me", user="erika", conversation="mcp_mine")
     async with connected(agent) as client:
         assert (await client.call_tool(OUTCOME, {"id": asked.approvals[0].id})).is_error
-        assert outcome(await client.call_tool("refund", {"amount": 5})) == "pending_approval"
+        assert outcome(await client.call_tool("refund", {"amount": 5})) == "duplicate"
+        assert outcome(await client.call_tool("refund", {"amount": 6})) == "pending_approval"
 
 
 async def test_an_unknown_outcome_blocks_its_tool_until_a_person_has_checked(tmp_path, reviewer, monkeypatch):

@@ -249,7 +249,10 @@ async def test_a_sweep_leaves_a_child_to_the_parent_that_is_driving_it(start, de
     await asyncio.sleep(1.5)
     desk.release()
     result = await sending
-    assert (result["status"], result["calls"][0]["output"]) == ("completed", "That is all for now.")
+    assert (result["status"], result["calls"][0]["output"].splitlines()[-1]) == (
+        "completed",
+        "That is all for now.",
+    )
     assert [(it.outcome, it.resolved_by) for it in site.agent.journal.calls()] == [("ok", None)] * 2
     assert site.agent.journal.approvals(pending=False) == []
 

@@ -83,7 +83,8 @@ async def test_the_manuals_page_types_and_polls_while_a_confirmation_is_open(sit
     assert polled["messages"] == [*typed["messages"], ["assistant", "Rita here."]]
     assert (typed["questions"], polled["questions"], confirmed["questions"]) == ([question], [question], [])
     assert desk.ledger == [("redirect", "cust-1", "the office", {"tenant": 7})]
-    assert "moved" in confirmed["messages"][-1][1]
+    (_, reply), (_, receipt) = confirmed["messages"][-2:]
+    assert "moved" in reply and receipt == "Your request has been carried out: Move the parcel to the office"
 
 
 def typed(*texts):

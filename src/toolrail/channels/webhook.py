@@ -1,7 +1,6 @@
 """`Webhook`: deliveries as HTTP requests, signed by the Standard Webhooks scheme."""
 
 import base64
-import json
 import ssl
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ import httpx2
 
 from toolrail.channels.addresses import name_for, web_address
 from toolrail.config.destinations import SEND_SECONDS, DeliveryError, Destination
+from toolrail.display import as_json
 from toolrail.errors import SetupError, missing_extra
 from toolrail.options import SECONDS, Expected, check_name, list_of
 from toolrail.views.deliveries import Delivery, Kind
@@ -52,7 +52,7 @@ class Webhook(Destination):
         self._signer = webhooks.Webhook(_key(secret))
 
     def send(self, delivery: Delivery) -> None:
-        body, now = json.dumps(vars(delivery), default=datetime.isoformat), datetime.now(UTC)
+        body, now = as_json(delivery), datetime.now(UTC)
         headers = {
             "content-type": "application/json",
             "webhook-id": delivery.id,

@@ -100,14 +100,10 @@ _BY_STATUS = {
     413: _Explanation(
         "too_long", "The request is too large for the API", "Send fewer or smaller images and documents."
     ),
-    429: _Explanation(
-        "rate_limit", "The API's rate limit was reached", "Try again later, or run less at once."
-    ),
-    529: _Explanation("overloaded", "Claude is overloaded", "Try again in a moment."),
+    429: _Explanation("rate_limit", "The API's rate limit was reached", "Wait a while, or run less at once."),
+    529: _Explanation("overloaded", "Claude is overloaded", "That usually passes in a moment."),
 }
-_OTHER = _Explanation(
-    "server", "The API failed with status {status}", "Try again later; if it lasts, check the base URL."
-)
+_OTHER = _Explanation("server", "The API failed with status {status}", "If that lasts, check the base URL.")
 _CONTENT = _Explanation(
     "content", "The API refused the request", "Change what it names, as the same request will fail again."
 )
@@ -164,7 +160,7 @@ _STALE_WORDS = re.compile(
 
 
 def broken(cause: str, request_id: str | None) -> RequestFailed:
-    message = f"Claude's reply {cause}. Try again."
+    message = f"Claude's reply {cause}. That usually passes."
     return RequestFailed(message, "connection", retryable=True, lost=True, request_id=request_id)
 
 
@@ -278,7 +274,7 @@ def _unanswered(error: "APIConnectionError") -> RequestFailed:
             retryable=True,
         )
     return RequestFailed(
-        f"{origin} did not answer the request. Try again.", "connection", retryable=True, lost=True
+        f"{origin} did not answer the request. That usually passes.", "connection", retryable=True, lost=True
     )
 
 

@@ -32,6 +32,8 @@ WithApp = Annotated[
     str | None, typer.Option("--app", metavar="APP", help="The agent, to carry the decision out at once.")
 ]
 
+_NOT_ENOUGH = progress.EXIT_CODES["pending_approval"]
+
 
 @dataclass(frozen=True)
 class _Options:
@@ -104,6 +106,8 @@ def _print(approval: "Approval", since: list["Message"]) -> None:
     rows = [
         ("summary" if approval.kind == "approval" else "cause", approval.summary),
         ("why", approval.cause or ""),
+        ("signed by", ", ".join(approval.signed_by)),
+        ("missing", approval.missing or ""),
         ("arguments", "" if approval.arguments is None else compact(approval.arguments)),
         (
             "from",
@@ -134,7 +138,7 @@ def approve(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Let a gated call run."""
+    """Let a gated call run. Exits with 3 if a Signoff needs more reviewers."""
     options = _Options(app, db, json, verbose).after(context)
     if arguments is not None and options.app is None:
         raise SetupError("Edited arguments are checked against the tool, so --arguments needs --app APP.")
@@ -169,7 +173,7 @@ def resolve(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Say what became of a call with an unknown outcome."""
+    """Say what became of a call with an unknown outcome, or that staff did a waiting one by hand."""
     if happened == not_happened:
         raise SetupError("Check the system that the tool acts on, then pass --happened or --not-happened.")
     options = _Options(app, db, json, verbose).after(context)
@@ -199,6 +203,8 @@ def _decide(
         runtime = host(agent)
         decided = background.wait_for(runtime.decide(id, decision, by=by, reason=reason, arguments=arguments))
         remark(_confirmation(decided))
+        if decided.missing and not options.json:  # Claude has nothing new to say
+            raise typer.Exit(_NOT_ENOUGH)
         with progress.already_stored("The decision stands.", options.app):
             work = runtime.advance(decided.conversation, progress.report, call=decided.call_id)
             result = background.wait_for(work)
@@ -214,16 +220,23 @@ def _record(options: _Options, id: str, decision: "ReviewerDecision", by: str, r
         decided = Store(journal).decide(id, decision, by=by, reason=reason)
     if options.json:
         say(as_json(decided))
+    elif decided.missing:
+        say(_confirmation(decided))
     elif repeated:
         say(f"{_confirmation(decided)} That was already stored, so nothing has changed.")
     else:
         what = "It has not run yet. It runs" if decision == "approved" else "Claude hears of it"
         say(_confirmation(decided))
         say(f"{what} when a server, a worker or `toolrail resume APP` picks it up, or the user writes again.")
+    raise typer.Exit(_NOT_ENOUGH if decided.missing else 0)
 
 
 def _confirmation(decided: "Approval") -> str:
-    state = decided.state if decided.kind == "approval" else f"resolved as {decided.state.replace('_', ' ')}"
+    if decided.missing:
+        return line(
+            f"{decided.tool} ({decided.id}) has not run, and still waits. {progress.signatures(decided)}"
+        )
+    state = f"resolved as {decided.state.replace('_', ' ')}" if "happened" in decided.state else decided.state
     return f"{decided.tool} ({decided.id}) is {state}, by {decided.decided_by}."
 
 

@@ -49,6 +49,7 @@ def chat(
             except (ModelError, ConflictError, NotFoundError, KeyboardInterrupt) as error:
                 if not interactive:
                     raise
+                progress.print_notice(error)
                 remark("Stopped." if isinstance(error, KeyboardInterrupt) else f"Error: {error}", "red")
 
 
@@ -75,8 +76,9 @@ class _Talk:
             result = _streamed(partial(answers[word], self._meant(named), user=self._user))
         else:
             result = _streamed(partial(self._send, typed))
-        if result.notice:
-            say(result.notice)
+        if notice := progress.notice_of(result):
+            say(notice)
+        progress.print_receipts(result)
         self.ask(result.confirmations)
         if result.status != "completed":
             remark(progress.summary(result), "dim")

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import shlex
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +15,7 @@ from toolrail.cli.terminal import as_json, columns, compact, dollars, labelled, 
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.vocabulary import Outcome
 from toolrail.display import count
-from toolrail.errors import ToolrailError
+from toolrail.errors import ModelError, ToolrailError
 from toolrail.loading import describe, load_agent
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def working_agent(app: str, db: str | None, *, verbose: bool, create: bool = Tru
     except Exception as error:
         if verbose:
             remark("".join(traceback.format_exception(error)).rstrip())
+        print_notice(error)
         if isinstance(error, ToolrailError):
             raise
         raise ToolrailError(f"{describe(error)} (--verbose shows the traceback)") from error
@@ -126,10 +128,15 @@ def report(event: "Event", write: Callable[[str, str], None] = remark) -> None:
         case "approval_requested":
             it = event.approval
             why = f" ({line(it.cause)})" if it.cause else ""
+            why += f". {line(signatures(it))}" if it.signed_by and it.missing else ""
             write(
                 labelled("  ?? ", f"{it.tool} waits for {it.kind} ({it.id}): {line(it.summary)}{why}"),
                 "yellow",
             )
+
+
+def signatures(approval: "Approval") -> str:
+    return f"Approved so far by {', '.join(approval.signed_by)}. Still needed: {approval.missing}."
 
 
 def print_confirmation(confirmation: "Approval", how: str) -> None:
@@ -140,9 +147,32 @@ def print_confirmation(confirmation: "Approval", how: str) -> None:
     remark(f"  {how}", "dim")
 
 
-def answer_of(result: "Result[Any]") -> str:
-    """What the customer is told: Claude's last text, and why the run stopped short if it did."""
-    return "\n".join(filter(None, [result.text, result.notice]))
+def answer_of(result: "Result[Any]", *, beside_confirmations: bool = False) -> str:
+    """What the customer must read: Claude's last text, and the notice."""
+    return "\n".join(
+        filter(None, [result.text, notice_of(result) if beside_confirmations else result.notice])
+    )
+
+
+def notice_of(result: "Result[Any]") -> str:
+    """The notice, without the receipts that a confirmation repeats."""
+    from toolrail.views.lines import without
+
+    asked = {it.call_id for it in result.confirmations}
+    return without(result.notice, [it for it in result.receipts if it.call_id in asked])
+
+
+def print_receipts(result: "Result[Any]") -> None:
+    """Prints those that are not in the notice, since Claude has reported them."""
+    for receipt in result.receipts:
+        if receipt.text not in (result.notice or ""):
+            remark(labelled("  == ", receipt.text), "green")
+
+
+def print_notice(error: BaseException) -> None:
+    """Says what a run had done before it failed."""
+    if isinstance(error, ModelError) and error.notice:
+        remark(error.notice, "yellow")
 
 
 def summary(result: "Result[Any]") -> str:
@@ -156,8 +186,10 @@ def conclude(result: "Result[Any]", *, json: bool, quiet: bool) -> typer.Exit:
     if json:
         say(as_json(result))
     else:
-        if answer := answer_of(result):
+        # Whoever reads a pipe does not see the confirmations, which go to stderr.
+        if answer := answer_of(result, beside_confirmations=sys.stdout.isatty()):
             say(answer)
+        print_receipts(result)
         for asked in result.confirmations:
             user = "" if asked.user is None else f" --user={shlex.quote(asked.user)}"
             print_confirmation(asked, f"To answer: toolrail run APP{user} --confirm {asked.id}, or --decline")

@@ -91,8 +91,9 @@ def _described(error: Exception) -> str:
 
 def _failure(error: Exception, conversation: str | None) -> str:
     """An error as a line of JSON."""
-    cause = {"cause": error.cause} if isinstance(error, ModelError) and error.cause else {}
-    return as_json({"status": "error", "error": _described(error), "conversation": conversation, **cause})
+    of_model = {"cause": error.cause, "notice": error.notice} if isinstance(error, ModelError) else {}
+    more = {name: value for name, value in of_model.items() if value}
+    return as_json({"status": "error", "error": _described(error), "conversation": conversation, **more})
 
 
 def _read_message() -> str:
@@ -174,6 +175,7 @@ def resume(
                 result = _advance(agent, id, quiet=quiet, named=conversation is not None)
             except Exception as error:
                 failed = True
+                progress.print_notice(error)
                 remark(f"Error in {id}: {_described(error)}", "red")
                 if json:
                     say(_failure(error, id))
@@ -185,6 +187,7 @@ def resume(
             else:
                 answer = progress.answer_of(result)
                 say(f"{id} {result.status}" + (f"\n{labelled('  ', answer)}" if answer else ""))
+                progress.print_receipts(result)
         delivered = _deliver(agent)
         if not quiet and (delivered or not due):
             remark(f"Sent {count(delivered, 'delivery', 'deliveries')}." if delivered else "Nothing is due.")

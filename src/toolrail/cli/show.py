@@ -9,6 +9,7 @@ from toolrail.cli.progress import Json, colour_of, outcome_of
 from toolrail.cli.targets import Db, open_journal
 from toolrail.cli.terminal import as_json, compact, dollars, labelled, line, say
 from toolrail.cli.times import stamp
+from toolrail.core.lifecycle import STAGES
 from toolrail.display import count
 from toolrail.errors import NotFoundError
 
@@ -57,13 +58,13 @@ def _print(story: "Timeline", width: int | None) -> None:
         if moment.time.date() != day:
             day = moment.time.date()
             say(f"\n{day} (UTC)", "dim")
-        for index, (label, text, colour) in enumerate(_rows(moment, width)):
+        for index, (label, text, colour) in enumerate(_rows(moment, story, width)):
             say(labelled(f"{'' if index else stamp(moment.time)[11:]:8}  {label:9} ", text), colour)
     tokens = "" if record.erased else f"{count(story.usage.total_tokens, 'token')}, "
     say(f"\nTotal: {count(len(story.calls), 'call')}, {tokens}{dollars(record.cost)}")
 
 
-def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
+def _rows(moment: "Moment", story: "Timeline", width: int | None) -> Iterator[Row]:
     match moment.kind:
         case "message":
             marks = [f"[{kind}]" for kind in moment.attachments]
@@ -81,7 +82,7 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
         case "turn":
             for number, call in enumerate(moment.calls, 1):
                 together = f" {number}/{len(moment.calls)}" if len(moment.calls) > 1 else ""
-                yield from _call(f"call{together}", call, width)
+                yield from _call(f"call{together}", call, story, width)
         case "judged":
             for verdict in moment.verdicts:
                 text = f"{verdict.rule} on {moment.tool}: {verdict.result}"
@@ -93,6 +94,8 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
             yield label, f"{approval.id} ({approval.state}) {approval.summary}", "yellow"
             if approval.cause:
                 yield "", approval.cause, "yellow"
+        case "signed":
+            yield "signed", f"{moment.tool} approved by {moment.by}. Still needed: {moment.missing}", "yellow"
         case "decided":
             text = f"{moment.tool} {moment.decision}" + (f" by {moment.by}" if moment.by else "")
             text += f", with {compact(moment.arguments)}" if moment.arguments is not None else ""
@@ -100,7 +103,7 @@ def _rows(moment: "Moment", width: int | None) -> Iterator[Row]:
             yield "decision", text + (f": {moment.reason}" if moment.reason else ""), "yellow"
             yield "", line(moment.subject, width), "dim"
         case "finished":
-            yield from _call("late" if moment.late else "call", moment.call, width)
+            yield from _call("late" if moment.late else "call", moment.call, story, width)
             if moment.by:
                 yield "", f"found out by {moment.by}", "dim"
         case "deferred":
@@ -138,14 +141,18 @@ def _reply(reply: "ReplyMoment", width: int | None) -> Iterator[Row]:
     if reply.server_tools:
         yield "server", ", ".join(reply.server_tools), None
     if reply.dropped:
-        yield "dropped", f"({reply.stop_reason}) {reply.text}", "red"
+        yield "dropped", reply.text if reply.objection else f"({reply.stop_reason}) {reply.text}", "red"
+        if reply.objection:
+            yield "objection", reply.objection, "red"
     elif reply.text.strip():
         yield "claude", reply.text, None
 
 
-def _call(label: str, call: "CallRecord", width: int | None) -> Iterator[Row]:
+def _call(label: str, call: "CallRecord", story: "Timeline", width: int | None) -> Iterator[Row]:
     arguments = "" if call.arguments is None else line(compact(call.arguments), width)
     yield label, f"{call.name or '(no such tool)'} {arguments}", None
+    if call.id in story.quotes and not STAGES[call.outcome].is_at_gate:  # a request has its own row
+        yield "quote", line(str(story.quotes[call.id])), None
     detail = call.error if call.output is None else compact(call.output)
     yield "", outcome_of(call) + (f": {line(detail, width)}" if detail else ""), colour_of(call.outcome)
 

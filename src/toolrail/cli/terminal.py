@@ -1,17 +1,16 @@
 """Keeps text from users, tools and the model from steering the terminal."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import shutil
 import textwrap
-from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 import typer
 
+from toolrail.display import as_json as as_json
 from toolrail.display import plain as plain
 
 
@@ -49,19 +48,6 @@ def labelled(label: str, text: str) -> str:
 def compact(value: Any) -> str:
     """A JSON value for people."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def as_json(value: Any) -> str:
-    """One line for programs. It is ASCII, so it is safe in a terminal too."""
-    return json.dumps(value, default=_encode)
-
-
-def _encode(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def dollars(cost: Decimal | None) -> str:

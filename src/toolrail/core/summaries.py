@@ -36,7 +36,7 @@ def lines(parts: Iterable[Part]) -> list[Line]:
     return [
         (_SPEAKERS.get(part.source, part.role), text)
         for part in parts
-        if part.source not in ("summary", "instruction", "briefing")
+        if part.source not in ("summary", "instruction", "briefing", "draft")
         for text in map(_as_text, _joined(part.blocks))
         if text
     ]

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 from toolrail.core import markers, prompts
 from toolrail.core.vocabulary import SERVER_CALLS, THINKING, Block, Source
 
-Origin = Source | Literal["reply", "summary", "record"]
-"""A summary stands in for the turns that were dropped, and a record for one that was withdrawn."""
+Origin = Source | Literal["reply", "draft", "summary", "record"]
+"""A draft is a reply that was never said, and is kept for Claude to correct. A summary stands in for the
+turns that were dropped, and a record for one that was withdrawn."""
 
 SPACER = " "
 """Stands for an empty text between two thinking blocks. It is no part of what Claude said."""
@@ -104,9 +105,10 @@ class Transcript:
             self._note_calls(blocks)
         self.unsent.append(Part(source, role, blocks))
 
-    def accept(self, reply: list[Block]) -> None:
+    def accept(self, reply: list[Block], *, is_draft: bool) -> None:
         """The API took all that was unsent. `reply` is empty if we dropped its answer."""
-        taken = [*self.unsent, Part("reply", "assistant", reply)] if reply else self.unsent
+        part = Part("draft" if is_draft else "reply", "assistant", reply)
+        taken = [*self.unsent, part] if reply else self.unsent
         self.accepted += taken
         self.unsent = []
         _merged(self._messages, taken)

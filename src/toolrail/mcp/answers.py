@@ -1,17 +1,22 @@
 """Tools and calls, as an MCP client is told of them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from mcp import types
 
 from toolrail.config.catalogue import Catalogue
+from toolrail.core import receipts, signoffs
+from toolrail.core.events import ApprovalRequested
 from toolrail.core.repeats import outcome_text
 from toolrail.core.state import Call
 from toolrail.core.vocabulary import Block
+from toolrail.display import as_json
 from toolrail.errors import SetupError
+from toolrail.money import from_stored
 from toolrail.records import CallRecord
+from toolrail.views.lines import Line, as_receipt
 
 OUTCOME = types.Tool(
     name="toolrail_outcome",
@@ -67,8 +72,8 @@ def listing(catalogue: Catalogue) -> list[types.Tool]:
     return [*offered, OUTCOME]
 
 
-def standing(call: Call) -> types.CallToolResult:
-    """Where the call stands now."""
+def standing(call: Call, word: Callable[[Line], str]) -> types.CallToolResult:
+    """Where the call stands now. `word` gives the text of a receipt."""
     finished = call.finished
     if call.stage.is_open:
         result = _structured(_open(call), is_error=call.stage.is_in_doubt)
@@ -81,6 +86,14 @@ def standing(call: Call) -> types.CallToolResult:
         edit = json.dumps(call.arguments, ensure_ascii=False)
         result.content.append(types.TextContent(text=f"A person changed the arguments to {edit}."))
     result.meta = {"toolrail/call": call.id, "toolrail/outcome": call.outcome}
+    own = [receipts.told(call)] if receipts.is_worth_telling(call) else []
+    below = (call.run.inherited.receipts | call.run.children.receipts).values()
+    if touched := [(told, as_receipt(told, word)) for told in (*own, *below)]:
+        result.meta["toolrail/receipts"] = json.loads(as_json([receipt for _, receipt in touched]))
+    for told, receipt in touched:
+        # Without a quote the result says it all, and at a gate the summary does.
+        if told["quote"] and not (told in own and call.stage.is_at_gate):
+            result.content.append(types.TextContent(text=f"Receipt for the user: {receipt.text}"))
     return result
 
 
@@ -101,10 +114,20 @@ def _open(call: Call) -> dict[str, Any]:
     return {
         "status": "outcome_unknown" if call.stage.is_in_doubt else call.outcome,
         "id": call.id,
-        **({gate.gate: gate.approval, "summary": gate.summary} if gate else {}),
+        **(_asked(gate, call.signed_by) if gate else {}),
         **({"note": json.loads(promise.text)["note"]} if promise else {}),
         "message": f"{state} Do not call it again; later, ask {OUTCOME.name} with this id.",
     }
+
+
+def _asked(gate: ApprovalRequested, signed_by: list[str]) -> dict[str, Any]:
+    more = {
+        "quote": from_stored(gate.quote),
+        "earlier_quote": from_stored(gate.earlier_quote),
+        "missing": signoffs.missing(gate.signoffs, signed_by),
+    }
+    given = json.loads(as_json({name: value for name, value in more.items() if value}))
+    return {gate.gate: gate.approval, "summary": gate.summary, **given}
 
 
 def _text(text: str, *, is_error: bool = False) -> types.CallToolResult:

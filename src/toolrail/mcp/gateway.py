@@ -97,8 +97,9 @@ class Gateway:
     async def _stored(self, conversation: str, id: str) -> Call:
         """Reads a call, or the one that it repeats, without folding all of a long conversation."""
         call = (await self.runtime.snapshot(conversation, about=id)).state.calls[id]
-        if call.finished and call.finished.same_as:
-            return await self._stored(conversation, call.finished.same_as)
+        if call.finished and (first := call.finished.same_as):
+            # One of the user's chats may have it, and those are out of a client's reach.
+            return (await self.runtime.snapshot(conversation, about=first)).state.calls.get(first, call)
         return call
 
     async def _in_turn(self, work: Callable[[], Awaitable[T]], *, interruptible: bool = False) -> T:

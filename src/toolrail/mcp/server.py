@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -24,6 +25,7 @@ from toolrail.mcp import answers
 from toolrail.mcp.gateway import Gateway
 from toolrail.runtime.intake import MAX_MESSAGE
 from toolrail.runtime.sweeper import Sweeper
+from toolrail.views.lines import Line, worded
 
 log = logging.getLogger("toolrail.mcp")
 
@@ -35,7 +37,7 @@ class ToolServer:
     """`server` is the SDK's. Connect it to a transport inside `async with running()`."""
 
     def __init__(self, agent: Agent, user: str | None = None) -> None:
-        self._gateway = Gateway(agent, user)
+        self._gateway, self._user = Gateway(agent, user), user
         self._runtime = self._gateway.runtime
         self._changes = InMemorySubscriptionBus()
         self._announced: list[types.Tool] = []
@@ -75,7 +77,8 @@ class ToolServer:
                 raise SetupError(f"Not run: the call has {size:,} characters; the limit is {MAX_MESSAGE:,}.")
             if params.name == answers.OUTCOME.name:
                 return await self._outcome(arguments, _progress(request))
-            return answers.standing(await self._gateway.call(params.name, arguments, _progress(request)))
+            call = await self._gateway.call(params.name, arguments, _progress(request))
+            return answers.standing(call, self._worded)
         except JournalError as error:
             log.error("%s", error)
             return answers.refusal(answers.NO_JOURNAL)
@@ -88,7 +91,11 @@ class ToolServer:
             raise SetupError(f"{answers.OUTCOME.name} takes one argument, `id`, which is a text.")
         if not id:
             return answers.latest(await self._gateway.latest())
-        return answers.standing(await self._gateway.outcome(id.strip(), on_event))
+        return answers.standing(await self._gateway.outcome(id.strip(), on_event), self._worded)
+
+    def _worded(self, line: Line) -> str:
+        """It keeps its placeholders, since a model reads it."""
+        return worded(replace(line, user=self._user), self._runtime.settings.lines)
 
     async def _look_around(self) -> list[str]:
         """Announces a changed list of tools, and finds decisions that no client asks about."""

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from toolrail.agent import Agent
 from toolrail.errors import AccessError, ToolrailError
-from toolrail.internals import host, store_of
+from toolrail.internals import host, settings_of, store_of
 from toolrail.options import MAX_NAME, check_name
 from toolrail.records import Result
 from toolrail.runtime.handover import with_staff
@@ -23,6 +23,7 @@ from toolrail.server.bodies import json_response, read_json
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
 from toolrail.server.service import Service
+from toolrail.views.lines import all_receipts
 from toolrail.views.messages import dialogue
 
 FAILURES: dict[int | str, dict[str, Any]] = {
@@ -216,7 +217,7 @@ async def read_approval(service: Served, id: str) -> Response:
 
 @for_reviewers.post("/approvals/{id}/approve", response_model=RunResult, openapi_extra=takes(shapes.Approve))
 async def approve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
-    """Runs the call, and has Claude report on it."""
+    """Runs the call, and has Claude report. Under a `Signoff` it may stay in `approvals`, with `missing`."""
     body = await read_json(request, shapes.Approve, service.options.max_body)
     return await _report(await service.decide(id, "approved", by=reviewer.name, arguments=body.arguments))
 
@@ -230,7 +231,7 @@ async def deny(request: Request, service: Served, reviewer: Reviewer, id: str) -
 
 @for_reviewers.post("/approvals/{id}/resolve", response_model=RunResult, openapi_extra=takes(shapes.Resolve))
 async def resolve(request: Request, service: Served, reviewer: Reviewer, id: str) -> Response:
-    """Says what became of a call with an unknown outcome."""
+    """Says what became of a call with an unknown outcome, or that staff did a waiting one by hand."""
     body = await read_json(request, shapes.Resolve, service.options.max_body)
     return await _report(
         await service.decide(
@@ -296,7 +297,7 @@ async def _report(feed: Feed, stored: str = "The decision is stored, and the cal
         return json_response(await feed.result())
     except Problem as problem:
         message = f"{stored} {problem.message}"
-        raise Problem(problem.type, message, problem.conversation, problem.cause) from None
+        raise Problem(problem.type, message, problem.conversation, problem.cause, problem.notice) from None
 
 
 def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversation:
@@ -315,4 +316,5 @@ def _conversation(agent: Agent, id: str, user: str | None) -> shapes.Conversatio
         messages=said.messages,
         approvals=agent.journal.approvals(conversation=id),
         confirmations=agent.journal.confirmations(conversation=id),
+        receipts=[it for _, it in all_receipts(snapshot, settings_of(agent).lines)],
     )

@@ -45,7 +45,6 @@ _TYPES: dict[type[errors.ToolrailError], ProblemType] = {
     errors.AccessError: "forbidden",
     errors.NotFoundError: "not_found",
     errors.ConflictError: "conflict",
-    errors.ModelError: "model",
     errors.SetupError: "setup",
     StoppedError: "stopping",
     errors.ToolrailError: "unavailable",
@@ -56,16 +55,22 @@ class Problem(Exception):
     """An error as the API answers it."""
 
     def __init__(
-        self, type: ProblemType, message: str, conversation: str | None = None, cause: str | None = None
+        self,
+        type: ProblemType,
+        message: str,
+        conversation: str | None = None,
+        cause: str | None = None,
+        notice: str | None = None,
     ) -> None:
         super().__init__(message)
         self.type, self.message, self.conversation, self.cause = type, message, conversation, cause
-        self.status = STATUS[type]
+        self.notice, self.status = notice, STATUS[type]
 
     @property
     def body(self) -> dict[str, Any]:
         error = {"type": self.type, "message": self.message, "conversation": self.conversation}
-        return {"error": error | ({"cause": self.cause} if self.cause else {})}
+        of_model = {"cause": self.cause, "notice": self.notice}
+        return {"error": error | {name: value for name, value in of_model.items() if value}}
 
     @property
     def headers(self) -> dict[str, str]:
@@ -77,10 +82,11 @@ class Problem(Exception):
 def problem_of(error: BaseException) -> Problem:
     if isinstance(error, Problem):
         return error
+    if isinstance(error, errors.ModelError):
+        return Problem("model", str(error), error.conversation, error.cause, error.notice)
     for kind, type in _TYPES.items():
         if isinstance(error, kind):
-            cause = error.cause if isinstance(error, errors.ModelError) else None
-            return Problem(type, str(error), error.conversation, cause)
+            return Problem(type, str(error), error.conversation)
     # Any other exception's text could hold personal data.
     return Problem("internal", "The service failed unexpectedly. Its log has the cause.")
 

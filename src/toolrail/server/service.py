@@ -63,7 +63,8 @@ class Key(NamedTuple):
     user: str | None
     message: str | None = None
     content: bytes | None = None
-    approval: str | None = None
+    approval: tuple[str, str, int] | None = None
+    """Its id, its state and how many have signed: a later reviewer must not get an earlier one's result."""
     call: str | None = None
 
 
@@ -292,7 +293,12 @@ class Service:
         raise Problem("not_found", f"There is no {what} {id[:200]!r}.")
 
     def _carry_out(self, agent: Agent, decided: Approval, *, streamed: bool) -> Feed:
-        key = Key(agent, decided.conversation, decided.user, approval=decided.id)
+        key = Key(
+            agent,
+            decided.conversation,
+            decided.user,
+            approval=(decided.id, decided.state, len(decided.signed_by)),
+        )
         return self._join(
             key,
             lambda dispatch, feed: dispatch.carry_out(

@@ -10,7 +10,7 @@ from toolrail.core.vocabulary import RunEnding
 from toolrail.journal.log.decisions import MAX_REASON
 from toolrail.money import Money
 from toolrail.options import MAX_NAME
-from toolrail.records import Approval
+from toolrail.records import Approval, Receipt
 from toolrail.runtime.handover import Handover
 from toolrail.runtime.intake import MAX_MESSAGE
 from toolrail.server.inbox import InboxItem
@@ -202,6 +202,8 @@ class Conversation:
     messages: list[Message]
     approvals: list[Approval]
     confirmations: list[Approval]
+    receipts: list[Receipt]
+    """One for each side effect, as it stands now, unless it is among the `confirmations`."""
 
 
 @dataclass(frozen=True)
@@ -243,12 +245,13 @@ class Health:
 
 @dataclass(frozen=True)
 class Error:
-    """What went wrong. Only a failure of the model has a `cause`."""
+    """What went wrong. Only a failure of the model has a `cause`, and a `notice` for the customer."""
 
     type: ProblemType
     message: str
     conversation: str | None
     cause: str | None = None
+    notice: str | None = None
 
 
 @dataclass(frozen=True)

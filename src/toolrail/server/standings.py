@@ -1,13 +1,15 @@
-"""What a web chat shows: the latest messages and the open confirmations.
+"""What a web chat shows: the latest messages and receipts, and the open confirmations.
 
 Pages ask for this every few seconds, and mostly nothing has changed. So it is kept, ready to send, until the
 journal says that something has.
 """
 
+import heapq
 import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from ag_ui import core as ui
@@ -16,9 +18,12 @@ from ag_ui.encoder import EventEncoder
 from toolrail.agent import Agent
 from toolrail.core.state import Header
 from toolrail.display import clean_text
-from toolrail.internals import store_of
-from toolrail.records import Approval, Message
+from toolrail.internals import settings_of, store_of
+from toolrail.records import Approval, Message, Receipt
 from toolrail.server.bodies import dumps
+from toolrail.views.lines import all_receipts
+from toolrail.views.markdown import escaped
+from toolrail.views.messages import messages
 
 OURS = "toolrail-"
 """Starts the id of each message that we send, so that it is not taken for new when the client returns it."""
@@ -76,15 +81,18 @@ class Standings:
         marks, key = (store.marks([id]), admitted.secrets), (id, admitted.salt)
         standing = self._kept.get(key)
         if standing is None or standing.marks != marks:
-            snapshot = ui.MessagesSnapshotEvent(messages=self._latest(agent.journal.messages(id)))
+            stored = store.snapshot(id)
+            said: list[tuple[datetime, Message | Receipt]] = [(it.time, it) for it in messages(stored)]
+            told = heapq.merge(said, all_receipts(stored, settings_of(agent).lines), key=lambda it: it[0])
+            snapshot = ui.MessagesSnapshotEvent(messages=self._latest([it for _, it in told]))
             standing = Standing(marks, encode(snapshot), agent.journal.confirmations(conversation=id))
         store.header_again(admitted)  # after an erasure, all this could be another's
         self._keep(key, standing)
         return standing
 
-    def _latest(self, messages: list[Message]) -> list[ui.Message]:
+    def _latest(self, told: list[Message | Receipt]) -> list[ui.Message]:
         shown, room = list[ui.Message](), self._room
-        for message in reversed(messages[-MAX_SHOWN:]):
+        for message in reversed(told[-MAX_SHOWN:]):
             room -= len(dumps(message))
             if room < 0 and shown:
                 break
@@ -110,7 +118,12 @@ def _checksum(text: str) -> str:
     return f"-{zlib.crc32(text.encode(errors='replace')):08x}"
 
 
-def _message(said: Message) -> ui.Message:
+def _message(said: Message | Receipt) -> ui.Message:
+    if isinstance(
+        said, Receipt
+    ):  # a client leaves a message that it knows where it is, so news needs a new id
+        id = f"{OURS}receipt-{said.call_id}{_checksum(said.text)}"
+        return ui.AssistantMessage(id=id, content=escaped(said.text), name="receipt")
     text = " ".join([said.text, *(f"[{it}]" for it in said.attachments)])
     if said.role == "user":
         return ui.UserMessage(id=f"{OURS}said-{said.id}{_checksum(text)}", content=text)

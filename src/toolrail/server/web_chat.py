@@ -27,7 +27,7 @@ from toolrail.privacy.restoring import could_be
 from toolrail.records import Approval, utc
 from toolrail.server import api, tickets
 from toolrail.server.access import Served
-from toolrail.server.bodies import read_json
+from toolrail.server.bodies import dumps, read_json
 from toolrail.server.feed import KEEP_ALIVE, Feed, Frame, event_stream
 from toolrail.server.problems import Problem, callers_input, problem_of
 from toolrail.server.service import RUNS_PER_CONVERSATION, Service
@@ -37,11 +37,13 @@ from toolrail.views import lines
 
 PATH = "/v1/ag-ui"
 
-_UNAVAILABLE = lines.Line("unavailable", "The assistant cannot answer just now. Please try again later.")
+# It does not say to try again, since without a run's own notice nobody knows what has been done.
+_UNAVAILABLE = lines.Line("unavailable", "The assistant cannot answer just now.")
 _EDITED = lines.Line(
     "web_chat_edited", "I do not read edits. To correct something, please send a new message."
 )
 _ANSWER = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
+_ABOUT_A_CALL = ("tool", "arguments", "quote", "earlier_quote")
 _BODY = {
     "schema": {"type": "object", "description": "AG-UI's RunAgentInput."},
     "example": {
@@ -169,16 +171,19 @@ class _Turn:
         yield encode(ui.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id, outcome=outcome))
 
     async def _conclude(self, feed: Feed) -> None:
-        """If an earlier message's failure ended the run, the client would keep it and send it for ever."""
+        """If an earlier message's failure ended the run, the client would keep it and send it for ever.
+
+        Receipts are left out of the notes, since the snapshot has them.
+        """
         try:
             with _for_a_browser(self._unavailable):
                 result = await feed.result()
         except Problem as problem:
             if feed not in self._earlier:
                 raise
-            self._note_unanswered(self._earlier[feed], problem.message)
+            self._note_unanswered(self._earlier[feed], problem.message.rpartition("\n")[2])
         else:
-            self._notices += [result.notice] if result.notice else []
+            self._notices += filter(None, [lines.without(result.notice, result.receipts)])
 
     async def _require_own(self, ids: Sequence[str]) -> None:
         """A ticket does not reach its user's other conversations."""
@@ -209,7 +214,7 @@ class _Turn:
         return self._worded(_UNAVAILABLE)
 
     def _worded(self, line: lines.Line) -> str:
-        return lines.worded(line, settings_of(self._agent).lines)
+        return lines.worded(line, settings_of(self._agent).lines, self._header)
 
 
 @contextlib.contextmanager
@@ -223,7 +228,7 @@ def _for_a_browser(wording: Callable[[], str] = lambda: _UNAVAILABLE.text) -> It
             raise problem from None
         if problem is not error:  # a run's problem has been logged
             log.error("The web chat failed. %s", error)
-        raise Problem(problem.type, wording()) from None
+        raise Problem(problem.type, problem.notice or wording(), notice=problem.notice) from None
 
 
 def _unanswered(messages: Sequence[ui.Message]) -> list[ui.UserMessage]:
@@ -268,5 +273,5 @@ def _interrupt(confirmation: Approval) -> ui.Interrupt:
         message=confirmation.summary,
         response_schema=_ANSWER,
         expires_at=confirmation.expires_at.isoformat(),
-        metadata={"tool": confirmation.tool, "arguments": confirmation.arguments},
+        metadata=json.loads(dumps({name: getattr(confirmation, name) for name in _ABOUT_A_CALL})),
     )

@@ -13,6 +13,7 @@ from toolrail.core.state import Run
 from toolrail.driver.listeners import Listeners
 from toolrail.errors import ModelError
 from toolrail.journal.store import Store
+from toolrail.views import lines
 from toolrail.views.events import announcements
 from toolrail.views.snapshot import Snapshot
 
@@ -22,7 +23,10 @@ POLLING = Backoff((0.05,))
 class Follower:
     """Keeps a snapshot up to date for one caller, and tells its listeners what a worker's would hear."""
 
-    def __init__(self, snapshot: Snapshot, goal: Goal, listeners: Listeners) -> None:
+    def __init__(
+        self, snapshot: Snapshot, goal: Goal, listeners: Listeners, reword: lines.Reword | None
+    ) -> None:
+        self._reword = reword
         self.snapshot, self.goal, self._listeners = snapshot, goal, listeners
         self._run: Run | None = None
 
@@ -60,7 +64,9 @@ class Follower:
                 self._listeners.emit(shown)
         for run, pause in reversed(pauses):
             if run.paused and (run is self.run() or self._is_held_up_by(run)):
-                raise ModelError(pause.error, cause=pause.cause)
+                error, show = ModelError(pause.error, cause=pause.cause), self.snapshot.vault.display
+                error.notice = lines.notice(state, run, self.snapshot.header, self._reword, show)
+                raise error
 
     def _is_held_up_by(self, paused: Run) -> bool:
         state = self.snapshot.state

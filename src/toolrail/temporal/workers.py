@@ -68,7 +68,7 @@ class Workers:
 
     async def _follow(self, agent: Agent, snapshot: Snapshot, goal: Goal, listeners: Listeners) -> Follower:
         """Wakes a worker, and waits until the goal is reached."""
-        follower = Follower(snapshot, goal, listeners)
+        follower = Follower(snapshot, goal, listeners, host(agent).settings.lines)
         if not follower.is_done():
             await self._scheduler.wake(agent.name, snapshot.header.top_id, resume=goal.resume)
         await follower.follow(store_of(agent), self._watches[agent.name])

@@ -55,8 +55,10 @@ class Delivery:
     reminder: bool = False
     """It repeats an approval that is about to expire."""
     quote: Quote | None = None
+    earlier_quote: Quote | None = None
+    """The one that was agreed to before, if it has changed since."""
     receipts: Sequence[Receipt] = ()
-    """Show these beside a reply. Where Claude has said nothing, `text` is the one receipt's."""
+    """Plain text to show beside a reply. Where Claude has said nothing, `text` is the one receipt's."""
 
 
 class Letter(NamedTuple):
@@ -101,8 +103,9 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
 def _dialogue(state: State, run: Run | None, entry: e.Entry) -> Iterator[Letter]:
     match event := entry.event:
         case e.Responded() if event.said:
-            is_last = run and event.then == "end" and not event.reason
+            is_last = run and event.then == "end" and not (event.reason or run.closing)
             touched = receipts.of_run(state, run) if run and is_last else []
+            touched = [it for it in touched if it["outcome"] != "pending_confirmation"]  # it had its letter
             yield _letter(entry, "reply", run, text=event.said, receipts=touched)
         case e.StaffSaid():
             yield _letter(entry, "reply", None, text=event.text, by=event.by)
@@ -144,6 +147,7 @@ def _request(header: Header, state: State, entry: e.Entry, call: Call) -> Letter
         tool=waiting.tool,
         arguments=waiting.arguments,
         quote=call.quote,
+        earlier_quote=call.approval.earlier_quote if call.approval and waiting.earlier_quote else None,
         expires_at=waiting.expires_at and waiting.expires_at.timestamp(),
     )
 
@@ -203,12 +207,12 @@ def filled_in(
         )
     if "receipts" in fields:
         fields["receipts"] = [lines.receipt(it, header, reword, vault.display) for it in body["receipts"]]
-        fields["text"] = body["text"] or lines.worded(lines.about_call(body["receipts"][0]), reword, header)
-    fields["quote"] = from_stored(
-        body.get("quote"), vault.reveal if kind == "confirmation" else vault.display
-    )
+    for name in ("quote", "earlier_quote"):
+        fields[name] = from_stored(body.get(name), vault.reveal if kind == "confirmation" else vault.display)
     if kind == "confirmation":
         fields.update(text=vault.reveal(body["text"]), arguments=vault.reveal(body["arguments"]))
+    elif fields.get("receipts") and not body["text"]:
+        fields["text"] = fields["receipts"][0].text
     else:
         fields["text"] = vault.display_markdown(fields["text"])
     if body.get("expires_at"):

@@ -1,11 +1,13 @@
 """What toolrail itself tells the customer: where each side effect stands, and why a run has stopped."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
-from toolrail.core import outline, receipts
+from toolrail.core import events as e
+from toolrail.core import fold, outline, receipts
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.limits import DAILY
 from toolrail.core.receipts import Told
@@ -13,7 +15,8 @@ from toolrail.core.state import Header, Run, State
 from toolrail.core.transcript import text_of
 from toolrail.logs import log
 from toolrail.money import from_stored
-from toolrail.records import Receipt, ReceiptState, state_of
+from toolrail.records import Receipt, ReceiptState, state_of, utc
+from toolrail.views.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -91,16 +94,49 @@ def about_answer(told: Told) -> Line:
 
 def receipt(told: Told, header: Header, reword: Reword | None, show: Callable[[str], str]) -> Receipt:
     """`show` fills the placeholders in."""
+    return as_receipt(told, lambda line: show(worded(line, reword, header)))
+
+
+def as_receipt(told: Told, word: Callable[[Line], str]) -> Receipt:
     line = about_call(told)
     quote = line.facts["quote"]
     return Receipt(
         call_id=told["call"],
         tool=told["tool"],
         state=state_told(told),
-        text=show(worded(line, reword, header)),
+        text=word(line),
         pays=quote and quote.pays,
         charges=quote and quote.charges,
     )
+
+
+def all_receipts(snapshot: Snapshot, reword: Reword | None) -> list[tuple[datetime, Receipt]]:
+    """One for each side effect as it stands now, timed at the end of the last run that touched it.
+
+    A call that waits for the customer has none, since a chat shows its confirmation.
+    """
+    if not snapshot.state.calls:
+        return []
+    state, latest = State(), dict[str, tuple[float, Told]]()
+    for entry in snapshot.entries:
+        run = state.run
+        fold.apply(state, entry)
+        if run and isinstance(entry.event, e.RunEnded | e.Paused):
+            latest |= {it["call"]: (entry.at, it) for it in receipts.of_run(state, run)}
+    found = []
+    for id, (at, told) in latest.items():
+        told = receipts.told(state.calls[id]) if id in state.calls else state.unbilled.receipts.get(id, told)
+        if told["outcome"] not in ("pending_confirmation", "replaced"):
+            found.append((utc(at), receipt(told, snapshot.header, reword, snapshot.vault.display)))
+    return sorted(found, key=lambda pair: pair[0])
+
+
+def without(notice: str | None, shown: Iterable[Receipt]) -> str:
+    """What a notice says besides these receipts."""
+    rest = f"\n{notice or ''}\n"
+    for it in shown:
+        rest = rest.replace(f"\n{it.text}\n", "\n", 1)
+    return rest.strip()
 
 
 def is_reported(run: Run) -> bool:

@@ -24,6 +24,14 @@ _LITERAL_STARS = re.compile(
     """,
     re.VERBOSE,
 )
+_MARKUP = re.compile(
+    r"""
+      [\\`*\[\]<>~|$] | (?<![^\W_])_ | _(?![^\W_]) | &(?=\#?\w+;)
+    | ^[-+=\#] | (?<=[0-9])[.)](?=\s)                  # a heading or a list
+    | :(?=//) | (?<=www)\.                             # a bare link
+    """,
+    re.VERBOSE | re.MULTILINE | re.IGNORECASE,
+)
 
 
 def _asterisks(state: StateInline, silent: bool) -> bool:
@@ -97,3 +105,8 @@ def _images_as_links(tokens: Iterable[Token]) -> Iterator[Token]:
             yield token.copy(type="text")
         else:
             yield token
+
+
+def escaped(text: str) -> str:
+    """Markdown that shows just this text, for a client that renders whatever it is given."""
+    return _MARKUP.sub(r"\\\g<0>", re.sub(r"(?m)^[ \t]+", "", text))

@@ -54,6 +54,8 @@ class ReplyMoment:
     request_id: str | None
     estimated: bool = False
     """No usage came with it, so `cost` is the most that it could have cost."""
+    objection: str | None = None
+    """Why a check has dropped it."""
     kind: Literal["reply"] = field(default="reply", init=False)
 
 
@@ -100,6 +102,19 @@ class AskedMoment:
     time: datetime
     approval: Approval
     kind: Literal["asked"] = field(default="asked", init=False)
+
+
+@dataclass(frozen=True)
+class SignedMoment:
+    """A reviewer approved, and a `Signoff` needed more."""
+
+    time: datetime
+    approval_id: str
+    tool: str
+    by: str
+    missing: str
+    """Whose approval was still needed then, in words."""
+    kind: Literal["signed"] = field(default="signed", init=False)
 
 
 @dataclass(frozen=True)
@@ -230,6 +245,7 @@ Moment = (
     | TurnMoment
     | JudgedMoment
     | AskedMoment
+    | SignedMoment
     | DecidedMoment
     | FinishedMoment
     | DeferredMoment

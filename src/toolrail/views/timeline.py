@@ -2,14 +2,14 @@
 
 import heapq
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import groupby, zip_longest
 
 from toolrail.claude import Usage
 from toolrail.core import events as e
-from toolrail.core import fold
+from toolrail.core import fold, signoffs
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.limits import to_usd
 from toolrail.core.quotations import files_of, with_quotations
@@ -17,6 +17,7 @@ from toolrail.core.state import Call, State
 from toolrail.core.transcript import text_of
 from toolrail.core.vocabulary import SERVER_CALLS, Block
 from toolrail.display import count
+from toolrail.money import Quote, from_stored
 from toolrail.records import Approval, CallRecord, ConversationRecord, Verdict, output_of, utc
 from toolrail.views import moments as m
 from toolrail.views.snapshot import Snapshot
@@ -44,6 +45,8 @@ class Timeline:
     usage: Usage
     parent: str | None = None
     """The conversation whose agent uses this one's as a tool."""
+    quotes: Mapping[str, Quote] = field(default_factory=dict)
+    """By call: what it has done, or else what it was to do."""
 
 
 def timeline(
@@ -57,7 +60,7 @@ def timeline(
 
     Of the agents that it uses as tools, it also tells what people were asked, and what came of that.
     """
-    of_people = m.AskedMoment | m.DecidedMoment | m.FinishedMoment
+    of_people = m.AskedMoment | m.SignedMoment | m.DecidedMoment | m.FinishedMoment
     below = [[it for it in child.moments if isinstance(it, of_people)] for child in children]
     own = _Story(snapshot, calls, approvals).tell()
     moments = tuple(heapq.merge(own, *below, key=lambda it: it.time))
@@ -65,7 +68,9 @@ def timeline(
     usage = sum((it.usage for it in moments if isinstance(it, paid_for)), Usage())
     costs = [record.cost, *(it.cost for it in moments if isinstance(it, m.ChildMoment))]
     record = replace(record, cost=None if None in costs else sum(filter(None, costs), Decimal(0)))
-    return Timeline(record, moments, tuple(calls), usage, snapshot.header.parent)
+    quotes = {id: quote for id, call in snapshot.state.calls.items() if (quote := from_stored(call.receipt))}
+    quotes |= {id: quote for child in children for id, quote in child.quotes.items()}
+    return Timeline(record, moments, tuple(calls), usage, snapshot.header.parent, quotes)
 
 
 def erased_timeline(
@@ -87,6 +92,7 @@ class _Story:
         self.approvals = {approval.id: approval for approval in approvals}
         self.state, self.final = State(), snapshot.state
         self.requested_at = 0.0
+        self.signed: dict[str, list[str]] = {}
         reports = (event for _, _, event in self.entries if isinstance(event, e.ChildReported))
         self.untold_runs = {(report.child, report.run): report for report in reports}
         """The last report of each run of a child."""
@@ -115,6 +121,10 @@ class _Story:
                 yield m.HandoverMoment(utc(at), "staff", event.by, event.reason)
             case e.HandedBack():
                 yield m.HandoverMoment(utc(at), "claude", event.by)
+            case e.Signed() if asked := self.state.calls[event.call].approval:
+                (signed := self.signed.setdefault(event.approval, [*asked.signed_by])).append(event.by)
+                missing = signoffs.missing(asked.signoffs, signed) or ""
+                yield m.SignedMoment(utc(at), event.approval, self.calls[event.call].name, event.by, missing)
             case e.Decided():
                 call = self.calls[event.call]
                 verdict = (event.decision, event.by, event.reason, event.arguments)
@@ -238,6 +248,7 @@ class _Story:
             response_id=event.response_id,
             request_id=event.request_id,
             estimated=event.estimated,
+            objection=event.objection,
         )
 
     def _as_answered(self, id: str) -> CallRecord:

@@ -124,7 +124,7 @@ async def test_the_chat_tells_the_truth_after_each_kind_of_failure(sized_page, s
     await sign_in(page, site, "application")
     desk.release()
     await say(page, "ship")
-    await expect(page.locator("#messages .notice")).to_contain_text("has been done")
+    await expect(page.locator("#messages .notice")).to_contain_text(["has been done", "carried out"])
     await expect(page.locator("#messages .call")).to_contain_text("Succeeded")
     await expect(page.locator("#messages .user")).to_have_text(["ship"])
 

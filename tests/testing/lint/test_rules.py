@@ -30,7 +30,7 @@ async def rules(*tools, **settings):
 
 async def test_the_support_agent_lints_clean(tmp_path):
     report = await lint(build_agent(tmp_path))
-    assert (report.findings, report.ignored, report.tools) == ([], 0, 8)
+    assert (report.findings, report.ignored, report.tools) == ([], 0, 9)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -51,10 +51,9 @@ class Bot:
 
     def __init__(self, agent: Agent, api: Api, audience: Audience) -> None:
         self._api, self._audience, self._channel = api, audience, f"telegram-{api.id}"
-        self._say = partial(wording.say, settings_of(agent))
         customers, staff = channel_addresses(self._channel)
         own = [
-            Customers(customers.name, api, self._say),
+            Customers(customers.name, api, agent),
             Reviewers(staff.name, api, agent.journal, audience.reviewers),
         ]
         self._agent = agent.replace(deliver=[*settings_of(agent).deliver, *own])
@@ -150,14 +149,17 @@ class Bot:
         try:
             decided = await self._decide(sender, word, id)
         except (AccessError, NotFoundError, SetupError):
-            await if_possible(self._api.call(sender, partial(press.answer, self._say("telegram_not_yours"))))
+            await self._answer(sender, press, "telegram_not_yours")
             return
         except ConflictError:
             answer = "telegram_closed"
         else:
+            if decided.missing:  # the buttons stay, for a denial
+                await self._answer(sender, press, "telegram_not_enough", missing=decided.missing)
+                return
             answer = "telegram_noted"
             self._start_run(decided.conversation, sender if decided.kind == "confirmation" else None)
-        await if_possible(self._api.call(sender, partial(press.answer, self._say(answer))))
+        await self._answer(sender, press, answer)
         if press.message and press.message.is_accessible:
             await if_possible(self._api.call(sender, press.edit_message_reply_markup))
 
@@ -195,8 +197,15 @@ class Bot:
         except Exception as error:
             log_without_text(f"A run in conversation {conversation} failed", error)
 
+    def _say(self, chat: int, kind: str, **facts: object) -> str:
+        return wording.say(settings_of(self._agent), kind, f"{USER_PREFIX}{chat}", **facts)
+
+    async def _answer(self, chat: int, press: telegram.CallbackQuery, kind: str, **facts: object) -> None:
+        text = self._say(chat, kind, **facts)[: press.MAX_ANSWER_TEXT_LENGTH]
+        await if_possible(self._api.call(chat, partial(press.answer, text)))
+
     async def _tell(self, chat: int, kind: str, **facts: object) -> None:
-        for piece in markup.from_plain(self._say(kind, **facts)):
+        for piece in markup.from_plain(self._say(chat, kind, **facts)):
             await if_possible(self._api.send(chat, piece))
 
 

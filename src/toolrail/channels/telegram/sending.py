@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
-from toolrail.channels.telegram import markup
+from toolrail.agent import Agent
+from toolrail.channels.telegram import markup, wording
 from toolrail.channels.telegram.api import Api, Button
 from toolrail.config.destinations import Destination, Send
 from toolrail.display import plain
+from toolrail.internals import settings_of, store_of
 from toolrail.journal import Journal
 from toolrail.records import Approval
 from toolrail.views.deliveries import Delivery
@@ -41,24 +43,28 @@ class _Chats(Destination):
 class Customers(_Chats):
     """Sends replies and confirmations to the chat of a conversation's user."""
 
-    def __init__(self, name: str, api: Api, say: Callable[[str], str]) -> None:
+    def __init__(self, name: str, api: Api, agent: Agent) -> None:
         super().__init__(name, api)
-        self._say = say
+        self._agent = agent
 
     def parts(self, delivery: Delivery) -> Mapping[str, Send]:
         assert delivery.user is not None
         chat = int(delivery.user.removeprefix(USER_PREFIX))
         if delivery.kind == "reply":
-            return self._messages(chat, markup.from_markdown(delivery.text))
+            receipts = [it.text for it in delivery.receipts]
+            said = [] if receipts == [delivery.text] else markup.from_markdown(delivery.text)
+            return self._messages(chat, [*said, *markup.from_plain(plain("\n".join(receipts)))])
+        header = store_of(self._agent).header(delivery.conversation, delivery.agent)
+        say = partial(wording.say, settings_of(self._agent), to=header)
         buttons = [
-            Button(self._say("telegram_confirm"), f"confirmed:{delivery.request_id}"),
-            Button(self._say("telegram_decline"), f"declined:{delivery.request_id}"),
+            Button(say("telegram_confirm"), f"confirmed:{delivery.request_id}"),
+            Button(say("telegram_decline"), f"declined:{delivery.request_id}"),
         ]
         return self._messages(chat, markup.from_plain(_card(delivery.text, delivery.arguments)), buttons)
 
 
 class Reviewers(_Chats):
-    """Sends approvals, reviews and handovers to every reviewer."""
+    """Sends approvals, reviews, handovers and alerts to every reviewer."""
 
     def __init__(self, name: str, api: Api, journal: Journal, reviewers: Collection[int]) -> None:
         super().__init__(name, api)
@@ -66,7 +72,7 @@ class Reviewers(_Chats):
 
     def parts(self, delivery: Delivery) -> Mapping[str, Send]:
         if delivery.request_id is None:
-            text, buttons = _handover(delivery), []
+            text, buttons = plain(delivery.text) if delivery.kind == "alert" else _handover(delivery), []
         else:
             waiting = self._journal.approval(delivery.request_id, reveal=True)
             if waiting.state != "pending":
@@ -86,6 +92,10 @@ class Reviewers(_Chats):
 def _request(waiting: Approval) -> str:
     question = f"Approve {waiting.tool}" if waiting.kind == "approval" else f"Did {waiting.tool} happen"
     why = f" {plain(_one_line(waiting.cause))}" if waiting.cause else ""
+    if waiting.signed_by:
+        why += plain(
+            _one_line(f". Approved by {', '.join(waiting.signed_by)}. Still needed: {waiting.missing}")
+        )
     return f"{question} for {waiting.user}?{why}\n\n{_card(waiting.summary, waiting.arguments)}"
 
 

@@ -1,8 +1,10 @@
 """What the bot itself says. The application's `lines` function can reword each of these."""
 
+from dataclasses import replace
 from typing import Any
 
 from toolrail.config.settings import Settings
+from toolrail.core.state import Header
 from toolrail.views.lines import Line, worded
 
 TEXTS = {
@@ -17,10 +19,15 @@ TEXTS = {
     "telegram_confirm": "Confirm",
     "telegram_decline": "Decline",
     "telegram_noted": "Noted.",
+    "telegram_not_enough": "Noted, but not enough yet. Still needed: {missing}",
     "telegram_not_yours": "This button is not for you.",
     "telegram_closed": "This request is no longer open.",
 }
 
 
-def say(settings: Settings, kind: str, **facts: Any) -> str:
-    return worded(Line(kind, TEXTS[kind].format(**facts), facts), settings.lines)
+def say(settings: Settings, kind: str, to: Header | str, **facts: Any) -> str:
+    """`to` is the conversation, or the user if there is none."""
+    line = Line(kind, TEXTS[kind].format(**facts), facts)
+    if isinstance(to, str):
+        return worded(replace(line, user=to), settings.lines)
+    return worded(line, settings.lines, to)

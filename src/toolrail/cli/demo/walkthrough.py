@@ -71,8 +71,10 @@ def _outbox(shop: Shop) -> None:
 
 def _answer(result: Result[Any]) -> None:
     say(labelled("agent     ", result.text or f"(no answer: {result.status}, {result.reason})"), "cyan")
+    asked = {it.call_id for it in result.confirmations}  # their buttons say it
     for receipt in result.receipts:
-        say(labelled("receipt   ", receipt.text))
+        if receipt.call_id not in asked:
+            say(labelled("receipt   ", receipt.text))
 
 
 def _heading(text: str) -> None:

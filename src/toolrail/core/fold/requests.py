@@ -79,7 +79,7 @@ def _respond(state: State, event: e.Responded, at: float) -> list[Call]:
     state.transcript.refusals = state.transcript.refusals + 1 if event.stop_reason == "refusal" else 0
     state.request = None
     state.transcript.container = event.container or state.transcript.container
-    state.transcript.accept(event.content if event.keep else [])
+    state.transcript.accept(event.content if event.keep else [], is_draft=event.is_dropped)
     if event.instruction:
         state.transcript.add("instruction", [text_block(event.instruction)])
     if event.then == "end":

@@ -58,7 +58,7 @@ class Context:
     def _pinned(self) -> set[int]:
         pinned = set([index for index, part in enumerate(self.parts) if part.source == "briefing"][-1:])
         for index in range(self.current, len(self.parts)):
-            if self.parts[index].source == "reply":
+            if self.parts[index].source in ("reply", "draft"):
                 break
             if self.parts[index].source not in ("summary", "history"):
                 pinned.add(index)

@@ -114,7 +114,7 @@ def _texts(event: e.Event) -> Iterator[str]:
             yield event.text
         case e.HandedOver():
             yield from _values(event.reason)
-        case e.Responded():
+        case e.Responded(is_dropped=False):
             yield from _in_blocks(event.content)
         case e.CallFinished() if event.is_error:
             yield from _values(event.cause)

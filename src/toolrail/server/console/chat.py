@@ -10,21 +10,23 @@ from typing import Annotated, Any, get_args
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from toolrail.agent import Agent
+from toolrail.core import receipts
 from toolrail.errors import AccessError, ConflictError, NotFoundError
-from toolrail.internals import store_of
+from toolrail.internals import settings_of, store_of
 from toolrail.journal.log.codec import new_id
 from toolrail.journal.log.decisions import UserDecision
 from toolrail.options import check_name
 from toolrail.server import bodies
 from toolrail.server.access import Served
 from toolrail.server.console import pages, sessions
-from toolrail.server.console.lines import lines, waiting
+from toolrail.server.console.lines import Receipted, lines, waiting
 from toolrail.server.console.sessions import Session
 from toolrail.server.feed import Feed
 from toolrail.server.problems import Problem, callers_input
 from toolrail.server.service import Service
 from toolrail.server.tokens import Role
 from toolrail.tools import Document, Image
+from toolrail.views.lines import all_receipts, state_told
 from toolrail.views.messages import Dialogue, dialogue
 
 PREFIX = "console"
@@ -184,10 +186,13 @@ def _chat(
         raise AccessError(f"Conversation {conversation!r} belongs to another user.")
     run = snapshot.state.run
     asked = store.journal.confirmations(conversation=conversation, pending=False) if stale else []
+    told = [Receipted(*it) for it in all_receipts(snapshot, settings_of(agent).lines)]
+    touched = receipts.of_run(snapshot.state, run) if run else []
     return render(
         said=dialogue(snapshot, time.time()),
         is_with_staff=snapshot.header.with_staff,
-        lines=lines(store, snapshot),
+        lines=sorted([*lines(store, snapshot), *told], key=lambda line: line.time),
+        has_acted=any(state_told(it) != "not_done" for it in touched),
         waiting={it.call_id: it for it in waiting(store, conversation)},
         paused=run.users_message if run and run.paused and run.has_sender else None,
         stale=next((it for it in asked if it.id == stale and it.state != "pending"), None),

@@ -7,7 +7,7 @@ from typing import Literal
 from toolrail.core import events as e
 from toolrail.core.vocabulary import Reason
 from toolrail.journal.store import Store
-from toolrail.records import Approval, CallRecord, utc
+from toolrail.records import Approval, CallRecord, Receipt, utc
 from toolrail.views.messages import Message, messages
 from toolrail.views.snapshot import Snapshot
 
@@ -61,6 +61,15 @@ class Stopped:
     time: datetime
     text: str
     kind: Literal["stopped"] = "stopped"
+
+
+@dataclass(frozen=True)
+class Receipted:
+    """What the customer is told of a side effect."""
+
+    time: datetime
+    receipt: Receipt
+    kind: Literal["receipt"] = "receipt"
 
 
 def lines(store: Store, snapshot: Snapshot, *, reveal: bool = False) -> list[Said | Called | Stopped]:
