@@ -88,6 +88,4 @@ async def test_a_childs_denied_call_is_never_told_as_carried_out(scripted, inbox
     penniless, _ = scripted(claude, child, deliver=[inbox], limits=Limits(usd=0))
     await penniless.deny(waiting.id, by="ops")
     await penniless.deliver_due()
-    assert inbox.texts()[1:] == [
-        "Your request (refund) was declined, and has not been carried out.",
-    ]
+    assert inbox.texts()[1:] == ["Your request (refund) was declined, and has not been carried out."]

@@ -69,7 +69,7 @@ def test_fuzz_prints_a_command_that_repeats_the_crash(write_app):
     result = toolrail("fuzz", write_app(CRASH), "--examples", "2", "--user", "ann o'neil")
     assert result.exit_code == 1
     assert 'Arguments: {"note": "😀"}' in result.stdout
-    assert "ValueError: no glyph \\x1b[2J" in result.stdout
+    assert "ValueError: no glyph" in result.stdout and "\x1b" not in result.stdout
     assert "intercepted" in next(line for line in result.stdout.splitlines() if line.startswith("wrap_gift"))
 
     _, command, name, *options = shlex.split(result.stdout.partition("Repeat: ")[2].splitlines()[0])

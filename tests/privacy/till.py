@@ -32,7 +32,7 @@ def clerk(request):
     card = ["none", *re.findall(r"\[CARD_\w{8}\]", json.dumps(request["messages"]))][-1]
     word = [*last_texts(request), "none"][0].split()[0]
     if word == "billing":
-        return Call(word, {"message": f"approved {card}"})
+        return Call(word, {"message": f"gated {card}"})
     if word in {it["name"] for it in request["tools"]}:
         return Call(word, {"card": card})
     return f"It is {card}."
@@ -47,7 +47,7 @@ def shop(db, **settings):
         charge.replace(name="confirmed", confirm=True),
         charge.replace(name="once", rules=[Once("card")]),
     ]
-    billing = Agent("billing", tools=tools).as_tool("Bills.")
+    billing = Agent("billing", tools=[charge.replace(name="gated", approval=True)]).as_tool("Bills.")
     client, charged = FakeClaude(clerk).client(), []
     return Agent("till", tools=[*tools, billing], client=client, db=db, deps=charged, **settings), charged
 

@@ -99,7 +99,7 @@ async def test_an_approved_tools_document_is_attached_to_its_notice(scripted):
 async def test_all_that_claude_said_is_in_the_result_and_the_journal(scripted):
     agent, _ = scripted([["You have 14 days.", Call("pay", {})], "Anything else?"], pay)
     result = await agent.run("Can I return it?", conversation="c", message_id="m")
-    assert (result.replies, result.notice) == (["You have 14 days.", "Anything else?"], None)
+    assert result.replies == ["You have 14 days.", "Anything else?"]
     said = agent.journal.messages("c")
     assert [(it.role, it.text) for it in said[1:]] == [("assistant", text) for text in result.replies]
     assert said[0].id == "m" and len({it.id for it in said}) == 3

@@ -41,7 +41,6 @@ class Keys:
         self.data = json.loads(subject.data) if subject.data else {}
         # Without a key, the hash of a whole card number could be reversed.
         self._reveal = vault.reveal if keyring.encrypts else vault.reveal_for_hashing
-        self._shortened = vault.reveal_for_hashing if keyring.encrypts and vault.card_numbers else None
 
     @property
     def revealed(self) -> Any:
@@ -82,8 +81,10 @@ class Keys:
             else values.values_at(self.subject.arguments, own_path)
         )
         real = list(map(self._reveal, given))
-        if self._shortened and not stored_only:  # as it was entered before the journal had a key
-            real += map(self._shortened, given)
+        if self._vault.card_numbers and not stored_only:  # the journal may have had no key, or a key, then
+            real = [
+                reveal(it) for it in given for reveal in (self._vault.reveal, self._vault.reveal_for_hashing)
+            ]
         numeric = own_path in count.numeric
         return list({self._key(path, it, numeric=numeric): None for it in real or [None]})
 
