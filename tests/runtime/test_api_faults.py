@@ -259,6 +259,16 @@ async def test_an_error_that_points_at_no_message_pauses_and_withdraws_nothing(s
     assert_each_extends_the_last(claude.requests)
 
 
+async def test_claude_is_told_to_leave_abandoned_work_though_the_next_message_was_withdrawn(scripted):
+    outage = Fault.status(401)
+    agent, claude = scripted([Call("book", {"seat": "1"}), outage, outage, "Hello."], book)
+    for message in ("Book two seats", "Hello?"):
+        with pytest.raises(ModelError):
+            await agent.run(message, conversation="c")
+    await agent.run("Anybody?", conversation="c")
+    assert "Do not carry it on" in last_texts(claude.requests[-1])[-1]
+
+
 async def test_messages_during_an_unrecognised_outage_cost_no_result(scripted):
     steps = [Call("book", {"seat": "1"})]
     agent, claude = scripted(lambda _: steps.pop() if steps else Fault.status(400, message="Disabled"), book)
