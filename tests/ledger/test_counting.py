@@ -158,6 +158,14 @@ async def test_a_doubt_outlasts_a_new_name_of_its_tool(shop, conversation):
     assert outcomes(await shop.ask(again, conversation=conversation)) == ["blocked", "ok"]
 
 
+async def test_the_run_that_reports_a_call_does_not_repeat_it_by_a_new_name(shop):
+    shop.deploy(refund)
+    [call] = (await shop.ask(refunding("A", reason="lost"))).calls
+    shop.says([refunding("A", "credit", reason="lost"), refunding("B", "credit")])
+    report = await shop.deploy(credit).resolve(call.id, happened=True, by="lea")
+    assert (outcomes(report), shop.paid) == (["happened", "duplicate", "ok"], ["A", "B"])
+
+
 @pytest.mark.parametrize(("rules", "again"), [([], {}), ([ONCE], {}), ([ONCE], {"note": "Try again"})])
 async def test_after_an_error_that_may_have_acted_a_repeat_needs_a_reviewer(shop, rules, again):
     def fails(ctx, arguments):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulation import stories
 from tests.simulation.operations.customers import hang_up, reuse_an_id, send
+from tests.simulation.operations.finance import rename, set_up
 from tests.simulation.operations.operators import deploy, restart, resume, sweep
 from tests.simulation.operations.reviewers import approve, deny, resolve
 from tests.simulation.operations.staff import take_over
@@ -96,6 +97,16 @@ FOUND = {
         api_trouble(faults=["says nothing", "disconnects", "disconnects"]),
         send(),
         send(),
+    ],
+    "a child's confirmation was replaced from another chat, and its parent waited for ever": [
+        set_up(tools=("repay",), gates=("confirm",), child=True),
+        send(asks=["billing repay 1042"]),
+        send(chat="ann-2", asks=["repay 1042"]),
+    ],
+    "the run that reported a call repeated it by its tool's new name": [
+        set_up(tools=("repay",), defers=True),
+        send(asks=["repay 1042 items=b + repay 1042 items=a,b"], habit="retries"),
+        rename(),
     ],
 }
 

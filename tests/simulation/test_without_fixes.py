@@ -74,7 +74,7 @@ def markers_are_not_escaped(patch):
     patch(markers, "escape", lambda value: value)
 
 
-@breaks("its own answer", given="reuse_an_id")
+@breaks("its own answer", given="reuse_an_id", seed=7)
 def a_message_is_known_by_its_id_alone(patch):
     patch(intake, "_is_repeat", lambda *_: True)
 
@@ -101,7 +101,11 @@ def doubt_blocks_only_its_conversation(patch):
     patch(Inquiry, "_others", lambda *_: [])
 
 
-@breaks("approved calls ran or show why not", given=r"(payout|refund A 300).*guard_outage\([^)]*\), approve", seed=98)
+@breaks(
+    "approved calls ran or show why not",
+    given=r"(payout|refund A 300).*guard_outage\([^)]*\), approve",
+    seed=98,
+)
 def an_obstacle_uses_up_the_approval(patch):
     patch(gates, "after_obstacle", lambda driver, call, cause: events.CallFinished(call.id, "error", cause))
 

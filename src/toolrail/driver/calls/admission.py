@@ -176,7 +176,7 @@ async def _is_no_repeat(it: Candidate) -> Stop | None:
         return None
     if any(other.tool is it.tool for other in it.batch):
         return NotYet()  # it may be a repeat, or have to have the last word, as in lock(on), lock(off)
-    earlier = repeats.twin(it.driver.state, it.call, it.checked.digest)
+    earlier = repeats.twin(it.driver.state, it.call, it.checked.digest) or _twin_by_another_name(it)
     if earlier is None:
         it.key = repeats.key_of_failed_repeat(it.call, it.checked.digest)
         return None
@@ -189,6 +189,19 @@ async def _is_no_repeat(it: Candidate) -> Stop | None:
         if it.tool.repeatable:
             return None
     return repeats.duplicate(earlier, it.call, it.checked.redacted)
+
+
+def _twin_by_another_name(it: Candidate) -> Call | None:
+    """A run can outlast a deployment, and a tool that is gone since may be this one, as in the ledger."""
+    for earlier in it.call.run.by_digest.values() if it.tool.effect != "read" else ():
+        is_gone = (
+            earlier.is_effect and earlier.stage.is_done and earlier.tool not in it.driver.catalogue.tools
+        )
+        if is_gone and arguments.is_twin(
+            it.tool, it.driver.vault.reveal(earlier.arguments), it.checked.arguments
+        ):
+            return earlier
+    return None
 
 
 def _may_wait(it: Candidate) -> bool:
