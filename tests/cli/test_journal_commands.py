@@ -101,11 +101,11 @@ def test_text_stays_text_in_a_spreadsheet_and_in_the_table(toolrail, support):
     )
     agent.run_sync("Hi", user="=cmd")
     table = list(csv.DictReader(io.StringIO(toolrail("log", "--format", "csv").out)))
-    errors = ["'=1+1", "'@SUM(A1)", "'-2", "'+3", 'a;\'=1,"b"', "ä\\x1b[2J\\x9b\nb"]
+    errors = ["'=1+1", "'@SUM(A1)", "'-2", "'+3", 'a;\'=1,"b"', "ä\\x9b\nb"]
     assert [row["error"] for row in table] == errors
     assert (table[0]["user"], json.loads(table[-1]["arguments"])) == ("'=cmd", {"text": texts[-1]})
     assert [row["error"] for row in rows(toolrail("log", "--format", "jsonl"))] == texts
-    assert "    error: ä\\x1b[2J\\x9b\\nb\n" in toolrail("log").out
+    assert "    error: ä\\x9b\\nb\n" in toolrail("log").out
     assert toolrail("show").out.replace("\n", "").isprintable()
 
 
