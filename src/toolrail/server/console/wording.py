@@ -69,6 +69,7 @@ _RULES = {
     "Untainted": "No untrusted text",
 }
 _RULE = re.compile(rf"({'|'.join(_RULES)})\(([^()]*)\)( #\d+)?")
+_CODE_NAME = re.compile(r"(?<=[a-z])[_.](?=[a-z])")
 
 
 def visible(text: str) -> str:
@@ -98,8 +99,14 @@ def rule(name: str) -> str:
 
 
 def cause(text: str, limit: int = 2_000) -> str:
-    """A stored cause, with words for the rules that it names."""
-    return readable(re.sub(rf"\b{_RULE.pattern}(?=: )", lambda found: rule(found[0]), text), limit)
+    """A stored cause, with words for the rules that it names, and for their tools and arguments."""
+
+    def in_words(found: re.Match[str]) -> str:
+        # A check's detail is its author's own text.
+        detail = found["detail"] if found[1] == "Check" else _CODE_NAME.sub(" ", found["detail"])
+        return f"{rule(found[0].partition(': ')[0])}: {detail}"
+
+    return readable(re.sub(rf"\b{_RULE.pattern}: (?P<detail>[^;]*)", in_words, text), limit)
 
 
 def labelled(words: Iterable[str]) -> list[tuple[str, str]]:
