@@ -158,11 +158,11 @@ def _workspace_from_environment(client: Any) -> str:
     """A key that reaches several workspaces must name one. The SDK reads the variable only for profiles."""
     import anthropic
 
-    if type(client) is not anthropic.AsyncAnthropic or not (client.api_key or client.auth_token):
-        return ""
-    if _ID_HEADERS["workspace_id"] in map(str.lower, client.default_headers):
-        return ""
-    return os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
+    workspace = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
+    has_key = type(client) is anthropic.AsyncAnthropic and (client.api_key or client.auth_token)
+    if workspace and has_key and _ID_HEADERS["workspace_id"] not in map(str.lower, client.default_headers):
+        return workspace
+    return ""
 
 
 def _encode(body: dict[str, Any]) -> bytes:

@@ -13,7 +13,7 @@ SEND_SECONDS = 60.0
 """The longest that one message may take."""
 
 Send = Callable[[], object]
-"""Sends one message, or raises. It is called in a thread, and what it returns is awaited if need be."""
+"""Sends one message, or raises. Unless it is async, it is called in a thread. Its result may be awaitable."""
 
 
 class DeliveryError(Exception):
@@ -57,8 +57,8 @@ class _Function(Destination):
         named = send.func if isinstance(send, partial) else send
         self.name = getattr(named, "__name__", type(named).__name__)
 
-    def send(self, delivery: Delivery) -> object:
-        return self._send(delivery)
+    def parts(self, delivery: Delivery) -> Mapping[str, Send]:
+        return {"": partial(self._send, delivery)}
 
 
 Deliver = Destination | Callable[[Delivery], object]

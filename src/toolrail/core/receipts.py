@@ -1,7 +1,9 @@
 """Which side effects a run has touched, and where each stands, from the same facts as their entries."""
 
+from itertools import chain
 from typing import Any
 
+from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, Run, State
 
 Told = dict[str, Any]
@@ -15,6 +17,19 @@ def of_run(state: State, run: Run) -> list[Told]:
         call.key: told(call) for call in calls if is_worth_telling(call) and not _is_corrected(call, calls)
     }
     return [*own.values(), *(run.inherited.receipts | run.children.receipts).values()]
+
+
+def has_moved_money(state: State, run: Run) -> bool:
+    """Whether `of_run` may have a payment that is done. It is quick however long the run is."""
+    quoted = (it for it in reversed(run.calls) if it.receipt or it.outcome == "duplicate")
+    others = (run.inherited.receipts | run.children.receipts).values()
+    return any(map(is_payment, chain(map(told, map(state.original, quoted)), others)))
+
+
+def is_payment(told: Told) -> bool:
+    """Whether it has moved money."""
+    quote = told["quote"]
+    return bool(quote and (quote["pays"] or quote["charges"]) and STAGES[told["outcome"]].is_done)
 
 
 def told(call: Call) -> Told:

@@ -172,7 +172,7 @@ def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
 
 
 def _given(facts: Facts, path: str) -> list[Any]:
-    return values_at(paths.with_numbers(facts.tool.input_schema, facts.arguments.data), path)
+    return values_at(paths.with_numbers(facts.tool, facts.arguments.data), path)
 
 
 def _agree(earlier: Any, path: str, values: list[Any]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolrail.core.values import exact
+from toolrail.tools import Tool
 from toolrail.tools.problems import shown, suggestion
 from toolrail.tools.schemas import Place, Schema, normalised
 
@@ -26,18 +27,18 @@ def mistake(schema: Schema, path: str) -> str | None:
     return None
 
 
-def types_at(schema: Schema, path: str) -> set[str]:
+def types_at(tool: Tool, path: str) -> set[str]:
     """The JSON types of the values that a path leads to. It is empty if the schema does not say."""
-    place = Place.root(normalised(schema))
+    place = tool._input_place
     for step in path.split("."):
         is_index = step.isdecimal() and "array" in place.types
         place = place.child(0) if is_index else _item(place).child(step)
     return set(_item(place).types)
 
 
-def varying_beside(schema: Schema, path: str, names: re.Pattern[str]) -> Iterator[str]:
+def varying_beside(tool: Tool, path: str, names: re.Pattern[str]) -> Iterator[str]:
     """The paths of the fields with such a name, beside or above a value, that can vary."""
-    place, steps = Place.root(normalised(schema)), path.split(".")
+    place, steps = tool._input_place, path.split(".")
     for number, step in enumerate(steps):
         for name in filter(names.fullmatch, (place := _item(place)).fields):
             schemas = place.child(name).schemas
@@ -54,7 +55,7 @@ def _item(place: Place) -> Place:
     return place
 
 
-def with_numbers(schema: Schema, value: Any) -> Any:
+def with_numbers(tool: Tool, value: Any) -> Any:
     """Arguments with a Decimal wherever the schema has a number that JSON holds as text."""
 
     def convert(value: Any, place: Place) -> Any:
@@ -65,4 +66,4 @@ def with_numbers(schema: Schema, value: Any) -> Any:
         number = exact(value) if isinstance(value, str) and "number" in place.types else None
         return value if number is None else number
 
-    return convert(value, Place.root(normalised(schema)))
+    return convert(value, tool._input_place)

@@ -44,8 +44,7 @@ class Quota(Rule):
         raise NotImplementedError
 
     def _question(self, facts: Facts, pool: Pool, room: Decimal) -> Count:
-        schema = facts.tool.input_schema
-        numeric = frozenset(it for it in self.arguments if "number" in paths.types_at(schema, it))
+        numeric = frozenset(it for it in self.arguments if "number" in paths.types_at(facts.tool, it))
         return Count(self.name, pool, self.counted, self.window, room, numeric)
 
     @property
@@ -140,10 +139,10 @@ class Total(Quota):
     def check_setup(self, tool: Tool, tools: Mapping[str, Tool] | None) -> None:
         super().check_setup(tool, tools)
         for argument in self.counted:
-            types = paths.types_at(tool.input_schema, argument)
+            types = paths.types_at(tool, argument)
             if types and types.isdisjoint({"number", "integer", "string"}):
                 raise SetupError(f'{argument} is no number. Name one, or a field such as "items.price".')
-            for currency in paths.varying_beside(tool.input_schema, argument, _CURRENCY):
+            for currency in paths.varying_beside(tool, argument, _CURRENCY):
                 if currency != self.per:
                     raise SetupError(
                         f"It would add up different currencies, since {currency} can vary. "

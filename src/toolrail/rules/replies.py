@@ -10,6 +10,10 @@ from toolrail.rules.reading import Written, numbers_in
 _MOST_COMBINED = 8  # payments. More have so many sums that a wrong figure would be among them.
 
 
+def names_money(text: str) -> bool:
+    return any(number.currencies for number in numbers_in(text))
+
+
 def misstates(text: str, moved: Sequence[Money]) -> bool:
     """Whether a reply names amounts, and none of them is true of the payments that it follows.
 
@@ -18,7 +22,7 @@ def misstates(text: str, moved: Sequence[Money]) -> bool:
     """
     numbers = numbers_in(text)
     currencies = {money.currency for money in moved if money.amount}
-    if not currencies or not any(number.currencies for number in numbers):
+    if not currencies or not names_money(text):
         return False
     for currency in currencies:
         true = _true_amounts([money.amount for money in moved if money.currency == currency and money.amount])

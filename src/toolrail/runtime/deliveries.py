@@ -27,6 +27,7 @@ from toolrail.journal.log.checkpoints import Loaded, StateCache
 from toolrail.journal.log.outbox import Address, Lane, Outgoing, Row
 from toolrail.journal.store import Store
 from toolrail.logs import log, log_without_text
+from toolrail.options import is_async
 from toolrail.records import utc
 from toolrail.runtime import background
 from toolrail.tools.execution import Attempt
@@ -271,7 +272,7 @@ async def _call(send: Send, home: Loop) -> Any:
         result = send()
         return _await_on(home, result, send) if inspect.isawaitable(result) else result
 
-    attempt = Attempt(begin, is_async=False)
+    attempt = Attempt(begin, is_async=is_async(send))
     try:
         await attempt.wait(SEND_SECONDS)
     finally:

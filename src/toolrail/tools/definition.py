@@ -62,6 +62,7 @@ class Tool(Generic[P, R]):
         self._inputs, self._results, self._api_fields = inputs, results, api_fields
         self._wire_schema = wire_schema(inputs.schema)
         self.input_schema: Schema = inputs.schema
+        self._input_place = Place.root(normalised(inputs.schema))
         self.output_schema: Schema | None = results.schema
         self.is_async = is_async(function)
         self.__doc__ = function.__doc__

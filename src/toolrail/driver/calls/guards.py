@@ -3,8 +3,9 @@
 import dis
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
+from types import CodeType
 from typing import Any, Never, NoReturn
 
 from toolrail.config.settings import ProposedCall
@@ -44,12 +45,15 @@ def _only_raises(guard: Callable[..., Any]) -> bool:
     promised = getattr(guard, "__annotations__", {}).get("return", Any)
     if promised in _NO_ANSWER:
         return True
-    return promised not in (bool, "bool") and hasattr(guard, "__code__") and not _returns_a_value(guard)
+    return (
+        promised not in (bool, "bool") and hasattr(guard, "__code__") and not _returns_a_value(guard.__code__)
+    )
 
 
-def _returns_a_value(function: Callable[..., Any]) -> bool:
+@lru_cache(maxsize=256)
+def _returns_a_value(code: CodeType) -> bool:
     """Reads the bytecode, since there is no source for a function from a prompt or a frozen program."""
-    for before, step in pairwise(dis.get_instructions(function)):
+    for before, step in pairwise(dis.get_instructions(code)):
         follows_none = before.opname == "LOAD_CONST" and before.argval is None and not step.is_jump_target
         if step.opname == "RETURN_VALUE" and not follows_none:
             return True

@@ -10,22 +10,22 @@ from toolrail.driver.driver import Driver
 from toolrail.errors import JournalError, ToolError
 from toolrail.money import Money, money_in_words
 from toolrail.privacy import scrubbing
-from toolrail.rules.replies import misstates
+from toolrail.rules.replies import misstates, names_money
 from toolrail.tools import RESULT_LIMIT
 from toolrail.tools.execution import ask
-from toolrail.views.lines import state_told
 
 
 def may_be_dropped(driver: Driver) -> bool:
     """Then the next reply's text is shown only once it has passed."""
-    return bool(driver.settings.check_reply or (not driver.run.misstatements and _payments(driver)))
+    return bool(driver.settings.check_reply or (not driver.run.misstatements and _has_paid(driver)))
 
 
 async def checked(driver: Driver, reply: e.Responded) -> e.Responded:
     """The reply as it is to be recorded. Wrong amounts send it back only once, as that check can err."""
-    if not reply.said:
+    if not (reply.said and (driver.settings.check_reply or _has_paid(driver))):
         return reply
-    text, payments, objection = driver.vault.display(reply.said), _payments(driver), None
+    text, objection = driver.vault.display(reply.said), None
+    payments = _payments(driver) if names_money(text) else []
     moved = [
         Money.parse(it) for told in payments for name in ("pays", "charges") if (it := told["quote"][name])
     ]
@@ -40,14 +40,14 @@ async def checked(driver: Driver, reply: e.Responded) -> e.Responded:
     return replace(reply, **reaction._asdict(), calls=[], malformed=[], objection=objection)
 
 
-def _payments(driver: Driver) -> list[Told]:
+def _has_paid(driver: Driver) -> bool:
     """What a child says is for its parent, whose own reply is checked."""
-    if driver.header.parent:
-        return []
-    done = (
-        it for it in receipts.of_run(driver.state, driver.run) if it["quote"] and state_told(it) == "done"
-    )
-    return [it for it in done if it["quote"]["pays"] or it["quote"]["charges"]]
+    return not driver.header.parent and receipts.has_moved_money(driver.state, driver.run)
+
+
+def _payments(driver: Driver) -> list[Told]:
+    touched = receipts.of_run(driver.state, driver.run) if _has_paid(driver) else []
+    return list(filter(receipts.is_payment, touched))
 
 
 async def _objection(driver: Driver, text: str) -> str | None:

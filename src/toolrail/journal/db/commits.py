@@ -26,7 +26,7 @@ class CommitCounter:
     """One journal's count."""
 
     def __init__(self, journal: Path, mark: str) -> None:
-        self._path = Path(f"{journal}-commits-{mark[:8]}")
+        self._path = f"{journal}-commits-{mark[:8]}"
 
     def is_ahead(self, connection: sa.Connection) -> bool:
         """The file is read first, so that another process's commit in between raises no alarm."""
@@ -52,8 +52,12 @@ class CommitCounter:
                 os.close(file)
 
     def _saved(self) -> int:
-        with contextlib.suppress(OSError, ValueError), self._path.open("rb", buffering=0) as file:
-            return int(file.read(_WIDTH))
+        with contextlib.suppress(OSError, ValueError):
+            file = os.open(self._path, os.O_RDONLY)
+            try:
+                return int(os.read(file, _WIDTH))
+            finally:
+                os.close(file)
         return 0
 
 

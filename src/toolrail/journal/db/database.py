@@ -63,6 +63,11 @@ class Database:
         return self.url.render_as_string(hide_password=False) if self.postgres else self.name
 
     @property
+    def is_ready(self) -> bool:
+        """Whether it is open, with its chores done."""
+        return self._engine is not None and not self._chores
+
+    @property
     def keyring(self) -> Keyring:
         self.engine()
         return self._keyring

@@ -116,15 +116,22 @@ class Locks:
             return not await ticket.try_acquire()
 
     async def try_acquire(self, ticket: "Ticket") -> None:
-        if self._queues[ticket.conversation][0] is ticket:
-            await self._database.run(self._acquire, ticket)
+        if self._queues[ticket.conversation][0] is not ticket:
+            return
+        if self._advisory or not self._database.is_ready:
+            await self._database.run(self._open_and_acquire, ticket)
+        else:  # a file lock never waits
+            self._acquire(ticket)
 
     def close(self) -> None:
         if self._advisory:
             self._advisory.close()
 
-    def _acquire(self, ticket: "Ticket") -> None:
+    def _open_and_acquire(self, ticket: "Ticket") -> None:
         self._database.engine()
+        self._acquire(ticket)
+
+    def _acquire(self, ticket: "Ticket") -> None:
         locks = self._between_processes()
         with self._database.errors("locked"):
             ticket.held = locks is None or locks.acquire(ticket.key)

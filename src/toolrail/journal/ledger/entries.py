@@ -136,8 +136,10 @@ def record(connection: sa.Connection, records: Iterable[Record]) -> int:
     return entered
 
 
-def update(connection: sa.Connection, call: Call) -> None:
-    progress = progress_of(call)
+def update(connection: sa.Connection, call: Call, written: dict[str, Any] | None = None) -> None:
+    """`written` is the progress that its entry is known to have."""
+    if (progress := progress_of(call)) == written:
+        return
     _UPDATE.queue(connection, {"call_id": call.id, **progress})
     _MOVE_KEYS.queue(connection, {"call_id": call.id, "at": progress["at"], "new_at": progress["at"]})
 

@@ -52,6 +52,7 @@ def _identity(header: Header, call: Call) -> dict[str, Any]:
         "conversation": header.id,
         "agent": header.agent,
         "account": header.account,
+        "tool": call.shown_name,
         "at": call.at,
         "response_id": call.response_id,
         "request_id": call.request_id,
@@ -61,7 +62,6 @@ def _identity(header: Header, call: Call) -> dict[str, Any]:
 def _progress(call: Call, now: float) -> dict[str, Any]:
     finished = call.finished
     return {
-        "tool": call.shown_name,
         "outcome": call.outcome,
         "updated_at": now,
         "latency_ms": finished.latency_ms if finished else None,

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import sqlalchemy as sa
 
@@ -81,6 +81,8 @@ class Writer:
         self._changed: dict[str, Call] = {}
         self._new_calls: set[str] = set()
         self._entering: dict[str, tuple[Keys, tuple[Count, ...], bool]] = {}
+        self._entered: dict[str, dict[str, Any]] = {}
+        """The progress that each new entry was written with. Most are the same when their call has ended."""
         self._edited: set[str] = set()
         self._ended: list[Run] = []
         self._for_parent: list[e.Event] = []
@@ -311,12 +313,12 @@ class Writer:
         for call in self._changed.values():
             if call.id in self._entering:
                 keys, counts, has_entry = self._entering[call.id]
-                progress = ledger.progress_of(call)
+                progress = self._entered[call.id] = ledger.progress_of(call)
                 ledger.enter(
                     connection, keys, progress, counts, is_new=not has_entry, is_repeat=bool(call.first_key)
                 )
             elif call.approval or call.may_have_acted or (call.started and call.deferred):
-                ledger.update(connection, call)
+                ledger.update(connection, call, self._entered.pop(call.id, None))
         self._entering.clear()
         self._edited.clear()
 

@@ -47,7 +47,7 @@ class Observed:
             results[earlier.name].append(as_shown(self.vault.reveal(earlier.output)))
         actual = self.vault.reveal(self.calls[index].arguments)
         if tool := self.tools.get(self.calls[index].name):
-            actual = with_numbers(tool.input_schema, actual)
+            actual = with_numbers(tool, actual)
         return Comparison(results, self.vault.mask).difference(arguments, actual)
 
 

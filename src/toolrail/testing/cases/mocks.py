@@ -51,7 +51,7 @@ def _in_turn(tool: Tool, answers: Sequence[Item]) -> Handler:
 
 
 def _fitting(tool: Tool, items: Sequence[Item], arguments: dict[str, Any]) -> list[int]:
-    given, differs = with_numbers(tool.input_schema, to_json(arguments)), Comparison().difference
+    given, differs = with_numbers(tool, to_json(arguments)), Comparison().difference
     fitting = [index for index, it in enumerate(items) if not differs(it.get("when", {}), given)]
     if not fitting:
         raise ToolError("Nothing was found for these arguments.")

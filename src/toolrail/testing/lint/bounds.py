@@ -73,7 +73,7 @@ def _is_summed(rules: Sequence[Rule], name: str) -> bool:
 
 
 def _is_quantity(tool: Tool, name: str) -> bool:
-    is_number = bool(paths.types_at(tool.input_schema, name) & {"number", "integer"})
+    is_number = bool(paths.types_at(tool, name) & {"number", "integer"})
     return is_number and words(name)[-1:] != ["id"]
 
 
