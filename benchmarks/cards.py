@@ -1,8 +1,10 @@
-"""Whether a reviewer's card takes longer as its conversation grows."""
+"""Whether a reviewer's card or a web chat's empty poll takes longer as its conversation grows."""
 
 import asyncio
+import json
 import time
 from collections import defaultdict
+from functools import partial
 from statistics import median
 
 import httpx2
@@ -53,6 +55,21 @@ async def _cards(agent, turns):
     return ids | {"waiting at its end": await ask("A-3")}
 
 
+async def _polls(browser, token, turns):
+    """Polls that find nothing new, as functions that send one. A stock client sends all its messages back."""
+    mine = {"conversation": f"of-{turns}", "user": f"user-{turns}"}
+    issued = await browser.post("/v1/ag-ui/tickets", json=mine, headers={"Authorization": f"Bearer {token}"})
+    headers = {"Authorization": f"Bearer {issued.json()['ticket']}"}
+
+    def poll(messages):
+        body = json.dumps({"threadId": mine["conversation"], "runId": "poll", "messages": messages})
+        return partial(browser.post, "/v1/ag-ui", content=body, headers=headers)
+
+    [snapshot] = (line for line in (await poll([])()).text.splitlines() if "MESSAGES_SNAPSHOT" in line)
+    seen = json.loads(snapshot.removeprefix("data: "))["messages"]
+    return {"A poll with no messages": poll([]), "A poll that sends all messages back": poll(seen)}
+
+
 async def _measure(folder, options):
     client = FakeClaude(_answer, record=False, check=False).client()
     settings = {"tools": [get_order, create_refund], "limits": Limits(usd=None), "db": folder / "toolrail.db"}
@@ -63,11 +80,17 @@ async def _measure(folder, options):
         browser = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost")
         async with app.lifespan(app), browser:
             await browser.post("/sign-in", data={"token": token})
+            application, requests = tokens.add("shop", "application"), {}
+            for turns, ids in cards.items():
+                pages = {
+                    f"A card {name}": partial(browser.get, f"/approvals/{id}") for name, id in ids.items()
+                }
+                requests[turns] = pages | await _polls(browser, application, turns)
             for _ in range(options.rounds):
-                for turns, ids in cards.items():
-                    for name, id in ids.items():
+                for turns, named in requests.items():
+                    for name, request in named.items():
                         started = time.process_time()
-                        (await browser.get(f"/approvals/{id}")).raise_for_status()
+                        (await request()).raise_for_status()
                         samples[name, turns].append((time.process_time() - started) * 1000)
     return {name: [median(samples[name, turns]) for turns in options.turns] for name, _ in samples}
 
@@ -76,10 +99,12 @@ def main(options):
     with processes.scratch() as folder:
         found = asyncio.run(_measure(folder, options))
     report.table(
-        "A card in a long conversation",
+        "Cards and polls in a long conversation",
         ["ms", *(f"{turns:,} turns" for turns in options.turns), "ratio"],
         [[name, f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"] for name, (few, many) in found.items()],
-        f"CPU for the card's page on SQLite, median of {options.rounds}.",
+        f"CPU of client and server on SQLite, median of {options.rounds}.",
     )
-    worst = max(many / few for few, many in found.values())
-    report.targets([(f"a card takes at most {FLAT} times as long", f"{worst:.2f} times", worst <= FLAT)])
+    report.targets(
+        (f"{name}: at most {FLAT} times as long", f"{many / few:.2f} times", many <= FLAT * few)
+        for name, (few, many) in found.items()
+    )

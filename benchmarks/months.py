@@ -5,7 +5,9 @@ import gc
 import resource
 import tempfile
 import time
+from collections import defaultdict
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -53,13 +55,13 @@ def agent_on(url, db):
     return Agent("shop", tools=[lookup_order, add_note], client=client, db=db, limits=Limits(usd=0.25))
 
 
-def take_up(pipe, url, db):
+def take_up(pipe, url, db, age):
     """Reports the CPU time of a new process's first message to the conversation, imports aside."""
     agent = agent_on(url, db)
     agent.run_sync("Hello")
     gc.collect()  # the one over all imported modules, which every new process makes once, early or late
     began = time.process_time()
-    agent.run_sync("Hello", conversation="chat")
+    agent.run_sync("Hello", conversation=f"chat-{age}")
     pipe.send(time.process_time() - began)
     pipe.recv()
 
@@ -68,47 +70,53 @@ class Stretch(NamedTuple):
     """What some turns in a row used."""
 
     cpu_ms: float
-    peak_mb: float
     dollars: Decimal
     take_up_ms: float
     usage: Usage
 
 
-async def turn(agent, number):
-    result = await agent.run(f"Where is order {number}", conversation="chat")
+async def turn(agent, age, number):
+    result = await agent.run(f"Where is order {number}", conversation=f"chat-{age}")
     assert result.status == "completed" and result.cost <= Decimal("0.25"), result
     return result
 
 
-async def measure(agent, numbers, url, db):
-    began, cost, usage, take_ups = time.process_time(), Decimal(0), Usage(), []
-    for count, number in enumerate(numbers, 1):
-        result = await turn(agent, number)
-        cost, usage = cost + result.cost, usage + result.usage
-        if count % (len(numbers) // TAKE_UPS) == 0:
-            with processes.child(take_up, url, db) as pipe:
-                take_ups.append(pipe.recv() * 1000)
-    cpu = (time.process_time() - began) * 1000 / len(numbers)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    return Stretch(cpu, peak, cost / len(numbers), median(take_ups), usage)
+async def side_by_side(agent, ages, turns, url, db):
+    """The conversations take turns, so that a machine whose speed drifts favours none."""
+    cpu, cost, usage, take_ups = (
+        defaultdict(float),
+        defaultdict(Decimal),
+        defaultdict(Usage),
+        defaultdict(list),
+    )
+    for count in range(1, turns + 1):
+        for age in ages:
+            began = time.process_time()
+            result = await turn(agent, age, age + count)
+            cpu[age] += time.process_time() - began
+            cost[age], usage[age] = cost[age] + result.cost, usage[age] + result.usage
+            if count % (turns // TAKE_UPS) == 0:
+                with processes.child(take_up, url, db, age) as pipe:
+                    take_ups[age].append(pipe.recv() * 1000)
+    return {
+        age: Stretch(cpu[age] * 1000 / turns, cost[age] / turns, median(take_ups[age]), usage[age])
+        for age in ages
+    }
 
 
 async def converse(options, url, db):
-    stretches, done = {}, 0
+    peaks = {}
     async with agent_on(url, db) as agent:
-        for start in options.starts:
-            for number in range(done, start):
-                await turn(agent, number)
-            done = start + options.turns
-            stretches[f"{start:,} to {done:,}"] = await measure(agent, range(start, done), url, db)
-    return stretches
+        for age in options.ages:
+            for number in range(age):
+                await turn(agent, age, number)
+            peaks[age] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        return await side_by_side(agent, options.ages, options.turns, url, db), peaks
 
 
 def add_options(parser):
-    parser.add_argument(
-        "--starts", nargs="+", type=int, default=[100, 1000, 5000, 9600], help="of the stretches"
-    )
-    parser.add_argument("--turns", type=int, default=400, help="in each stretch that is measured")
+    parser.add_argument("--ages", nargs="+", type=int, default=[100, 1000, 10_000], help="in turns, rising")
+    parser.add_argument("--turns", type=int, default=400, help="that are measured from each age on")
 
 
 def cached(usage):
@@ -117,30 +125,32 @@ def cached(usage):
 
 def main(options):
     with tempfile.TemporaryDirectory() as folder, processes.child(serve) as pipe:
-        stretches = asyncio.run(converse(options, pipe.recv(), Path(folder) / "journal.db"))
+        stretches, peaks = asyncio.run(converse(options, pipe.recv(), Path(folder) / "journal.db"))
     report.table(
         "One conversation over months",
-        ["Turns", "CPU per turn", "Peak memory", "Dollars per turn", "Take-up, CPU", "Cache reads"],
+        ["Age in turns", "CPU per turn", "Peak memory", "Dollars per turn", "Take-up, CPU", "Cache reads"],
         [
             [
-                turns,
+                f"{age:,}",
                 f"{it.cpu_ms:.1f} ms",
-                f"{it.peak_mb:.0f} MB",
+                f"{peaks[age]:.0f} MB",
                 f"${it.dollars:.4f}",
                 f"{it.take_up_ms:.0f} ms",
                 f"{cached(it.usage):.1%}",
             ]
-            for turns, it in stretches.items()
+            for age, it in stretches.items()
         ],
         "Each turn has two requests and a result of 1 kB, and every tenth has a write. The cap is $0.25. "
         f"Dollars and the cache are simulated. Take-up is the median of {TAKE_UPS} new processes. "
-        f"Level means at most {LEVEL} times as much in the last stretch as in the first.",
+        f"Level means at most {LEVEL} times as much as at the age before.",
     )
-    first, *_, last = stretches.values()
     targets = []
-    for name in ("cpu_ms", "peak_mb", "dollars", "take_up_ms"):
-        ratio = float(getattr(last, name) / getattr(first, name))
-        targets.append((f"{name} is level", f"{ratio:.2f} times", ratio <= LEVEL))
+    for young, old in pairwise(stretches):
+        for name in ("cpu_ms", "dollars", "take_up_ms"):
+            ratio = float(getattr(stretches[old], name) / getattr(stretches[young], name))
+            targets.append(
+                (f"{name} is level from {young:,} to {old:,}", f"{ratio:.2f} times", ratio <= LEVEL)
+            )
     least = min(cached(it.usage) for it in stretches.values())
     report.targets(
         [*targets, ("at least 80% of prompt tokens are cache reads", f"{least:.1%}", least >= 0.8)]

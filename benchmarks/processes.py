@@ -2,17 +2,13 @@
 
 import asyncio
 import gc
-import io
 import itertools
 import multiprocessing
 import os
 import sqlite3
-import subprocess
-import sys
 import tempfile
 import time
 import uuid
-import zipfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -104,27 +100,11 @@ def field(names, *, longest):
         api, entered = stack.enter_context(scripted_api()), []
         for name in names:
             folder = stack.enter_context(scratch())
-            with toolrail_at(contestants.ENTRIES[name].revision, folder):
-                pipe = stack.enter_context(child(_compete, name, api.url, folder, longest))
+            pipe = stack.enter_context(child(_compete, name, api.url, folder, longest))
             entered.append(Contestant(name, pipe, api, folder))
         for contestant in entered:
             contestant.cpu(10, conversations=3)
         yield entered
-
-
-@contextmanager
-def toolrail_at(revision, folder):
-    """A child that is started in this block imports that revision's toolrail, or with None today's."""
-    path = sys.path.copy()
-    if revision:
-        git = ["git", "-C", Path(__file__).parent.parent, "archive", "--format=zip", revision, "src"]
-        with zipfile.ZipFile(io.BytesIO(subprocess.check_output(git))) as archive:
-            archive.extractall(folder)
-        sys.path.insert(0, str(folder / "src"))
-    try:
-        yield
-    finally:
-        sys.path[:] = path
 
 
 @contextmanager

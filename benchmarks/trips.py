@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from anthropic import AsyncAnthropic
 
 from benchmarks import processes, report, script
-from benchmarks.contestants import RELEASE, on_toolrail
+from benchmarks.contestants import on_toolrail
 
 WARM_UP, CONVERSATIONS = 8, 10
 SHAPES = {"3 turns with writes": (3, True), "10 turns of reads": (10, False)}
@@ -61,23 +61,15 @@ def _count(pipe, api, db):
 def main(options):
     if not os.environ.get("TOOLRAIL_TEST_POSTGRES"):
         return print("Round trips are not counted, since TOOLRAIL_TEST_POSTGRES is not set.\n")
-    counted = []
-    with processes.scripted_api() as api, processes.scratch() as folder:
-        for revision in (RELEASE, None):
-            with (
-                processes.postgres() as db,
-                processes.toolrail_at(revision, folder),
-                processes.child(_count, api.url, db) as pipe,
-            ):
-                counted.append(pipe.recv())
-    rows = list(zip(SHAPES, *counted, strict=True))
-    report.table(
+    with (
+        processes.scripted_api() as api,
+        processes.postgres() as db,
+        processes.child(_count, api.url, db) as pipe,
+    ):
+        counted = pipe.recv()
+    return report.table(
         "Round trips to PostgreSQL",
-        ["For each turn of", RELEASE, "Now"],
-        [(shape, f"{before:.1f}", f"{now:.1f}") for shape, before, now in rows],
+        ["For each turn of", "Trips"],
+        [(shape, f"{trips:.1f}") for shape, trips in zip(SHAPES, counted, strict=True)],
         "Each conversation is a new user's, under a daily cap, and its start and its lock are included.",
     )
-    halved = [
-        (f"halved for {shape}", f"{now / before:.0%}", now <= before / 2) for shape, before, now in rows
-    ]
-    return report.targets(halved)

@@ -15,11 +15,6 @@ class Entry(NamedTuple):
     label: str
     code: str
     writes: bool = False
-    revision: str | None = None
-    """Of this repository, to take toolrail from."""
-
-
-RELEASE = "ba3b516"
 
 
 ENTRIES = {
@@ -31,11 +26,9 @@ ENTRIES = {
     "langchain": Entry("LangChain with a SQLite checkpointer", "on_langchain:durable"),
     "toolrail": Entry("toolrail, every guard on, SQLite journal", "on_toolrail:guarded"),
     "toolrail-write": Entry("toolrail, with one write in each turn", "on_toolrail:guarded", writes=True),
-    "toolrail-all": Entry("toolrail, with rules, an outbox and encryption", "on_toolrail:everything"),
-    "toolrail-all-write": Entry(
-        "The same, with a ruled write in each turn", "on_toolrail:everything", writes=True
+    "toolrail-all": Entry(
+        "The same, with a quote, three rules, an outbox and encryption", "on_toolrail:everything", writes=True
     ),
-    "toolrail-before": Entry(f"toolrail at {RELEASE}", "on_toolrail:guarded", revision=RELEASE),
 }
 
 

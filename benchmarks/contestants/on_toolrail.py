@@ -6,7 +6,9 @@ from contextlib import asynccontextmanager
 from anthropic import AsyncAnthropic
 
 from benchmarks import shop
-from toolrail import Agent, Limits, ToolError, tool
+from toolrail import Agent, Limits, Money, Quote, ToolError, tool
+from toolrail.journal.db.encryption import new_key
+from toolrail.rules import Check, Once, Total
 
 
 def signed_in(ctx, call):
@@ -14,11 +16,15 @@ def signed_in(ctx, call):
         raise ToolError("Ask the customer to sign in.")
 
 
-def build(client, db, longest, **more):
+def price(ctx, arguments):
+    return Quote(f"Add a note to order {arguments['order_id']}", charges=Money("0.50", "EUR"))
+
+
+def build(client, db, longest, quote=None, **more):
     """An agent whose limits leave room for a run of `longest` turns, even with nothing cached."""
     tokens = 100_000 + longest * (10_000 + 500 * longest)
     usd = tokens * 5 / 1e6
-    options = {shop.WRITE: {"effect": "write", "rate": f"{longest}/minute"}}
+    options = {shop.WRITE: {"effect": "write", "rate": f"{longest}/minute", "quote": quote}}
     return Agent(
         "support",
         model=shop.MODEL,
@@ -38,15 +44,16 @@ def build(client, db, longest, **more):
 
 @asynccontextmanager
 async def everything(url, folder, longest):
-    from toolrail.journal.db.encryption import new_key
-    from toolrail.rules import Check, Once, Untainted
-
     async def drop(delivery):
         pass
 
     os.environ["TOOLRAIL_KEY"] = new_key()
-    rules = [Untainted(), Check(lambda ctx, arguments: len(arguments["note"]) < 100), Once("order_id")]
-    async with guarded(url, folder, longest, rules=rules, deliver=[drop]) as talk:
+    rules = [
+        Check(lambda ctx, arguments: len(arguments["note"]) < 100),
+        Once("order_id"),
+        Total(at_most=Money(longest, "EUR"), of="charges", window="30 days"),
+    ]
+    async with guarded(url, folder, longest, quote=price, rules=rules, deliver=[drop]) as talk:
         yield talk
 
 
