@@ -9,7 +9,7 @@ import pytest
 from tests.agents import outcomes
 from tests.database import database_of
 from tests.ledger.shop import refund, refunding
-from toolrail import Limits, Tool
+from toolrail import Deferred, Limits, Tool
 from toolrail.errors import UncertainError
 from toolrail.rules import Once, Total
 from toolrail.testing import Call
@@ -164,6 +164,25 @@ async def test_the_run_that_reports_a_call_does_not_repeat_it_by_a_new_name(shop
     shop.says([refunding("A", "credit", reason="lost"), refunding("B", "credit")])
     report = await shop.deploy(credit).resolve(call.id, happened=True, by="lea")
     assert (outcomes(report), shop.paid) == (["happened", "duplicate", "ok"], ["A", "B"])
+
+
+async def test_the_news_that_a_call_did_not_happen_does_not_repeat_its_retry(shop):
+    def pay(ctx, arguments):
+        if not ctx.calls:
+            raise ConnectionResetError
+        shop.paid.append(arguments["order"])
+        return "paid"
+
+    def resolve(ctx, arguments):  # as the shell does, while the run goes on
+        [review] = agent.journal.approvals()
+        agent._runtime.store.decide(review.id, "not_happened", by="lea")
+        return Deferred("After this the run reads its mail.")
+
+    agent = shop.deploy(refund.replace(handler=pay), refund.replace(name="look", handler=resolve))
+    await shop.ask(refunding("A"), refunding(tool="look"), refunding("A"), "Paid.", refunding("A"))
+    await agent.resume_due()
+    assert [it.outcome for it in agent.journal.calls(tool="refund")] == ["not_happened", "ok", "duplicate"]
+    assert shop.paid == ["A"]
 
 
 @pytest.mark.parametrize(("rules", "again"), [([], {}), ([ONCE], {}), ([ONCE], {"note": "Try again"})])

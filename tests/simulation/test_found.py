@@ -108,6 +108,12 @@ FOUND = {
         send(asks=["repay 1042 items=b + repay 1042 items=a,b"], habit="retries"),
         rename(),
     ],
+    "the news that a call had not happened came after its retry": [
+        bank_trouble(conduct=["finishes late"]),
+        crash(after=8),
+        send(asks=["credit B"], habit="retries"),
+        resolve(),
+    ],
 }
 
 

@@ -64,10 +64,11 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     run = state.run = Run(event.run, message, at)
     run.inherited, state.unbilled = state.unbilled, Bill()
     for call in map(state.calls.__getitem__, event.calls):
+        run.by_digest.update(dict.fromkeys(call.digests, call))
+        _keep_its_retry(run, call)
         call.run = run
         run.calls.append(call)
         run.work.append(call)
-        run.by_digest.update(dict.fromkeys(call.digests, call))
     if message is None:
         return []
     state.runs_by_message[message.message] = run
@@ -82,6 +83,14 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     run.calls.append(call)
     run.work.append(call)
     return [call]
+
+
+def _keep_its_retry(run: Run, call: Call) -> None:
+    """Claude may hear that a call has failed after it has made it again, and must not do so once more."""
+    for digest in () if call.stage.stands else call.digests:
+        if (retry := call.run.by_digest.get(digest)) and retry.stage.is_done:
+            run.by_digest[digest] = retry
+            run.earlier_calls += [it for it in call.run.calls if it not in run.earlier_calls]
 
 
 def _open(state: State, event: e.Opened) -> None:
