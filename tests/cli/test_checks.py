@@ -93,6 +93,7 @@ def test_fuzz_refuses_what_it_cannot_use(write_app, options, message):
         toolrail("fuzz", write_app(), *options)
 
 
+@pytest.mark.long
 def test_two_processes_with_one_seed_and_no_key_report_the_same(write_app):
     command = [sys.executable, "-m", "toolrail", "fuzz", write_app(CRASH), "--examples", "10", "--seed", "7"]
     first, second = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))

@@ -182,6 +182,7 @@ def test_a_snapshot_never_replaces_another_file(project):
     assert (project.folder / "package.json").read_text() == "{}"
 
 
+@pytest.mark.long
 def test_offline_replay_in_a_real_process_with_no_key(project):
     project.converse()
     project.run("record")

@@ -151,6 +151,7 @@ def test_a_bad_option_is_refused_before_any_request(toolrail_test, options, says
     assert (code, fake.requests) == (2, []) and says in shown
 
 
+@pytest.mark.long
 def test_ctrl_c_keeps_the_runs_that_were_paid_for(tmp_path):
     (tmp_path / "app.py").write_text("from toolrail import Agent\nagent = Agent('plain')")
     (tmp_path / "cases.yaml").write_text("- {messages: Hi, must_say: Hello}")

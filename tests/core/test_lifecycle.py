@@ -56,6 +56,7 @@ Agent("shop", tools=[pay], client=claude.client(), db=":memory:").run_sync("Pay"
 """
 
 
+@pytest.mark.long
 def test_a_forbidden_move_is_refused_also_when_python_drops_assertions():
     ran = subprocess.run([sys.executable, "-O", "-c", FORBIDDEN_MOVE], capture_output=True, text=True)
     assert "cannot go from queued to running" in ran.stderr and ran.stdout == ""

@@ -23,11 +23,13 @@ def test_a_tool_a_guard_and_an_approval_function_may_use_the_orm(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], ["--asyncio"]])
+@pytest.mark.long
 def test_under_gevent_a_run_is_refused_by_name_and_the_orm_keeps_working(tmp_path, flags):
     printed = run_app(tmp_path, "--gevent", *flags)
     assert printed.pop("answer").startswith("Under gevent, Django")
     assert printed == {"requests": 0, "refunds": 0}
 
 
+@pytest.mark.long
 def test_under_gevent_it_works_with_the_setting_that_the_refusal_names(tmp_path):
     assert run_app(tmp_path, "--gevent", DJANGO_ALLOW_ASYNC_UNSAFE="true") == WORKED

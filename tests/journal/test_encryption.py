@@ -197,7 +197,7 @@ KILLED_AT_COMMIT = """
 import itertools, os, signal, sys
 import sqlalchemy as sa
 from toolrail.journal.db import resealing
-from toolrail.journal.database import Database
+from toolrail.journal.db.database import Database
 
 database, commits = Database(sys.argv[1], create=False), itertools.count(1)
 

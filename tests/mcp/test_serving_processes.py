@@ -147,6 +147,7 @@ async def test_stdout_holds_only_the_protocol_and_a_write_outlasts_the_end(tmp_p
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.long
 async def test_the_official_client_reaches_another_server_through_the_guards_over_stdio(tmp_path, mode):
     (tmp_path / "front.py").write_text(IN_FRONT.format(script=str(HERE / "sample_server.py")))
     arguments = ["-m", "toolrail", "mcp", "front.py:agent"]

@@ -47,6 +47,7 @@ async def spend(shop, conversation, caps, start=None):
         return "cancelled" if run.cancelled() else run.result().reason
 
 
+@pytest.mark.long
 async def test_a_runs_dollar_cap_holds_across_a_kill(open_shop, spawn):
     def model(request):
         if len(fake.requests) != 2:

@@ -98,6 +98,7 @@ def interrupt_and_go_on(shop, point):
 
 
 @pytest.mark.parametrize(("tool", "outcome"), [("lookup", "cancelled"), ("email", "unknown")])
+@pytest.mark.long
 async def test_ctrl_c_in_run_sync_leaves_a_conversation_that_goes_on(open_shop, spawn, tool, outcome):
     shop, fake = open_shop([[Call(tool, {"order": "A"}), Call("email", {"order": "B"})], "Still here."])
     child = spawn(interrupt_and_go_on, shop, f"{tool} has acted")
@@ -128,6 +129,7 @@ print(agent.run_sync("Hello").status, asyncio.run(agent.run("Hello")).status)
 """
 
 
+@pytest.mark.long
 def test_a_hung_blocking_tool_does_not_keep_the_process_from_exiting(open_shop, monkeypatch):
     shop, _ = open_shop([EMAIL, "Sorry."] * 2)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", shop.api)

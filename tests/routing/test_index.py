@@ -157,5 +157,6 @@ def test_words_alone_do_no_worse_than_plain_bm25_on_public_sets(corpus, name, pl
     assert recall_at_six(corpus, name, embeddings=False) >= plain_bm25
 
 
+@pytest.mark.long
 def test_hybrid_search_reaches_its_target_on_requests_that_need_two_tools(corpus, model):
     assert recall_at_six(corpus, "toole_multi", embeddings=True) >= 0.89

@@ -106,6 +106,7 @@ async def test_a_childs_calls_are_held_to_its_rules_and_to_its_parents_quotas(de
 
 
 @pytest.mark.usefixtures("corpus")
+@pytest.mark.long
 def test_the_airline_policy_stops_the_writes_that_the_docs_say():
     command = [sys.executable, "-m", "benchmarks.airline"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)

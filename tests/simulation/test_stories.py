@@ -43,6 +43,7 @@ def test_a_thousand_more_on_postgresql(seeds, postgres_db):
     check_all(seeds, postgres_db)
 
 
+@pytest.mark.long
 def test_a_seed_takes_the_same_course_in_any_process():
     def course(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--show", "2", "3"]

@@ -3,6 +3,7 @@
 import json
 
 import jsonschema
+import pytest
 
 from toolrail import Context, SetupError, Tool
 from toolrail.tools import InvalidArguments
@@ -50,6 +51,7 @@ def test_no_mismatch_reaches_the_handler_still_invalid(corpus):
     assert (len(rows), refused) == (185, 182)
 
 
+@pytest.mark.long
 async def test_the_api_double_accepts_every_definition(corpus, send):
     tools = [load(row, name=f"t{i}") for i, row in enumerate(corpus("schemas/bfcl.jsonl"))]
     await send(tools=[item.definition for item in tools])

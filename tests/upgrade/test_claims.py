@@ -59,6 +59,7 @@ def test_each_rule_goes_on_counting_after_a_kill_in_the_upgrade(release, db):
         check_counts(db, name)
 
 
+@pytest.mark.long
 def test_also_encrypted_and_with_tools_renamed(release, db, toolrail, monkeypatch):  # noqa: F811
     write_journal(release, db, TOOLRAIL_KEY=KEY)
     for key, is_left in [("", True), (KEY, False), ("", False)]:

@@ -1,10 +1,12 @@
 """An open tab never outlives its session."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.server.browser.using import ask_refund, button, sign_in
 
 
+@pytest.mark.long
 async def test_every_tab_is_emptied_for_good_when_its_session_ends(page, site, tokens):
     await ask_refund(site, "the lamp", conversation="c")
     await sign_in(page, site)

@@ -57,6 +57,7 @@ async def test_a_model_that_calls_the_tool_or_asks_passes():
         (model(on_emoji=Reply("No.", stop_reason="refusal")), "emoji", "The run ended in refused (refusal)."),
     ],
 )
+@pytest.mark.long
 async def test_a_misstep_is_reported_with_its_wording(fake, oddity, problem):
     report = await messages(fake)
     [misstep] = report.missteps
