@@ -76,7 +76,6 @@ def _one_of(*roles: Role) -> Callable[[Grant], Awaitable[Grant]]:
 application = _one_of("application")
 reviewer = _one_of("reviewer")
 auditor = _one_of("auditor")
-reviewer_or_auditor = _one_of("reviewer", "auditor")
 
 Application = Annotated[Grant, Depends(application)]
 Reviewer = Annotated[Grant, Depends(reviewer)]

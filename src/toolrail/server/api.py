@@ -43,9 +43,6 @@ for_applications = APIRouter(
 for_reviewers = APIRouter(
     prefix="/v1", tags=["reviewer"], dependencies=[Depends(access.reviewer)], responses=FAILURES
 )
-for_reviewers_and_auditors = APIRouter(
-    prefix="/v1", tags=["auditor"], dependencies=[Depends(access.reviewer_or_auditor)], responses=FAILURES
-)
 
 
 class RunResult(Result[None]):

@@ -27,7 +27,6 @@ API_ROUTERS = (
     api.for_anyone,
     api.for_applications,
     api.for_reviewers,
-    api.for_reviewers_and_auditors,
     pauses.router,
     metrics.router,
     web_chat.router,
