@@ -64,3 +64,10 @@ async def test_a_signoff_that_is_deployed_meanwhile_holds_and_keeps_the_first_ap
     [asked] = (await shop.ask(refunding("A"))).approvals
     [again] = (await shop.deploy(quoted.replace(rules=[TWO])).approve(asked.id, by="lea")).approvals
     assert (again.signed_by, shop.paid) == (("lea",), [])
+
+
+async def test_an_edit_that_changes_nothing_is_a_plain_approval(shop, waiting):
+    await shop.agent.approve(waiting.id, by="lea")
+    for by in ("sam", "max", "max"):
+        await shop.agent.approve(waiting.id, by=by, arguments={"order": "A"})
+    assert (shop.paid, shop.agent.journal.ledger()[0].decided_by) == ([euros(500)], ["lea", "max"])

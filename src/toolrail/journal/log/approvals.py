@@ -117,6 +117,8 @@ def decide(connection: sa.Connection, conversation: str, decided: e.Decided) -> 
     row = connection.execute(sa.select(_table).where(_table.c.id == decided.approval)).one()
     payload = json.loads(row.payload)
     edits: dict[str, Any] = {}
+    if payload.get("signoffs") and _changes_nothing(decided, payload):
+        decided = dataclasses.replace(decided, input=None, arguments=None, digest=None, quote=None)
     if decided.digest is not None:
         edits = {
             "arguments": decided.arguments,
@@ -150,6 +152,12 @@ def decide(connection: sa.Connection, conversation: str, decided: e.Decided) -> 
         connection.execute(audit.values({"outcome": decided.decision, "updated_at": now, **by}))
     elif (row.state, payload.get("edited")) != (decided.decision, decided.digest):
         raise ConflictError(_conflict(row, decided))
+
+
+def _changes_nothing(edit: e.Decided, shown: dict[str, Any]) -> bool:
+    """An edit that gives the request as it stands is a plain approval, so the others' still count."""
+    is_same = edit.arguments == shown["arguments"] and edit.quote in (None, shown.get("quote"))
+    return is_same and "edited" not in shown
 
 
 def _with_signature(
