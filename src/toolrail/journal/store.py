@@ -162,8 +162,7 @@ class Store:
             conversations.save_secrets(connection, conversation, vault.unsaved)
 
     def post_late(self, conversation: str, results: Sequence[Callable[[Vault], e.CallFinished]]) -> None:
-        with self._database.writing() as connection:
-            completions.post_late(connection, conversation, results, self._new_vault)
+        completions.post_late(self._database, conversation, results, self._new_vault)
 
     def decide(
         self,

@@ -8,6 +8,7 @@ from toolrail.core import events as e
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Header
 from toolrail.errors import ConflictError, NotFoundError
+from toolrail.journal.db.database import Database
 from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.tables import calls
 from toolrail.journal.log import conversations
@@ -46,17 +47,22 @@ def record(connection: sa.Connection, conversation: str, finished: e.CallFinishe
 
 
 def post_late(
-    connection: sa.Connection,
+    database: Database,
     conversation: str,
     results: Sequence[Callable[[Vault], e.CallFinished]],
     new_vault: Callable[[Header], Vault],
 ) -> None:
     """Posts results that their own driver could not record. Each is redacted with the vault as it is now."""
-    header = conversations.find(connection, conversation, lock=True)
+    redacted = []
     for result in results:
-        vault = conversations.load_vault(connection, conversation, new_vault(header))
-        finished = result(vault)
-        # After an erasure the id may be another conversation's, which must get nothing of this one.
-        if conversations.has_call(connection, conversation, finished.call):
-            conversations.post(connection, conversation, finished)
-            conversations.save_secrets(connection, conversation, vault.unsaved)
+        with database.reading() as connection:
+            header = conversations.find(connection, conversation)
+            vault = conversations.load_vault(connection, conversation, new_vault(header))
+        redacted.append((result(vault), vault))  # that can take seconds, so no writer waits for it
+    with database.writing() as connection:
+        conversations.find(connection, conversation, lock=True)
+        for finished, vault in redacted:
+            # After an erasure the id may be another conversation's, which must get nothing of this one.
+            if conversations.has_call(connection, conversation, finished.call):
+                conversations.post(connection, conversation, finished)
+                conversations.save_secrets(connection, conversation, vault.unsaved)
