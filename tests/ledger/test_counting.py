@@ -12,7 +12,7 @@ from tests.ledger.shop import refund, refunding
 from toolrail import Deferred, Limits, Tool
 from toolrail.errors import UncertainError
 from toolrail.rules import Once, Total
-from toolrail.testing import Call
+from toolrail.testing import Call, Reply
 
 ONCE, HUNDRED = Once("order"), Total("euros", at_most=100)
 once, credit = refund.replace(rules=[ONCE]), refund.replace(name="credit")
@@ -251,3 +251,13 @@ async def test_a_running_sum_stays_exact_as_entries_change_and_leave_the_window(
         if len(lost) > 1:
             await agent.resolve(gone := lost.pop(0), happened=False, by="ops")
             del held[gone]
+
+
+async def test_a_users_daily_cap_outlasts_their_erasure(any_shop):
+    shop = any_shop
+    agent = shop.deploy(refund, limits=Limits(user_usd_per_day=1), max_tokens=100)
+    await shop.ask(Reply("Hello.", usage={"input_tokens": 2_000_000}))
+    for _ in range(2):
+        agent.journal.erase(user="kim")
+        assert (await shop.ask()).reason == "user_usd_per_day"
+    assert (await shop.ask(user="max")).status == "completed"

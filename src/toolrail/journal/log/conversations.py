@@ -26,7 +26,7 @@ from toolrail.journal.db.tables import (
     mailbox,
     secrets,
 )
-from toolrail.journal.log import codec
+from toolrail.journal.log import codec, spending
 from toolrail.options import TEXT
 from toolrail.privacy import cards, placeholders
 from toolrail.views.damage import naming_damage
@@ -243,9 +243,9 @@ def _account(connection: sa.Connection, agent: str, user: str | None) -> str:
     """A named user is the same person to every agent. Runs with no user share one account per agent."""
     name = {"name": f"agent:{agent}" if user is None else _account_name(user)}
     while (account := connection.scalar(_ACCOUNT, name)) is None:
-        connection.execute(
-            upsert(connection, accounts).on_conflict_do_nothing(), {"id": os.urandom(8).hex(), **name}
-        )
+        insert = upsert(connection, accounts).on_conflict_do_nothing().returning(accounts.c.id)
+        if new := connection.scalar(insert, {"id": os.urandom(8).hex(), **name}):
+            spending.take_up(connection, new, name["name"])
     return str(account)
 
 

@@ -21,7 +21,7 @@ from toolrail.journal.db import sqlite
 from toolrail.journal.db import tables as t
 from toolrail.journal.db.database import Database
 from toolrail.journal.ledger import entries
-from toolrail.journal.log import outbox
+from toolrail.journal.log import outbox, spending
 from toolrail.journal.log.codec import dumps, new_id
 from toolrail.journal.log.conversations import account_of, family, has_open_work, update
 from toolrail.journal.queries import search_index
@@ -159,7 +159,9 @@ def _forget_if_unused(connection: sa.Connection, account: str) -> None:
     # The lock comes first, so that a conversation that is being started for this user is seen.
     connection.execute(sa.select(t.accounts).where(t.accounts.c.id == account).with_for_update())
     in_use = sa.exists().where(t.conversations.c.account == account, t.conversations.c.erased_at.is_(None))
-    connection.execute(t.accounts.delete().where(t.accounts.c.id == account, ~in_use))
+    forget = t.accounts.delete().where(t.accounts.c.id == account, ~in_use)
+    if name := connection.scalar(forget.returning(t.accounts.c.name)):
+        spending.set_aside(connection, account, name)
 
 
 def scrub_files(database: Database) -> None:

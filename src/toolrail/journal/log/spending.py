@@ -4,6 +4,7 @@ Each check first takes a lock, and the caller reserves in the same transaction. 
 lets racers through together.
 """
 
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from toolrail.core.state import Header
 from toolrail.core.vocabulary import Reason
 from toolrail.journal.db.database import upsert
+from toolrail.journal.db.encryption import keyring_of
 from toolrail.journal.db.statements import Statement
 from toolrail.journal.db.tables import accounts, conversations, ledger_sums, usage
 
@@ -71,6 +73,25 @@ def today(
         _lock(connection, _LOCK_AGENT, header.agent)
         found["usd_per_day"] = of_agent(connection, header.agent, now, is_locked=True)
     return found
+
+
+def set_aside(connection: sa.Connection, account: str, name: str) -> None:
+    """Keeps what an erased account has spent today under a keyed hash, so its cap does not start afresh."""
+    _move_today(connection, account, _erased(connection, name))
+
+
+def take_up(connection: sa.Connection, account: str, name: str) -> None:
+    """Gives a new account what its user has spent today before they were erased."""
+    _move_today(connection, _erased(connection, name), account)
+
+
+def _erased(connection: sa.Connection, name: str) -> str:
+    return keyring_of(connection).keyed_hash(f"spent {int(time.time() // DAY)} {name}")
+
+
+def _move_today(connection: sa.Connection, old: str, new: str) -> None:
+    spent = usage.c.account == old, usage.c.at >= time.time() // DAY * DAY
+    connection.execute(usage.update().where(*spent).values(account=new))
 
 
 def is_first_warning(connection: sa.Connection, agent: str, now: float) -> bool:
