@@ -109,7 +109,8 @@ class Counting:
         self._since = now - count.window if count.window else -1.0
         self._counts_since = math.inf
         per = count.pool.per
-        self._owners = keys.wanted(count, per, per) if per else []
+        self._by_owner = keys.by_value(count, per, per) if per else []
+        self._owners = [key for each in self._by_owner for key in each]
 
     def locks(self) -> Iterator[str]:
         """The keys that whoever could pass the bound together with this call has too."""
@@ -128,7 +129,10 @@ class Counting:
             shares = [[(Decimal(1), row.uncertain) for row in found.values()]]
         else:
             found = {}
-            shares = [self._shares(owner, is_locked=is_locked) for owner in self._owners]
+            shares = [
+                [share for key in keys for share in self._shares(key, is_locked=is_locked)]
+                for keys in self._by_owner
+            ]
         old = [
             (amount, False)
             for row, amount in old_claims.held(

@@ -72,21 +72,28 @@ class Keys:
 
     def wanted(self, count: Count, own_path: str, path: str, *, stored_only: bool = False) -> list[str]:
         """The keys of other entries that have at `path` a value that this call has at `own_path`."""
+        by_value = self.by_value(count, own_path, path, stored_only=stored_only)
+        return list({key: None for keys in by_value for key in keys})
+
+    def by_value(self, count: Count, own_path: str, path: str, *, stored_only: bool = False) -> list[list[str]]:
+        """The same, for each value. A card number has two, as the journal may have had no key, or a key."""
         if own_path in self._owners:
-            return [self._owners[own_path]]
+            return [[self._owners[own_path]]]
         is_data = own_path.startswith(DATA) and own_path == count.pool.per
         given = (
             values.values_at(self.data, own_path.removeprefix(DATA))
             if is_data
             else values.values_at(self.subject.arguments, own_path)
         )
-        real = list(map(self._reveal, given))
-        if self._vault.card_numbers and not stored_only:  # the journal may have had no key, or a key, then
-            real = [
-                reveal(it) for it in given for reveal in (self._vault.reveal, self._vault.reveal_for_hashing)
-            ]
+        reveals = [self._reveal]
+        if self._vault.card_numbers and not stored_only:
+            reveals = [self._vault.reveal, self._vault.reveal_for_hashing]
         numeric = own_path in count.numeric
-        return list({self._key(path, it, numeric=numeric): None for it in real or [None]})
+        found = {
+            frozenset(self._key(path, reveal(it), numeric=numeric) for reveal in reveals)
+            for it in given or [None]
+        }
+        return sorted(map(sorted, found))
 
     def path(self, path: str) -> str:
         return path_key(self._keyring, path)
