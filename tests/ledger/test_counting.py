@@ -115,6 +115,21 @@ async def test_an_unconfirmed_request_holds_nothing_and_is_replaced_by_its_twin(
     assert outcomes(await agent.confirm(again.id, user="kim")) == ["vetoed"]
 
 
+async def test_a_chat_hears_that_another_has_replaced_its_confirmation_and_cannot_take_it_back(shop):
+    agent = shop.deploy(refund.replace(confirm=True))
+    first = await shop.ask(refunding("A"))
+    second = await shop.ask(refunding("A"))
+    shop.says(refunding("A"))
+    while await agent.resume_due():
+        pass
+    assert "took the place" in str(shop.claude.requests[-1]["messages"])
+    assert [it.outcome for it in agent.journal.calls(conversation=first.conversation)] == [
+        "replaced",
+        "duplicate",
+    ]
+    assert [it.id for it in agent.journal.confirmations()] == [second.confirmations[0].id]
+
+
 async def test_a_parent_gets_its_answer_when_another_chat_replaces_its_childs_confirmation(shop):
     asks = refund.replace(confirm=True)
     agent = shop.deploy(asks, shop.child(asks))
@@ -131,7 +146,9 @@ async def test_a_parent_gets_its_answer_when_another_chat_replaces_its_childs_co
 async def test_claude_is_told_that_the_same_call_is_under_way_in_another_chat(shop, tool, reason):
     shop.deploy(tool)
     first = await shop.outcome(call := refunding("A", reason=reason))
-    assert (await shop.outcome(call), "still under way" in shop.told) == ("duplicate", True)
+    again = await shop.ask(call, "It is paid.")
+    assert (outcomes(again), "still under way" in shop.told) == (["duplicate"], True)
+    assert [(it.state, it.text) for it in again.receipts] == [("waiting", again.notice)]
     assert await shop.outcome(refunding("B", reason=reason)) == first
 
 

@@ -88,6 +88,31 @@ async def test_staff_are_told_of_a_receipt_with_other_money(shop):
     assert "25.00 EUR" in alert.text and "20.00 EUR" in alert.text
 
 
+@pytest.mark.parametrize("delivers", [False, True])
+@pytest.mark.parametrize("receipt", [lambda *_: Quote("Refunded", pays=euros(25)), lambda *_: 1 / 0])
+async def test_a_receipt_that_differs_or_fails_is_never_silent(shop, caplog, receipt, delivers):
+    heard = []
+    agent = shop.deploy(quoted.replace(receipt=receipt), deliver=[heard.append] * delivers)
+    [call] = (await shop.ask(refunding("A"))).calls
+    [warning] = [
+        it.getMessage() for it in caplog.records if it.levelname == "WARNING" and call.id in it.getMessage()
+    ]
+    if delivers:
+        await agent.deliver_due()
+        assert [it.text for it in heard if it.kind == "alert"] == [warning]
+
+
+@pytest.mark.parametrize("happened", [False, True])
+async def test_a_receipt_that_comes_after_a_persons_finding_corrects_the_ledger(shop, happened):
+    agent = shop.deploy(quoted.replace(receipt=lambda *_: Quote("Refunded", pays=euros(25))))
+    [call] = (await shop.ask(refunding("A", reason="lost"))).calls
+    [found] = (await agent.resolve(call.id, happened=happened, by="lea")).receipts
+    assert (found.state, found.pays) == ("done" if happened else "not_done", euros(20))
+    await agent.complete(call.id, result="paid")
+    await agent.resolve(call.id, happened=True, by="lea")
+    assert [(it.state, it.pays) for it in agent.journal.ledger()] == [("done", euros(25))]
+
+
 async def says(shop, *replies):
     """The result, and all that was streamed, delivered and listed as said."""
     streamed, heard = [], []

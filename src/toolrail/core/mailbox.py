@@ -7,7 +7,7 @@ they are read the conversation may have moved on.
 from dataclasses import replace
 
 from toolrail.core import events as e
-from toolrail.core import prompts
+from toolrail.core import prompts, receipts
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, State
 
@@ -64,10 +64,11 @@ def subject(posted: e.Event) -> str | None:
 
 
 def _second_opinion(call: Call, posted: e.Decided | e.CallFinished, *, happened: bool) -> e.Event | None:
-    """The first word on an unknown outcome settles it. A second that disagrees reopens the review."""
+    """The first word on an unknown outcome settles it. One that disagrees, also on the money, reopens it."""
     if call.stage.is_in_doubt:
         return posted
-    if happened == call.stage.is_done:
+    receipt = posted.receipt if isinstance(posted, e.CallFinished) else None
+    if happened == call.stage.is_done and not (receipt and receipts.differs(receipt, call.receipt)):
         return None
     late = posted if isinstance(posted, e.CallFinished) else call.finished
     assert late is not None
@@ -79,4 +80,5 @@ def _second_opinion(call: Call, posted: e.Decided | e.CallFinished, *, happened:
         attempts=late.attempts,
         latency_ms=late.latency_ms,
         late=True,
+        receipt=late.receipt,
     )

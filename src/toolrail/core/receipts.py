@@ -3,6 +3,7 @@
 from itertools import chain
 from typing import Any
 
+from toolrail.core.events import StoredQuote
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Call, Run, State
 
@@ -32,6 +33,11 @@ def is_payment(told: Told) -> bool:
     return bool(quote and (quote["pays"] or quote["charges"]) and STAGES[told["outcome"]].is_done)
 
 
+def differs(one: StoredQuote, other: StoredQuote | None) -> bool:
+    """Whether two quotes have other money."""
+    return any(one.get(name) != (other or {}).get(name) for name in ("pays", "charges"))
+
+
 def told(call: Call) -> Told:
     return {
         "call": call.id,
@@ -47,7 +53,9 @@ def told(call: Call) -> Told:
 
 def is_worth_telling(call: Call) -> bool:
     """A side effect is, and any call that a person was asked about. An agent's own calls speak for it."""
-    if call.outcome in ("queued", "duplicate", "replaced") or (call.may_have_acted and not call.is_effect):
+    if call.outcome == "duplicate":  # the call that it repeats speaks for it, if that is in this conversation
+        return bool(call.finished and call.finished.under_way)
+    if call.outcome in ("queued", "replaced") or (call.may_have_acted and not call.is_effect):
         return False
     return call.is_effect or call.approval is not None or bool(call.finished and call.finished.acts)
 
@@ -57,6 +65,8 @@ def _is_corrected(call: Call, calls: list[Call]) -> bool:
     if call.stage.counts or call.approval or call.is_uncertain:
         return False
     later = [it for it in calls if it.tool == call.tool and it.at > call.at]
+    if call.outcome == "duplicate":
+        return any(it.arguments == call.arguments for it in later)
     was_malformed = call.stage.fault == "claude" and not call.stage.tried
     return any(
         was_malformed or it.stage.is_open or it.stage.is_done or it.arguments == call.arguments

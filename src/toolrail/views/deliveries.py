@@ -84,8 +84,8 @@ def letters(header: Header, state: State, entry: e.Entry) -> Iterator[Letter]:
     event = entry.event
     if isinstance(event, e.Move) and state.calls[event.call].stage.needs_person:
         yield _request(header, state, entry, state.calls[event.call])
-    if isinstance(event, e.CallFinished) and event.receipt:
-        yield from _alert(entry, state.calls[event.call])
+    if isinstance(event, e.CallFinished) and (text := about_receipt(state, event)):
+        yield _letter(entry, "alert", None, text=text, tool=state.calls[event.call].tool)
     if state.direct:
         return
     run = state.last_run if isinstance(event, e.RunEnded) else state.run
@@ -160,11 +160,15 @@ def near_ceiling(header: Header, spent: int, ceiling: int, now: float) -> Letter
     return Letter(f"ceiling/{utc(now).date()}", "alert", now, {"text": text})
 
 
-def _alert(entry: e.Entry, call: Call) -> Iterator[Letter]:
-    agreed, moved = (money_in_words(it or {}) for it in (call.quote, call.receipt))
-    if call.quote and agreed != moved:
-        text = f"Call {call.id} of {call.tool} {moved} by its receipt, but its quote said that it {agreed}."
-        yield _letter(entry, "alert", None, text=text, tool=call.tool)
+def about_receipt(state: State, event: e.CallFinished) -> str | None:
+    """What staff must hear if a call has moved other money than was agreed, or may have."""
+    call = state.calls[event.call]
+    if event.receipt_failed:
+        return f"The receipt of call {call.id} of {call.tool} failed. Check its money in the ledger."
+    if event.receipt and call.quote and receipts.differs(event.receipt, call.quote):
+        agreed, moved = map(money_in_words, (call.quote, event.receipt))
+        return f"Call {call.id} of {call.tool} {moved} by its receipt, but its quote said that it {agreed}."
+    return None
 
 
 def _outcomes(

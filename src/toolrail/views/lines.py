@@ -42,6 +42,7 @@ _STANDS = {
     "call_in_doubt": "is being checked, since it is not certain whether it went through",
     "call_to_confirm": "needs your confirmation, and has not been carried out yet",
     "call_waiting": "is waiting, and has not been carried out yet",
+    "call_under_way": "was still under way when you asked again, and has not been started a second time",
     "call_started": "has been started, and is not finished yet",
 }
 _TOO_MUCH = "This request needed more work than is allowed for one message.", "Please ask for less at a time."
@@ -59,13 +60,17 @@ _BY_REASON = {
 
 
 def state_told(told: Told) -> ReceiptState:
+    if told["outcome"] == "duplicate":
+        return "waiting"
     return state_of(told["outcome"], uncertain=told["uncertain"])
 
 
 def about_call(told: Told) -> Line:
     """A receipt's sentence. Its text and facts have placeholders."""
     stage, state, quote = STAGES[told["outcome"]], state_told(told), from_stored(told["quote"])
-    if state == "waiting":
+    if told["outcome"] == "duplicate":
+        kind = "under_way"
+    elif state == "waiting":
         kind = (
             "started"
             if stage.acted == "maybe"

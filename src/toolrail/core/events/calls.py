@@ -67,6 +67,8 @@ class Decided:
     """For those arguments."""
     signed_by: list[str] = field(default_factory=list)
     """All whose approval counted, if that took more than `by`."""
+    elsewhere: bool = False
+    """The request that has replaced it was made in another conversation."""
 
     @property
     def outcome(self) -> Outcome:
@@ -178,11 +180,14 @@ class CallFinished:
     attempts: int = 0
     latency_ms: float | None = None
     same_as: str | None = None
+    under_way: bool = False
+    """The call that it repeats is in another conversation, and is not finished."""
     late: bool = False
     by: str | None = None
     """What found out how a call in doubt had ended, if it was not the tool's own result."""
     receipt: StoredQuote | None = None
     """What really happened, if its tool has a `receipt`."""
+    receipt_failed: bool = False
     quote: StoredQuote | None = None
     """The one that it was judged by, if a check refused it after its quote."""
     acts: bool = False

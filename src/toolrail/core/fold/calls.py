@@ -97,8 +97,8 @@ def _decide(state: State, call: Call, event: e.Decided) -> None:
     if agrees:
         signed_by = event.signed_by or filter(None, [event.by])
         call.agreed[gate] = Agreement(call.digests[-1], call.approval, call.quote, tuple(signed_by))
-    # Claude need not hear of a replacement. But a parent that waits is only answered at the end of a run.
-    if agrees or (event.decision == "replaced" and (state.run or not state.owed)):
+    # Claude knows of its own replacement. But a parent that waits is only answered at the end of a run.
+    if agrees or (event.decision == "replaced" and not event.elsewhere and (state.run or not state.owed)):
         return _move(state, call, event.outcome)
     return _conclude(state, call, event.outcome)
 

@@ -9,6 +9,7 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from toolrail.config.delegates import delegate_of
 from toolrail.core import events as e
@@ -115,7 +116,9 @@ async def _replace_twins(claimant: Claimant) -> None:
     for other in claimant.others:
         if other.outcome == "pending_confirmation":
             with contextlib.suppress(AccessError, NotFoundError):  # erased meanwhile
-                await store.run(store.replace_confirmations, other.conversation, [other.call])
+                await store.run(
+                    partial(store.replace_confirmations, elsewhere=True), other.conversation, [other.call]
+                )
 
 
 def _is_not_in_doubt(claimant: Claimant) -> e.Move | None:
@@ -137,7 +140,8 @@ def _is_no_twin(claimant: Claimant) -> e.Move | None:
     it = claimant.candidate
     for other in claimant.others if it.is_new and not it.key else ():
         stage = STAGES[other.outcome]
-        is_replaced = stage.waits_for == "confirmation" and not other.is_family
+        # Only the user can ask again. Two chats that hear of it would replace each other's for ever.
+        is_replaced = stage.waits_for == "confirmation" and not other.is_family and it.call.run.users_message
         may_be_undone = not other.is_last and (it.tool.repeatable or it.tool.effect == "idempotent")
         if may_be_undone and it.tool.effect == "idempotent":
             it.key = other.call
@@ -150,6 +154,7 @@ def _is_no_twin(claimant: Claimant) -> e.Move | None:
                 is_error=False,
                 arguments=it.checked.redacted,
                 same_as=other.call,
+                under_way=not stage.is_done,
             )
     return None
 

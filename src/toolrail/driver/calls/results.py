@@ -53,7 +53,8 @@ def result_of(
     event = partial(e.CallFinished, call, attempts=ending.attempts, latency_ms=ending.latency_ms, late=late)
     if isinstance(ending.value, Receipted):
         finished = _returned(event, tool, ending.value.value, vault)
-        return replace(finished, receipt=ending.value.stored(vault, tool))
+        receipt = ending.value.stored(vault, tool)
+        return replace(finished, receipt=receipt, receipt_failed=receipt is None)
     if ending.kind == "returned":
         return _returned(event, tool, ending.value, vault)
 

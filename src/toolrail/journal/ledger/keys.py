@@ -75,7 +75,9 @@ class Keys:
         by_value = self.by_value(count, own_path, path, stored_only=stored_only)
         return list({key: None for keys in by_value for key in keys})
 
-    def by_value(self, count: Count, own_path: str, path: str, *, stored_only: bool = False) -> list[list[str]]:
+    def by_value(
+        self, count: Count, own_path: str, path: str, *, stored_only: bool = False
+    ) -> list[list[str]]:
         """The same, for each value. A card number has two, as the journal may have had no key, or a key."""
         if own_path in self._owners:
             return [[self._owners[own_path]]]

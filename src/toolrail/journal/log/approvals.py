@@ -206,12 +206,16 @@ def _conflict(row: sa.Row[Any], decided: e.Decided) -> str:
     return f"Approval {row.id} was already {row.state} by {row.decided_by}{detail}."
 
 
-def replace(connection: sa.Connection, conversation: str, ids: Iterable[str]) -> None:
+def replace(
+    connection: sa.Connection, conversation: str, ids: Iterable[str], elsewhere: bool = False
+) -> None:
     """Closes confirmations by their ids or their calls', unless they have been answered or have expired."""
     for id in ids:
         asked = find(connection, id, FOR_USERS)
         with contextlib.suppress(ConflictError, NotFoundError):
-            decide(connection, conversation, e.Decided(asked.call_id, asked.id, "replaced"))
+            decide(
+                connection, conversation, e.Decided(asked.call_id, asked.id, "replaced", elsewhere=elsewhere)
+            )
 
 
 def expire(connection: sa.Connection, conversation: str) -> None:

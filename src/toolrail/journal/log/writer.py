@@ -38,7 +38,7 @@ from toolrail.journal.log.outbox import Outgoing
 from toolrail.journal.log.spending import Spend
 from toolrail.logs import log
 from toolrail.views.damage import naming_damage
-from toolrail.views.deliveries import near_ceiling
+from toolrail.views.deliveries import about_receipt, near_ceiling
 
 WARN_AT = 0.8
 """Staff hear of it when a request may take an agent to this share of its ceiling for the day."""
@@ -191,6 +191,8 @@ class Writer:
                 self._new_calls.add(call.id)
         if isinstance(event, e.Decided) and event.digest:
             self._edited.add(event.call)
+        if isinstance(event, e.CallFinished) and (alert := about_receipt(self.state, event)):
+            log.warning("%s", alert)
         if isinstance(event, e.RunEnded) and self.state.last_run:
             self._ended.append(self.state.last_run)
         if self.header.parent:
