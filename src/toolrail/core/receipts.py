@@ -21,8 +21,9 @@ def of_run(state: State, run: Run) -> list[Told]:
 
 
 def has_moved_money(state: State, run: Run) -> bool:
-    """Whether `of_run` may have a payment that is done. It is quick however long the run is."""
-    quoted = (it for it in reversed(run.calls) if it.receipt or it.outcome == "duplicate")
+    """Whether `of_run` may have a payment that is done. Every reply asks, so it must be quick."""
+    calls = run.calls if state.has_quotes else []
+    quoted = (it for it in reversed(calls) if it.receipt or it.outcome == "duplicate")
     others = (run.inherited.receipts | run.children.receipts).values()
     return any(map(is_payment, chain(map(told, map(state.original, quoted)), others)))
 

@@ -322,6 +322,8 @@ class State:
     """Tools that need approval for every call, since a reviewer did not let one through as it was."""
     abandoned: Literal["halfway", "cancelled"] | None = None
     """The transcript ends in work on a message whose sender has moved on."""
+    has_quotes: bool = False
+    """Some call has had a quote or a receipt."""
     heard_from: set[str] = field(default_factory=set)
     """The tools whose results have entered the conversation."""
     tainted_by: set[str] = field(default_factory=set)

@@ -31,6 +31,7 @@ def apply(state: State, event: e.CallEvent, at: float) -> list[Call]:
         call.signed_by = [*call.signed_by, event.by]
         return []
     _change(state, call, event, at)
+    state.has_quotes |= call.receipt is not None
     if call.counts_since is None and call.stage.counts:
         call.counts_since = at
     if call.id in state.held:
