@@ -278,3 +278,31 @@ async def test_a_users_daily_cap_outlasts_their_erasure(any_shop):
         agent.journal.erase(user="kim")
         assert (await shop.ask()).reason == "user_usd_per_day"
     assert (await shop.ask(user="max")).status == "completed"
+
+
+async def test_a_rate_outlasts_a_new_name_of_its_tool(any_shop):
+    shop, ship = any_shop, refund.replace(name="ship", rate="1/day")
+    shop.deploy(refund.replace(rate="2/day"), ship)
+    await shop.ask(refunding("A"))
+    shop.deploy(credit.replace(rate="2/day"), ship)
+    calls = refunding("B", "credit"), refunding("C", "credit"), refunding("A", "ship")
+    assert outcomes(await shop.ask(*calls)) == ["ok", "rate_limited", "ok"]
+
+
+async def test_tools_that_are_renamed_together_are_told_apart_by_their_rules_names(shop):
+    paid, cancelled = Once("order", name="paid"), Once("order", name="cancelled")
+    shop.deploy(named("refund", paid), named("cancel", cancelled))
+    await shop.ask(refunding("A"))
+    shop.deploy(named("pay", paid), named("stop", cancelled))
+    assert outcomes(await shop.ask(refunding("A", "pay"), refunding("A", "stop"))) == ["vetoed", "ok"]
+
+
+async def test_a_cards_total_adds_what_came_before_and_after_the_journal_had_a_key(shop, monkeypatch):
+    found = []
+    for reason in "abc":
+        agent = shop.deploy(refund.replace(rules=[Total("euros", at_most=100, per="order")]))
+        shop.says(refunding("4111 1111 1111 1111", euros=40, reason=reason))
+        found += outcomes(await agent.run("My card is 4111 1111 1111 1111.", user="kim"))
+        await agent.aclose()
+        monkeypatch.setenv("TOOLRAIL_KEY", "the-new-key-" * 3)
+    assert found == ["ok", "ok", "vetoed"]

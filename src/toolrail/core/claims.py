@@ -33,6 +33,14 @@ class Pool(NamedTuple):
     members: frozenset[Member]
 
 
+RATE = "Rate"
+
+
+def rate_pool(tool: str) -> Pool:
+    """Stands for a tool's rate, so that its calls still count once it has another name."""
+    return Pool(RATE, None, None, frozenset([Member(tool, ())]))
+
+
 class Deployment(NamedTuple):
     """An agent's tools and pools as they are today, with those of the agents that it uses."""
 

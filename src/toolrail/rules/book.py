@@ -4,7 +4,7 @@ import copy
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from toolrail.core.claims import Deployment, Member, Pool
+from toolrail.core.claims import Deployment, Member, Pool, rate_pool
 from toolrail.errors import SetupError
 from toolrail.rules.quotas import Quota
 from toolrail.rules.rule import Rule
@@ -16,6 +16,8 @@ class RuleBook:
 
     def __init__(self, own: Sequence[Rule], tools: Sequence[Tool]) -> None:
         self._by_tool = {tool.name: _told_apart(tool.name, _collect(own, tool, None)) for tool in tools}
+        # A rate of a minute is over as soon as a deployment is, and need not slow each call down.
+        self._long_rates = [tool.name for tool in tools if tool.rate and tool.rate.seconds > 60]
 
     def of(self, tool: Tool) -> Sequence[Rule]:
         """The tool's own rules, then the agent's. No two have the same name."""
@@ -47,7 +49,8 @@ class Pools:
             for rule in quotas
         }
         tools = frozenset(tool for book in books for tool in book._by_tool)
-        self.deployment = Deployment(tools, frozenset(self.of.values()))
+        rates = (rate_pool(tool) for book in books for tool in book._long_rates)
+        self.deployment = Deployment(tools, frozenset([*self.of.values(), *rates]))
 
 
 def _shared_as(rule: Quota) -> object:

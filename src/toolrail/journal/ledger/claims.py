@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolrail.core import events as e
-from toolrail.core.claims import Claim, Findings, Other
+from toolrail.core.claims import Claim, Findings, Other, rate_pool
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.state import Header
 from toolrail.journal.db import tables as t
@@ -49,7 +49,7 @@ _SLOT = Statement(
     )
     .order_by(_ledger.started_at.desc())
     .offset(sa.bindparam("newer"))
-    .limit(1)
+    .limit(sa.bindparam("most"))
 )
 
 
@@ -117,9 +117,25 @@ class Inquiry:
 
     def _next_slot(self, claim: Claim, count: int, seconds: float) -> float | None:
         """Under a sliding window."""
-        wanted = {"user": self.keys[claim.call].user, "tool": claim.tool, "since": time.time() - seconds}
-        oldest = _SLOT.run(self._connection, {**wanted, "newer": count - 1}).fetchall()
-        return float(oldest[0][0] + seconds) if oldest else None
+        names = self._names(claim)
+        newer = count - 1 if len(names) == 1 else 0  # the database can skip them only within one name
+        wanted = {"user": self.keys[claim.call].user, "since": time.time() - seconds}
+        wanted |= {"newer": newer, "most": count - newer}
+        starts = [
+            row[0]
+            for name in names
+            for row in _SLOT.run(self._connection, {**wanted, "tool": name}).fetchall()
+        ]
+        oldest = sorted(starts, reverse=True)[count - 1 - newer :]
+        return float(oldest[0] + seconds) if oldest else None
+
+    def _names(self, claim: Claim) -> set[str]:
+        """The tool's name, and those that it may have had before."""
+        pool, agent, today = rate_pool(claim.tool), self._header.agent, claim.deployment
+        if pool not in today.pools:
+            return {claim.tool}
+        noted = pools.known(self._connection, agent, today, note=self._lock)
+        return {member.tool for member in pools.members(pool, agent, today, noted)}
 
     def _others(self, claim: Claim, arguments: Mapping[str, Any]) -> Iterator[Other]:
         """The user's side effects that may be this one, unless the conversation's own state knows them."""

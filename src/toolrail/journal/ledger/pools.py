@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from toolrail.core.claims import Deployment, Member, Pool
+from toolrail.core.claims import RATE, Deployment, Member, Pool
 from toolrail.journal.db.database import upsert
 from toolrail.journal.db.statements import Statement
 from toolrail.journal.db.tables import pools
@@ -83,7 +83,7 @@ def members(pool: Pool, agent: str, today: Deployment, noted: list[Noted]) -> fr
 
 
 def retired(agent: str, today: Deployment, noted: list[Noted]) -> Retired:
-    own = [it for it in noted if it.agent == agent]
+    own = [it for it in noted if it.agent == agent and it.pool.kind != RATE]
     tools = {member.tool for it in own for member in it.pool.members} - today.tools
     return Retired(tools, tools & _unplaced(own))
 
@@ -105,11 +105,15 @@ def _adopts(pool: Pool, own: list[Noted], today: Deployment) -> frozenset[Member
         return frozenset()
     accounted_for = today.tools | {member.tool for it in alike for member in it.adopted}
     bereft = [it for it in alike if _tools(it.pool.members) - accounted_for]
+    # A name that goes on tells where its tools have gone, if several are renamed at once.
+    names = {it.name for it in today.pools if it.kind == pool.kind and it.name and it.name != pool.name}
+    namesakes = [it for it in bereft if pool.name and it.pool.name == pool.name]
+    bereft = [it for it in bereft if not (namesakes and it.pool.name in names)]
     return frozenset(member for it in bereft for member in it.members if member.tool not in today.tools)
 
 
 def _unplaced(own: list[Noted]) -> set[str]:
-    placed = {member.tool for it in own if it.pool.kind != UNKNOWN for member in it.pool.members}
+    placed = {member.tool for it in own if it.pool.kind not in (UNKNOWN, RATE) for member in it.pool.members}
     return {member.tool for it in own for member in it.pool.members} - placed
 
 
