@@ -113,6 +113,13 @@ async def test_a_receipt_that_comes_after_a_persons_finding_corrects_the_ledger(
     assert [(it.state, it.pays) for it in agent.journal.ledger()] == [("done", euros(25))]
 
 
+@pytest.mark.parametrize("conversation", ["first", "second"])
+async def test_a_repeat_of_a_call_in_doubt_is_not_told_as_a_failure(shop, conversation):
+    shop.deploy(quoted)
+    await shop.ask(call := refunding("A", reason="lost"), conversation="first")
+    assert "may have gone through" in (await shop.ask(call, conversation=conversation)).notice
+
+
 async def says(shop, *replies):
     """The result, and all that was streamed, delivered and listed as said."""
     streamed, heard = [], []

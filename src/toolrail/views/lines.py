@@ -36,6 +36,7 @@ Reword = Callable[[Line], str | None]
 _STANDS = {
     "call_done": "has been carried out",
     "call_failed": "could not be carried out",
+    "call_blocked": "has not been started, since an earlier one may have gone through and is being checked",
     "call_denied": "was declined, and has not been carried out",
     "call_declined": "has not been carried out, as you asked",
     "call_expired": "has expired, and has not been carried out",
@@ -79,7 +80,7 @@ def about_call(told: Told) -> Line:
             else "waiting"
         )
     elif state == "not_done":
-        kind = told["outcome"] if stage.gated else "failed"
+        kind = told["outcome"] if stage.gated or told["outcome"] == "blocked" else "failed"
     else:
         kind = state
     stands = _STANDS[f"call_{kind}"]
