@@ -104,7 +104,7 @@ def test_text_stays_text_in_a_spreadsheet_and_in_the_table(toolrail, support):
     errors = ["'=1+1", "'@SUM(A1)", "'-2", "'+3", 'a;\'=1,"b"', "ä\\x9b\nb"]
     assert [row["error"] for row in table] == errors
     assert (table[0]["user"], json.loads(table[-1]["arguments"])) == ("'=cmd", {"text": texts[-1]})
-    assert [row["error"] for row in rows(toolrail("log", "--format", "jsonl"))] == texts
+    assert [row["error"] for row in rows(toolrail("log", "--format", "jsonl"))] == [*texts[:-1], "ä\x9b\nb"]
     assert "    error: ä\\x9b\\nb\n" in toolrail("log").out
     assert toolrail("show").out.replace("\n", "").isprintable()
 

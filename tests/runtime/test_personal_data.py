@@ -305,11 +305,11 @@ async def test_an_input_that_pydantic_has_shortened_reaches_no_log_or_record(scr
     assert "Field required" in seen and not re.search("kimberly|1234567", seen)
 
 
-async def test_of_a_large_result_only_the_values_that_claude_saw_are_stored(scripted, sqlite_db):
+async def test_of_a_result_too_large_to_keep_only_the_values_that_claude_saw_are_stored(scripted, sqlite_db):
     @tool(effect="read")
     def contacts() -> list[dict[str, str]]:
         """Lists."""
-        return [{"email": f"person{n}@example.org"} for n in range(10_000)]
+        return [{"email": f"person{n}@example.org"} for n in range(50_000)]
 
     agent, claude = scripted([Call("contacts", {}), "Many."], contacts)
     await agent.run("Who is there?")

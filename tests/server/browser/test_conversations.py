@@ -153,6 +153,7 @@ async def test_the_chat_tells_the_truth_after_each_kind_of_failure(sized_page, s
         "**/chat?*",
         lambda route: route.abort() if route.request.resource_type == "fetch" else route.continue_(),
     )
+    await expect(page.locator("#connection")).to_contain_text("not being updated")
     await agent.decline(agent.journal.confirmations()[0].id, user=None)
     await button(page, "Confirm").click()
     await expect(page.locator("#stale")).to_contain_text("“Move the parcel to home” was already declined")
