@@ -4,7 +4,7 @@ import contextlib
 
 from tests.simulation.operations.choices import HOSTS, WHICH, a_chat, pick, rarely
 from tests.simulation.steps import operation
-from toolrail import ConflictError, NotFoundError
+from toolrail import AccessError, ConflictError, NotFoundError
 
 
 @operation(3, which=WHICH, host=HOSTS, fails=rarely)
@@ -24,6 +24,9 @@ def report_export(world, which=0, host=0, fails=False):
             result = await agent.complete(job.key, **job.report)
         except ConflictError:
             if job.key not in ledger.looked_up:
+                raise
+        except AccessError:
+            if job.key not in ledger.erased_calls:
                 raise
         else:
             job.is_reported = True
