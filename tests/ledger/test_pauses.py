@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from tests.agents import outcomes
-from tests.ledger.shop import Shop, refund, refunding
+from tests.ledger.shop import Shop, euros, quoted, refund, refunding
 from tests.server.serving import eventually
 from toolrail import ConflictError, Journal, tool
 from toolrail.temporal.scheduler import Scheduler
@@ -42,6 +42,24 @@ async def test_approved_calls_wait_and_then_run_and_new_ones_become_approvals(an
     assert [(it.by, it.reason, it.lifted_by) for it in agent.journal.pauses(active=False)] == [
         ("lea", "The bank pays twice.", "max")
     ]
+
+
+@pytest.mark.parametrize("obstacle", ["a pause", "an outage"])
+async def test_an_edit_that_the_customer_has_confirmed_waits_and_then_runs(shop, obstacle):
+    agent = shop.deploy(quoted.replace(confirm=True, approval=True))
+    shop.prices = {"A": euros(50), "B": euros(20)}
+    [asked] = (await shop.ask(refunding("A"))).confirmations
+    [approval] = (await agent.confirm(asked.id, user="kim")).approvals
+    [again] = (await agent.approve(approval.id, by="max", arguments={"order": "B"})).confirmations
+    if obstacle == "a pause":
+        agent.journal.pause(tool="refund", by="lea")
+    else:
+        shop.prices["B"] = ConnectionError()
+    assert ((await agent.confirm(again.id, user="kim")).reason, shop.paid) == ("obstacle", [])
+    shop.prices["B"] = euros(20)
+    agent.journal.unpause(by="lea")
+    await agent.resume(again.conversation)
+    assert shop.paid == [euros(20)]
 
 
 @pytest.mark.parametrize(

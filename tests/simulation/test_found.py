@@ -3,10 +3,10 @@
 import pytest
 
 from tests.simulation import stories
-from tests.simulation.operations.customers import hang_up, reuse_an_id, send
+from tests.simulation.operations.customers import confirm, hang_up, reuse_an_id, send
 from tests.simulation.operations.finance import rename, set_up
-from tests.simulation.operations.operators import deploy, restart, resume, sweep
-from tests.simulation.operations.reviewers import approve, deny, resolve
+from tests.simulation.operations.operators import deploy, pause, restart, resume, sweep
+from tests.simulation.operations.reviewers import approve, deny, edit, resolve
 from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import (
     api_outage,
@@ -113,6 +113,14 @@ FOUND = {
         crash(after=8),
         send(asks=["credit B"], habit="retries"),
         resolve(),
+    ],
+    "an edit that the customer had confirmed could not wait for a pause": [
+        set_up(tools=("repay",), gates=("confirm",)),
+        send(asks=["repay 2026.10 reason=again + billing repay 2026.10 coupon=X + repay 2026.10"]),
+        pause(),
+        confirm(),
+        edit(),
+        confirm(),
     ],
 }
 

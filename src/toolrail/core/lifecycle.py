@@ -99,7 +99,10 @@ STAGES: dict[Outcome, Stage] = {
     "pending_confirmation": Stage(
         "confirmation", stands=True, gated=True, moves=("confirmed", "declined", "replaced", "expired")
     ),
-    "confirmed": Stage("turn", stands=True, gated=True, moves=(*_AT_A_START, "confirmed", "unknown_tool")),
+    # A reviewer's edit is confirmed after its approval. If it must then wait, it does so as approved.
+    "confirmed": Stage(
+        "turn", stands=True, gated=True, moves=(*_AT_A_START, "confirmed", "approved", "unknown_tool")
+    ),
     "pending_approval": Stage(
         "approval",
         stands=True,
