@@ -85,7 +85,7 @@ def test_what_init_says_to_try_works(toolrail, monkeypatch):
         run(toolrail, *cancel, code=3)
         run(toolrail, "approvals", "approve", run(toolrail, *waiting).stdout.split()[0], "--app", "app.py")
     outputs = [json.loads(row)["output"] for row in run(toolrail, "log", "--json").stdout.splitlines()]
-    assert outputs == ["shipped", "ORD-000002 is cancelled."]
+    assert outputs == ["shipped", "ORD-000002 is cancelled, and 42.50 EUR refunded."]
 
 
 def test_the_console_opens_on_the_samples(toolrail):
