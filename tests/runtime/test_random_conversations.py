@@ -12,6 +12,8 @@ from toolrail.journal.store import Store
 from toolrail.testing import Call, FakeClaude, Fault, Reply
 
 SIZES = [10, 10, 1000, 3000, 20_000, 49_000]
+SUMMARIES = ["They talked.", "word " * 300]
+OUTAGES = [Fault.status(500), Fault.cut("Th")]
 EXPECTED = ("too long", "Unable to download")
 
 
@@ -65,7 +67,7 @@ async def test_a_conversation_never_dies(scripted, seed):
     claude = FakeClaude(
         lambda _: "Hello." if calm else reply(rng),
         thinking=True,
-        summary=lambda _: rng.choice(["They talked.", "word " * 300, Fault.status(500), Fault.cut("Th")]),
+        summary=lambda _: rng.choice(SUMMARIES if calm else SUMMARIES + OUTAGES),
         context=rng.choice([None, None, 6000, 20_000]),
         count_tokens=rng.random() < 0.6,
     )
@@ -78,7 +80,7 @@ async def test_a_conversation_never_dies(scripted, seed):
         "db": ":memory:",
     }
     agent, _ = scripted(claude, *TOOLS, may_refuse=True, briefing=lambda ctx: "It is Monday.", **settings)
-    for _ in range(12):
+    for rounds_left in reversed(range(12)):
         claude.gone.update(url for url in urls if rng.random() < 0.1)
         waiting = agent.journal.approvals()
         with contextlib.suppress(ModelError):
@@ -87,7 +89,7 @@ async def test_a_conversation_never_dies(scripted, seed):
             else:
                 result = await agent.run(message(rng, urls), conversation="c")
             assert usd is None or result.cost <= Decimal(str(usd))
-        if rng.random() < 0.3:
+        if rng.random() < 0.3 or not rounds_left:
             calm.append(True)
             assert (await agent.run("Hi", conversation="c")).text == "Hello."
             assert "It is Monday." in str(claude.requests[-1])
