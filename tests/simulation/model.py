@@ -139,14 +139,21 @@ class Model:
         await asyncio.sleep(SECONDS_TO_REPLY)
         fault = next_of(world.faults.api)
         if fault != "overloaded":
-            number = reading.messages[-1].number if reading.messages else None
-            self._ledger.bills.append((sent_at, chat, number, len(world.claude.usages)))
+            self._ledger.bills.append((sent_at, chat, self._payer(reading), len(world.claude.usages)))
         if fault is None:
             return reply
         world.faults.struck.add("api")
         if fault == "uses every token":
             return Reply(reply, usage={"output_tokens": request["max_tokens"]})
         return API_FAULTS[fault](reply)
+
+    def _payer(self, reading):
+        """The message whose run pays, if any. A task that has waited for a reviewer gets a run of its own."""
+        if not reading.messages:
+            return None
+        last = reading.messages[-1]
+        task = reading.in_billing and call_for(f"billing {last.asks[0]}", last.number).input
+        return None if any(it.arguments == task for it in self._ledger.decisions) else last.number
 
     def _answer(self, reading):
         about = f"Answer to {reading.messages[-1].number}" if reading.messages else "Here is some news"

@@ -5,7 +5,7 @@ import pytest
 from tests.simulation import stories
 from tests.simulation.operations.customers import confirm, hang_up, reuse_an_id, send
 from tests.simulation.operations.finance import rename, set_up
-from tests.simulation.operations.operators import deploy, pause, restart, resume, sweep
+from tests.simulation.operations.operators import deploy, pause, restart, resume, sweep, wait
 from tests.simulation.operations.reviewers import approve, deny, edit, resolve
 from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import (
@@ -121,6 +121,13 @@ FOUND = {
         confirm(),
         edit(),
         confirm(),
+    ],
+    "a task that had waited for a reviewer was billed to its message's run": [
+        send(),
+        pause(tool="billing"),
+        api_trouble(faults=["uses every token"]),
+        wait(seconds=3600),
+        send(asks=["billing refund A 300 + billing export A + billing charge A"]),
     ],
 }
 
