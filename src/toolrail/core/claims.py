@@ -5,6 +5,7 @@ journal locks, looks, and stores the events only if it finds what the driver ass
 decides again on the `Findings`. So the usual call costs one commit, and no decision rests on a stale count.
 """
 
+import math
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -123,6 +124,8 @@ class Claim(NamedTuple):
     """The real arguments, if other calls with the same ones are to be looked for."""
     running_too: bool = True
     has_family: bool = False
+    asked_at: float = math.inf
+    """The family's side effects count from the user's last message before this time."""
     replaces: tuple[str, ...] = ()
     """The ids of the confirmations that are closed with the events."""
     assumed: Findings = Findings()

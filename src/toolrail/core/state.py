@@ -1,5 +1,6 @@
 """What is known about a conversation after some events. `fold.py` builds it."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -283,6 +284,12 @@ class Run:
         if self.message and self.message.delegated:
             return self.message.delegated.get("message")
         return self.message.message if self.message and not self.message.outside else None
+
+    @property
+    def asked_at(self) -> float:
+        """When a parent asked for the task that it works on, which may have waited for a reviewer since."""
+        task = (self.message and self.message.delegated) or {}
+        return float(task.get("asked_at", math.inf))
 
     @property
     def cost(self) -> int | None:

@@ -99,6 +99,7 @@ class ChildTask:
             "gated": sorted(parent.state.gated),
             "run": run.id,
             "message": run.users_message,
+            "asked_at": min(call.at, run.asked_at),
         }
 
     async def received(self, state: State, vault: Vault) -> Received | None:

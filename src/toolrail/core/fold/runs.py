@@ -63,12 +63,8 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     message = None if event.message is None else state.waiting.pop(event.message)
     run = state.run = Run(event.run, message, at)
     run.inherited, state.unbilled = state.unbilled, Bill()
-    for call in map(state.calls.__getitem__, event.calls):
-        run.by_digest.update(dict.fromkeys(call.digests, call))
-        _keep_its_retry(run, call)
-        call.run = run
-        run.calls.append(call)
-        run.work.append(call)
+    for id in event.calls:
+        _carry(run, state.calls[id])
     if message is None:
         return []
     state.runs_by_message[message.message] = run
@@ -83,6 +79,15 @@ def _start(state: State, event: e.RunStarted, at: float) -> list[Call]:
     run.calls.append(call)
     run.work.append(call)
     return [call]
+
+
+def _carry(run: Run, call: Call) -> None:
+    """An earlier call that a run works on or reports becomes its own, so that Claude cannot repeat it."""
+    run.by_digest.update(dict.fromkeys(call.digests, call))
+    _keep_its_retry(run, call)
+    call.run = run
+    run.calls.append(call)
+    run.work.append(call)
 
 
 def _keep_its_retry(run: Run, call: Call) -> None:
@@ -107,9 +112,11 @@ def _open(state: State, event: e.Opened) -> None:
         state.unheard, state.unseen = [], []
         transcript.add("note", [text_block(event.recap), *markers.escape(files)])
         _note_outside_text(state, files)
-    for call, note in event.notes.items():
-        del state.unreported[call]
-        media = state.calls[call].media if call in event.attached else []
+    for id, note in event.notes.items():
+        call = state.unreported.pop(id)
+        if call.run is not run:  # its news has come since the run started
+            _carry(run, call)
+        media = call.media if id in event.attached else []
         transcript.add("note", [text_block(note), *markers.escape(media)])
     if event.briefing:
         state.briefing = event.briefing

@@ -83,6 +83,7 @@ def _decide(claimant: Claimant) -> Claim | None:
         twins_of=it.checked.arguments.identity if claim.acts else None,
         running_too=not claimant.has_looked,
         has_family=bool(it.driver.header.top or it.driver.state.children),
+        asked_at=call.run.asked_at,
         replaces=(*claimant.replaces, *claimant.findings.answered) if is_confirmation else (),
     )
 

@@ -153,7 +153,7 @@ def withdraw_turn(driver: Driver) -> None:
         return
     start = max(outline.openings(parts), default=0)
     # An earlier message with no reply was worked on in this turn too. Left in, it would be done again.
-    while start and parts[start - 1].source in ("message", "note", "briefing", "instruction"):
+    while start and parts[start - 1].source in ("message", "note", "briefing", "instruction", "record"):
         start -= 1
     has_acted = _has_notes(parts[start:]) or any(map(stand_ins.matters, driver.run.calls))
     driver.add(e.Withdrawn([], start, _record(driver) if has_acted else None))
@@ -175,7 +175,7 @@ def without_leftovers(driver: Driver) -> e.Withdrawn | None:
 
 
 def _has_notes(parts: list[Part]) -> bool:
-    return any(part.source == "note" for part in parts)
+    return any(part.source in ("note", "record") for part in parts)
 
 
 def _record(driver: Driver) -> str:

@@ -164,13 +164,14 @@ class Inquiry:
                 yield Other(call, conversation, tool, outcome, started_at, stored, is_family, is_last)
 
     def _done_in_family(self, claim: Claim) -> list[Any]:
-        """What the conversation's agents have done since its user last wrote."""
+        """What the conversation's agents have done since the user's message that led to this call."""
         top = sa.select(t.conversations.c.number).where(t.conversations.c.id == self._header.top_id)
         written = (
             sa.select(t.events.c.at)
             .where(
                 t.events.c.conversation_number == top.scalar_subquery(),
                 t.events.c.kind == e.Received.__name__,
+                t.events.c.at <= claim.asked_at,
             )
             .order_by(t.events.c.seq.desc())
             .limit(1)
