@@ -20,6 +20,7 @@ def no_bound_was_passed(world, log):
                 for number, it in enumerate(effects)
                 if it.at < first.at - MOMENT or (number < place and it.pools.get(rule) == effect.pools[rule])
                 if it is not effect and _must_count(rule, it, effect)
+                if not _is_erased(world, rule, it) and not _is_unrelated(world, rule, it, effect)
             ]
             if _breaks(rule, effect, before):
                 yield f"{effect} passed {rule}, after {before}"
@@ -32,6 +33,25 @@ def _must_count(rule, other, call):
         return True
     is_elsewhere = other.agent != call.agent or other.tool not in call.release.priced(call.agent)
     return bool(pool & other.pools.get(rule, set())) and (other.tool in pool or is_elsewhere)
+
+
+def _is_erased(world, rule, call):
+    """Erasure takes a conversation's data, unless a rule has counted by it."""
+    by_tenant = {name for name, (_, per) in policy.QUOTAS.items() if per == "tenant"}
+    return rule in by_tenant and call.key in world.ledger.erased_calls and by_tenant.isdisjoint(call.pools)
+
+
+def _is_unrelated(world, rule, other, call):
+    """Nothing links two agents that have only used a tool by different names, unless the rule has a name."""
+    used = [it for it in world.ledger.attempts if it.at <= call.at]
+    theirs, ours = ({it.name for it in used if it.agent == one.agent} for one in (other, call))
+    ours.add(call.release.name_of(other.tool))
+    return (
+        other.name not in ours
+        and call.name not in theirs
+        and other.agent != call.agent
+        and call.release.rules[rule] != "a name"
+    )
 
 
 def _breaks(rule, call, others):

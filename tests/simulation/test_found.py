@@ -4,9 +4,10 @@ import pytest
 
 from tests.simulation import stories
 from tests.simulation.operations.customers import confirm, hang_up, reuse_an_id, send
-from tests.simulation.operations.finance import rename, set_up
-from tests.simulation.operations.operators import deploy, pause, restart, resume, sweep, wait
-from tests.simulation.operations.reviewers import approve, deny, edit, resolve
+from tests.simulation.operations.finance import deploy_rule, rename, set_up
+from tests.simulation.operations.operators import compact, deploy, pause, restart, resume, sweep, wait
+from tests.simulation.operations.records import erase
+from tests.simulation.operations.reviewers import approve, decide_again, deny, edit, resolve
 from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import (
     api_outage,
@@ -17,6 +18,7 @@ from tests.simulation.operations.troubles import (
     journal_outage,
     pull_the_plug,
 )
+from tests.simulation.operations.webhooks import report_export
 
 FOUND = {
     "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
@@ -128,6 +130,46 @@ FOUND = {
         api_trouble(faults=["uses every token"]),
         wait(seconds=3600),
         send(asks=["billing refund A 300 + billing export A + billing charge A"]),
+    ],
+    "a run repeated a call whose news came after it had started": [
+        send(asks=["export B"]),
+        api_outage(),
+        crash(),
+        send(),
+        send(asks=["transfer A + export A + export B"], habit="repeats", then=1),
+        send(chat="ann-3"),
+        report_export(),
+        report_export(then=0),
+        api_outage(),
+        compact(),
+    ],
+    "an offence behind a record got hello refused": [
+        send(then=0.3),
+        hang_up(),
+        journal_outage(after=15, seconds=0.0005),
+        reuse_an_id(),
+        send(adds="an offence"),
+        take_over(),
+    ],
+    "a task that had waited repeated what its parent had done since": [
+        pause(tool="billing"),
+        send(chat="ann-2", asks=["lock on + billing wire A + lock on", "wire A"]),
+        send(chat="ann-2"),
+    ],
+    "a tenant was erased before a rule counted by it": [
+        set_up(tools=("goodwill",), gates=("approval",)),
+        send(asks=["goodwill 2026.1 coupon=X"]),
+        deploy_rule(host=1, rule="once a tenant's invoice"),
+        decide_again(),
+        erase(),
+        send(asks=["goodwill 2026.1 + repay 2026.1 items=b"]),
+    ],
+    "two agents knew a tool only by different names": [
+        set_up(tools=("goodwill",), rules={"a user's total": "the first tool"}, branch=True),
+        resume(host=1),
+        rename(tool="goodwill"),
+        send(asks=["goodwill 2026.1 items=a"]),
+        send(chat="ann-3", asks=["goodwill #1042 items=a + goodwill 2026.1 items=a"], host=1),
     ],
 }
 
