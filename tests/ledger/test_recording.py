@@ -77,6 +77,17 @@ async def test_a_repeat_enters_nothing_and_an_old_entry_is_outside_a_window(any_
     assert await any_shop.outcome(refunding("A")) == "ok"
 
 
+@pytest.mark.parametrize("id", [None, "1"])
+async def test_a_repeat_is_known_under_a_tools_new_name_and_not_under_another_tool(any_shop, id):
+    async def enters(name, *names):
+        agent = any_shop.deploy(*(refund.replace(name=it) for it in (name, *names)))
+        return await agent.record(name, {"order": "A"}, user="kim", by="lea", at=MARCH, id=id)
+
+    assert await enters("refund")
+    assert not await enters("repay")
+    assert await enters("voucher", "refund")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -6,7 +6,7 @@ from tests.simulation import stories
 from tests.simulation.operations.customers import confirm, hang_up, reuse_an_id, send
 from tests.simulation.operations.finance import deploy_rule, rename, set_up
 from tests.simulation.operations.operators import compact, deploy, pause, restart, resume, sweep, wait
-from tests.simulation.operations.records import erase
+from tests.simulation.operations.records import back_up, erase, restore
 from tests.simulation.operations.reviewers import approve, decide_again, deny, edit, resolve
 from tests.simulation.operations.staff import take_over
 from tests.simulation.operations.troubles import (
@@ -170,6 +170,15 @@ FOUND = {
         rename(tool="goodwill"),
         send(asks=["goodwill 2026.1 items=a"]),
         send(chat="ann-3", asks=["goodwill #1042 items=a + goodwill 2026.1 items=a"], host=1),
+    ],
+    "an entry was recorded again under its tool's new name": [
+        set_up(tools=("goodwill",)),
+        back_up(),
+        send(asks=["goodwill #1042 reason=again"]),
+        restore(),
+        back_up(),
+        rename(tool="goodwill"),
+        restore(),
     ],
 }
 

@@ -95,7 +95,7 @@ def _checked(top: Setup, effect: SideEffect, place: str) -> Named:
     at = effect.at and effect.at.timestamp()
     said = [identity, effect.user, at, str(effect.pays), str(effect.charges), data]
     content = json.dumps(said, sort_keys=True)
-    name = json.dumps([agent, tool.name, effect.id or [content]])
+    name = json.dumps([agent, effect.id or [content]])
     entry = Record(subject, vault, at or time.time(), quote, effect.by, tuple(_counts(setup, facts)))
     return Named(entry, name, content, place)
 

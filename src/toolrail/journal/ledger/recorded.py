@@ -1,7 +1,8 @@
 """Enters side effects that were made elsewhere, each only once.
 
-An entry's id is a keyed hash of its name, followed by one of what it says. So a repeat finds it, and another
-side effect under the same name is noticed, though the ledger holds neither.
+An entry's id is a keyed hash of its name, followed by one of its tool and what it says. So a repeat
+finds it, also after the tool is renamed, and another side effect under the same name is noticed, though the
+ledger holds neither.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,9 @@ from toolrail.journal.ledger import entries, pools
 
 _DIGITS = 8
 _NAMED = Statement(
-    sa.select(ledger.c.call).where(ledger.c.call.between(sa.bindparam("first"), sa.bindparam("last")))
+    sa.select(ledger.c.tool, ledger.c.call).where(
+        ledger.c.call.between(sa.bindparam("first"), sa.bindparam("last"))
+    )
 )
 
 
@@ -39,12 +42,15 @@ def enter(connection: sa.Connection, agent: str, today: Deployment, given: Seque
     pools.known(connection, agent, today, note=True)  # for an erasure or a new name before the first claim
     hash, entered = keyring_of(connection).keyed_hash, 0
     for record, name, content, place in given:
-        start = f"rec_{hash(f'record {name}')[:24]}"
-        id = start + hash(f"record {name} {content}")[:_DIGITS]
+        tool, start = record.subject.tool, f"rec_{hash(f'record {name}')[:24]}"
         found = _NAMED.run(connection, {"first": start + "0" * _DIGITS, "last": start + "f" * _DIGITS})
-        if not (earlier := found.fetchall()):
-            subject = record.subject._replace(call=id, salt=id)
-            entered += entries.record(connection, [record._replace(subject=subject)])
-        elif earlier[0][0] != id:
+        earlier = dict(found.fetchall())
+        names = {tool} | (earlier.keys() - today.tools)
+        ids = {it: start + hash(f"record {name} {it} {content}")[:_DIGITS] for it in names}
+        if ids.items() & earlier.items():
+            continue
+        if tool in earlier:
             raise ConflictError(f"{place}Its `id` is already recorded, with other values. Give each its own.")
+        subject = record.subject._replace(call=ids[tool], salt=ids[tool])
+        entered += entries.record(connection, [record._replace(subject=subject)])
     return entered
