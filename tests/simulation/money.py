@@ -93,7 +93,14 @@ def _may_count(ledger, rule, others, call):
         it.pools(agent, call.tool).get(rule, ()) for it in ledger.releases for agent in ("bank", "branch")
     ]
     tools = {tool for pool in pools for tool in pool}
-    return [it for it in others if it.tool in tools or it.tool not in call.release.priced("bank")]
+    tools |= {it.tool for it in others if it.tool not in call.release.priced("bank")}
+    # Of tools that are renamed at once, either may have become this one.
+    renamed = call.release.renames if call.tool in call.release.renames else ()
+    return [
+        it
+        for it in others
+        if it.tool in tools or (it.tool in renamed and it.name != call.release.name_of(it.tool))
+    ]
 
 
 def the_sums_are_the_banks(world, log):

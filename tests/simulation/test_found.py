@@ -180,6 +180,13 @@ FOUND = {
         rename(tool="goodwill"),
         restore(),
     ],
+    "two tools were renamed at once": [
+        set_up(tools=("goodwill", "repay"), rules={"once a tenant's invoice": "nobody"}),
+        send(chat="ann-2", asks=["repay 2026.1 + repay #1042 items=a,b"]),
+        rename(tool="goodwill"),
+        rename(),
+        send(chat="ann-2", asks=["goodwill 1042"]),
+    ],
 }
 
 
