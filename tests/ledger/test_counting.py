@@ -1,17 +1,21 @@
 """What `Once` and `Total` count: what has happened, whichever rules, tools and agents there were then."""
 
+import contextlib
 import random
 import time
 from decimal import Decimal
 
 import pytest
 
-from tests.agents import outcomes
+from tests.agents import eventually, outcomes
 from tests.database import database_of
 from tests.ledger.shop import refund, refunding
 from toolrail import Deferred, Limits, Tool
 from toolrail.errors import UncertainError
+from toolrail.internals import host
+from toolrail.journal.ledger import pools
 from toolrail.rules import Once, Total
+from toolrail.runtime.sweeper import Sweeper
 from toolrail.testing import Call, Reply
 
 ONCE, HUNDRED = Once("order"), Total("euros", at_most=100)
@@ -59,6 +63,22 @@ async def test_agents_with_the_same_tool_count_together_and_unrelated_ones_apart
     assert await shop.outcome(refunding("A")) == "vetoed"
     shop.deploy(named("ship"), name="warehouse", rules=[Once("order")])
     assert await shop.outcome(refunding("A", "ship")) == "ok"
+
+
+async def test_a_served_agents_new_tool_names_count_before_its_next_call(any_shop):
+    shop, repay = any_shop, named("repay")
+    shop.deploy(refund, credit, name="wide", rules=[Once("order")])
+    await shop.ask(refunding("A", "credit"))
+    runtime = host(shop.deploy(repay, credit, name="wide", rules=[Once("order")]))
+    async with contextlib.aclosing(Sweeper(runtime.due, runtime.advance, runtime)):
+        await eventually(lambda: "repay" in _counted_tools(shop))
+    shop.deploy(repay, name="narrow", rules=[Once("order")])
+    assert await shop.outcome(refunding("A", "repay")) == "vetoed"
+
+
+def _counted_tools(shop):
+    with database_of(shop.agent.journal).reading() as connection:
+        return pools.counted_paths(connection)
 
 
 @pytest.mark.parametrize(

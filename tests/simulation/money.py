@@ -42,16 +42,14 @@ def _is_erased(world, rule, call):
 
 
 def _is_unrelated(world, rule, other, call):
-    """Nothing links two agents that have only used a tool by different names, unless the rule has a name."""
+    """Two agents' rules are one if they have a name, or have been used with a tool of the same name."""
     used = [it for it in world.ledger.attempts if it.at <= call.at]
-    theirs, ours = ({it.name for it in used if it.agent == one.agent} for one in (other, call))
-    ours.add(call.release.name_of(other.tool))
-    return (
-        other.name not in ours
-        and call.name not in theirs
-        and other.agent != call.agent
-        and call.release.rules[rule] != "a name"
+    theirs, ours = (
+        {it.release.name_of(tool) for it in used if it.agent == one.agent for tool in it.pools.get(rule, ())}
+        for one in (other, call)
     )
+    is_linked = ours & {other.name, *theirs} or call.release.rules[rule] == "a name"
+    return other.agent != call.agent and not is_linked
 
 
 def _breaks(rule, call, others):

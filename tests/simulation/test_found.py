@@ -187,6 +187,12 @@ FOUND = {
         rename(),
         send(chat="ann-2", asks=["goodwill 1042"]),
     ],
+    "another agent had not used a rule since its tool was renamed": [
+        set_up(tools=("repay", "goodwill"), rules={"once a tenant's invoice": "the agent"}, branch=True),
+        send(asks=["goodwill 2026.10 items=a,b + goodwill 2026.10 + goodwill 2026.10 items=b"]),
+        rename(),
+        send(chat="ann-3", asks=["transfer A + transfer B + repay 2026.10 items=b"]),
+    ],
 }
 
 

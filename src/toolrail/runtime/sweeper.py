@@ -41,14 +41,19 @@ class Sweeper:
         self._failing: dict[str, _Failing] = {}
         self._room = asyncio.Semaphore(MAX_RESUMING)
         self._has_mail = asyncio.Event()
-        self._listening = asyncio.create_task(self._listen(runtime))
-        self._sweeping = asyncio.create_task(self._keep_sweeping())
+        jobs = self._declare(runtime), self._listen(runtime), self._keep_sweeping()
+        self._jobs = list(map(asyncio.create_task, jobs))
 
     async def aclose(self) -> None:
-        tasks = [self._listening, self._sweeping, *self._resuming.values()]
+        tasks = [*self._jobs, *self._resuming.values()]
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+
+    async def _declare(self, runtime: Runtime) -> None:
+        """Recording nothing notes what today's rules count, which other agents and erasures must know."""
+        with contextlib.suppress(ToolrailError):  # the first call under a rule notes it too
+            await runtime.record({})
 
     async def _listen(self, runtime: Runtime) -> None:
         with contextlib.suppress(ToolrailError):  # the sweep reports that

@@ -1,7 +1,7 @@
 """Which tools a `Once` or a `Total` counts together, across agents and deployments.
 
 An entry does not say which rules were on, so a rule counts all calls of its tools, whoever made them. Two
-things cannot be seen from today's rule alone, and for those each pool is noted here when it is first used:
+things cannot be seen from today's rule alone, so each pool is noted when it is first served or used:
 
 - Another agent may have the same tool under the same rule, together with further tools.
 - The agent may have had tools under the rule that it no longer has. A tool that is new under a rule adopts
