@@ -193,6 +193,13 @@ FOUND = {
         rename(),
         send(chat="ann-3", asks=["transfer A + transfer B + repay 2026.10 items=b"]),
     ],
+    "another agent's doubt was under a name that this one never had": [
+        set_up(tools=("repay",), branch=True),
+        bank_trouble(conduct=["times out"]),
+        send(chat="ann-3", asks=["repay 1042 items=a"]),
+        rename(),
+        send(asks=["repay 1042 items=a"]),
+    ],
 }
 
 

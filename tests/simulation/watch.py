@@ -127,7 +127,8 @@ def _repeats_no_doubt(world, attempt, call):
         is_older = review.kind == "review" and review.created_at.timestamp() < now() - MOMENT
         if is_older:
             is_in_family = (world.chat_of(review.conversation), review.tool) == (attempt.chat, attempt.name)
-            is_same = is_in_family or attempt.is_call_of(review)
+            can_be_known = review.agent == attempt.agent or review.tool == attempt.name
+            is_same = is_in_family or (can_be_known and attempt.is_call_of(review))
             world.ledger.expect(not is_same, "doubt blocks", f"{attempt}, while {review.call_id} is in doubt")
 
 
