@@ -84,6 +84,8 @@ class Reading:
     turns: list[list[tuple[Call, dict]]]
     """The calls made since, with their results."""
     in_billing: bool
+    is_follow_up: bool = False
+    """A notice stands after the messages, so their own runs have ended."""
 
 
 def read(request, ledger):
@@ -102,6 +104,9 @@ def read(request, ledger):
         if messages or notices:
             broke_off = any(BROKE_OFF in text for text in texts)
             reading.messages = [it for it in messages if not (broke_off and it.abandoned)]
+            reading.is_follow_up = bool(notices) and not any(
+                _messages_in(texts[texts.index(notices[-1]) :], ledger)
+            )
             reports = re.findall(r"<call_outcome>(.*?)</call_outcome>", "".join(notices))
             reading.outcomes = list(map(json.loads, reports))
             break
@@ -149,7 +154,7 @@ class Model:
 
     def _payer(self, reading):
         """The message whose run pays, if any. A task that has waited for a reviewer gets a run of its own."""
-        if not reading.messages:
+        if not reading.messages or reading.is_follow_up:
             return None
         last = reading.messages[-1]
         task = reading.in_billing and call_for(f"billing {last.asks[0]}", last.number).input

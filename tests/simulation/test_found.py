@@ -18,7 +18,7 @@ from tests.simulation.operations.troubles import (
     journal_outage,
     pull_the_plug,
 )
-from tests.simulation.operations.webhooks import report_export
+from tests.simulation.operations.webhooks import notify, report_export
 
 FOUND = {
     "two calls of one tool in a turn raced": [send(asks=["lock on + lock off"], then=0.55), send()],
@@ -199,6 +199,14 @@ FOUND = {
         send(chat="ann-3", asks=["repay 1042 items=a"]),
         rename(),
         send(asks=["repay 1042 items=a"]),
+    ],
+    "an event's run was billed to the message that it overtook": [
+        crash(after=8),
+        api_trouble(faults=["says nothing"]),
+        api_trouble(faults=["uses every token"]),
+        api_trouble(faults=["uses every token"]),
+        send(chat="bob-1"),
+        notify(chat="bob-1"),
     ],
 }
 
