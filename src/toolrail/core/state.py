@@ -287,7 +287,7 @@ class Run:
 
     @property
     def asked_at(self) -> float:
-        """When a parent asked for the task that it works on, which may have waited for a reviewer since."""
+        """When a parent asked for the task that it works on. Infinite if it works on no task."""
         task = (self.message and self.message.delegated) or {}
         return float(task.get("asked_at", math.inf))
 

@@ -51,7 +51,7 @@ class Sweeper:
         await asyncio.wait(tasks)
 
     async def _declare(self, runtime: Runtime) -> None:
-        """Recording nothing notes what today's rules count, which other agents and erasures must know."""
+        """Stores which tools today's rules count, for other agents and erasure. `record` does that first."""
         with contextlib.suppress(ToolrailError):  # the first call under a rule notes it too
             await runtime.record({})
 

@@ -21,7 +21,8 @@ class Received:
     outside: Block | None = None
     """An event that the application tells of: its `data`, and the `notice` that Claude reads."""
     delegated: Block | None = None
-    """It comes from another agent's call: the `tokens` and `cost` that are left, and what is `untrusted`."""
+    """It comes from another agent's call: the `tokens` and `cost` that are left, what is `untrusted` or
+    `gated`, that agent's `run`, the user's `message`, and the time at which the task was `asked_at`."""
     handed_back: bool = False
     """It stands for what staff left unanswered, and holds those messages that Claude has not read."""
     originals: list[str] = field(default_factory=list)

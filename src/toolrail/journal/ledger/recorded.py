@@ -45,6 +45,7 @@ def enter(connection: sa.Connection, agent: str, today: Deployment, given: Seque
         tool, start = record.subject.tool, f"rec_{hash(f'record {name}')[:24]}"
         found = _NAMED.run(connection, {"first": start + "0" * _DIGITS, "last": start + "f" * _DIGITS})
         earlier = dict(found.fetchall())
+        # A tool that is gone since may be this one under its old name.
         names = {tool} | (earlier.keys() - today.tools)
         ids = {it: start + hash(f"record {name} {it} {content}")[:_DIGITS] for it in names}
         if ids.items() & earlier.items():
