@@ -1,6 +1,7 @@
 """Agents on a scripted Claude, and ways to read what Claude was sent."""
 
 import asyncio
+import inspect
 import itertools
 import json
 
@@ -9,6 +10,8 @@ import pytest
 from toolrail import Agent
 from toolrail.core.backoff import Backoff
 from toolrail.driver.replies import retries
+from toolrail.journal.store import Store
+from toolrail.runtime import sweeper
 from toolrail.testing import FakeClaude
 from toolrail.tools import execution
 
@@ -17,6 +20,17 @@ from toolrail.tools import execution
 def quick_retries(monkeypatch):
     for module in (retries, execution):
         monkeypatch.setattr(module, "BACKOFF", Backoff.doubling(0.001, 8))
+
+
+@pytest.fixture
+def no_second_sweep(monkeypatch):
+    """Stored work waits for a caller: neither the clock nor a notification of PostgreSQL starts a sweep."""
+
+    async def hear_nothing(store, heard):
+        pass
+
+    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
+    monkeypatch.setattr(Store, "listen", hear_nothing)
 
 
 @pytest.fixture
@@ -65,7 +79,9 @@ def assert_each_extends_the_last(requests):
         assert later[: len(earlier)] == earlier
 
 
-async def eventually(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.01)
+async def eventually(check):
+    """Waits until a function, sync or async, gives something true, and returns that."""
+    async with asyncio.timeout(60):
+        while not (found := await seen if inspect.isawaitable(seen := check()) else seen):
+            await asyncio.sleep(0.02)
+    return found

@@ -6,9 +6,8 @@ import uuid
 
 import pytest
 
-from tests.agents import outcomes
+from tests.agents import eventually, outcomes
 from tests.ledger.shop import Shop, euros, quoted, refund, refunding
-from tests.server.serving import eventually
 from toolrail import ConflictError, Journal, tool
 from toolrail.temporal.scheduler import Scheduler
 from toolrail.temporal.worker import work

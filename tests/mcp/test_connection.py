@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents import eventually
 from toolrail import SetupError, ToolError, TransientError
 from toolrail.mcp import MCPServer
 
@@ -24,12 +25,6 @@ def alive(pid):
 
 async def pid_of(shop):
     return int((await shop.call("pid")).data)
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
@@ -50,7 +45,7 @@ async def test_a_process_that_died_while_idle_is_replaced_before_the_call_is_sen
     tools = await shop.tools()
     pid = await pid_of(shop)
     os.kill(pid, signal.SIGKILL)
-    await until(lambda: not alive(pid))
+    await eventually(lambda: not alive(pid))
     await asyncio.sleep(0.2)  # for the end of its output to be read
     assert int((await shop.call(tools["pid"])).data) != pid
 
@@ -86,7 +81,7 @@ async def test_cancelling_a_call_spares_the_server_and_its_other_calls(sample):
     shop = sample()
     pid = await pid_of(shop)
     slow, other = (asyncio.create_task(shop.call("sleep", {"seconds": seconds})) for seconds in (60, 0.5))
-    await until(lambda: shop.calls.count("sleep") == 2)
+    await eventually(lambda: shop.calls.count("sleep") == 2)
     slow.cancel()
     assert await pid_of(shop) == pid
     assert (await other).data == "shop ran sleep"
@@ -98,7 +93,7 @@ async def test_a_frozen_process_is_replaced_after_a_call_is_given_up(sample):
     pid = await pid_of(shop)
     shop.server._connection._session._timeout = 0.5  # a slow machine still gets its time to start one
     frozen = asyncio.create_task(shop.call("freeze"))
-    await until(lambda: "freeze" in shop.calls)
+    await eventually(lambda: "freeze" in shop.calls)
     frozen.cancel()
     await asyncio.wait([frozen])
     await asyncio.sleep(0.1)  # for the cancellation to cross threads
@@ -132,7 +127,7 @@ async def test_servers_close_in_any_order_from_any_task_and_reopen(sample):
 async def test_closing_in_mid_call_leaves_the_outcome_open(sample):
     shop = sample()
     call = asyncio.create_task(shop.call("sleep", {"seconds": 60}))
-    await until(lambda: shop.calls)
+    await eventually(lambda: shop.calls)
     await shop.server.aclose()
     with pytest.raises(ConnectionError):
         await call

@@ -8,6 +8,7 @@ import sqlite3
 import pytest
 from mcp import Client
 
+from tests.agents import eventually
 from tests.mcp.served_app import PDF, make
 from tests.pictures import seen
 from tests.server import counter
@@ -23,18 +24,14 @@ from toolrail.testing import Call, FakeClaude
 
 OUTCOME = "toolrail_outcome"
 
+pytestmark = pytest.mark.usefixtures("no_second_sweep")
+
 
 @contextlib.asynccontextmanager
 async def connected(agent, user="erika", **options):
     tools = ToolServer(agent, user)
     async with tools.running(), Client(tools.server, **options) as client:
         yield client
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 def outcome(result):
@@ -52,11 +49,6 @@ async def reviewer(tmp_path):
     """Only stores decisions, as another process would."""
     async with make(tmp_path) as agent:
         yield host(agent)
-
-
-@pytest.fixture(autouse=True)
-def no_second_sweep(monkeypatch):
-    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
 
 
 async def test_all_tools_are_listed_even_behind_a_router_and_only_reads_are_called_harmless(tmp_path):
@@ -163,7 +155,7 @@ async def test_the_sweep_carries_out_decisions_of_its_own_user_only(tmp_path, le
         denied, granted = [await client.call_tool("refund", {"amount": n}) for n in (2, 3)]
         for result, verdict in [(other, "approved"), (denied, "denied"), (granted, "approved")]:
             await reviewer.decide(result.structured_content["id"], verdict, by="ops", reason="Too late")
-        await until(ledger)
+        await eventually(ledger)
         answer = await client.call_tool(OUTCOME, {"id": denied.structured_content["id"]})
     assert (answer.is_error, outcome(answer), "Too late" in answer.content[0].text) == (True, "denied", True)
     assert ledger() == ["erika gets 3"]
@@ -239,7 +231,7 @@ async def test_a_cancel_drops_a_waiting_call_but_lets_a_started_write_finish(tmp
     (tmp_path / "hold").touch()
     async with connected(make(tmp_path)) as client:
         calls = [asyncio.create_task(client.call_tool("send_email", {"to": "a"}))]
-        await until(ledger)
+        await eventually(ledger)
         calls += [asyncio.create_task(client.call_tool("send_email", {"to": to})) for to in "bc"]
         [refused], _ = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
         assert refused.result().content[0].text.startswith("Not run: 2 calls are waiting")
@@ -261,7 +253,7 @@ async def test_a_write_whose_result_cannot_be_stored_is_not_reported_as_a_failur
     (tmp_path / "hold").touch()
     async with connected(make(tmp_path)) as client:
         sending = asyncio.create_task(client.call_tool("send_email", {"to": "a"}))
-        await until(ledger)
+        await eventually(ledger)
         rename("toolrail_events", "away")
         (tmp_path / "hold").unlink()
         assert "may or may not have run" in (await sending).content[0].text
@@ -305,7 +297,7 @@ async def test_a_list_that_cannot_be_announced_holds_up_no_decision(tmp_path, le
         waiting = await client.call_tool("refund", {"amount": 3})
         source.offered = [Tool.from_schema(definition, lambda ctx, _: None, effect="read")]
         await reviewer.decide(waiting.structured_content["id"], "approved", by="ops")
-        await until(ledger)
+        await eventually(ledger)
     assert ledger() == ["erika gets 3"]
 
 

@@ -14,6 +14,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
+from tests.agents import eventually
 from tests.mcp.served_app import make
 from toolrail import Journal, SetupError
 from toolrail.journal.store import Store
@@ -36,12 +37,6 @@ shop = MCPServer(
 )
 agent = Agent("front", tools=[shop])
 """
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 async def refund_with_approval(client, folder):
@@ -132,7 +127,7 @@ async def test_stdout_holds_only_the_protocol_and_a_write_outlasts_the_end(tmp_p
 
         (tmp_path / "hold").touch()
         send("tools/call", {"name": "send_email", "arguments": {"to": "a"}}, id=3)
-        await until((tmp_path / "ledger").exists)
+        await eventually((tmp_path / "ledger").exists)
         running.terminate() if ending == "signal" else running.stdin.close()
         await asyncio.sleep(0.5)
         assert running.poll() is None

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-import inspect
 import json
 import re
 import socket
 
 import httpx2
 import uvicorn
+
+from tests.agents import eventually
 
 
 class Site:
@@ -79,13 +80,6 @@ async def listening(app):
         finally:
             server.should_exit = True
             await task
-
-
-async def eventually(check):
-    async with asyncio.timeout(60):
-        while not (found := await seen if inspect.isawaitable(seen := check()) else seen):
-            await asyncio.sleep(0.02)
-    return found
 
 
 def error_of(response):

@@ -6,9 +6,9 @@ from unittest.mock import Mock
 
 import pytest
 
+from tests.agents import eventually
 from tests.database import database_of
 from tests.server import desk as desks
-from tests.server.serving import eventually
 from toolrail import Money, Quote, ToolrailError, tool
 from toolrail.journal.log import codec
 from toolrail.rules import After, Total

@@ -10,9 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.agents import eventually
 from tests.pictures import picture, seen
 from tests.server import counter
-from tests.server.serving import error_of, eventually
+from tests.server.serving import error_of
 from toolrail import Limits, tool
 from toolrail.core.backoff import Backoff
 from toolrail.driver.calls import gates
@@ -355,9 +356,8 @@ async def test_a_decision_whose_report_cannot_begin_is_answered_with_the_error(s
 
 
 async def test_a_repeated_decision_does_not_wait_for_a_run_that_only_its_sender_can_resume(
-    start, desk, monkeypatch
+    start, desk, no_second_sweep
 ):
-    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
     site = await start()
     [approval] = (await site.send("refund broken", conversation="c"))["approvals"]
     await host(site.agent).decide(approval["id"], "approved", by="rita")

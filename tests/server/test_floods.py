@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from tests.agents import eventually
 from tests.server import counter
-from tests.server.serving import eventually
 from tests.server.test_web_chat import YES, interrupt, opened
 from toolrail.internals import host
 from toolrail.server.app import service_of

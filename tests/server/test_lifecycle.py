@@ -14,9 +14,10 @@ from fastapi import FastAPI
 from starlette.applications import Starlette
 from typer.testing import CliRunner
 
+from tests.agents import eventually
 from tests.database import database_of
 from tests.server import desk as desks
-from tests.server.serving import Site, error_of, eventually
+from tests.server.serving import Site, error_of
 from toolrail import SetupError
 from toolrail.cli import app as commands
 from toolrail.cli.serve import serve_agents

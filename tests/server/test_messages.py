@@ -3,8 +3,9 @@ import json
 
 import pytest
 
+from tests.agents import eventually
 from tests.server import desk as desks
-from tests.server.serving import error_of, eventually
+from tests.server.serving import error_of
 from toolrail import SetupError
 from toolrail.server import create_app, feed
 from toolrail.testing import FakeClaude, Fault

@@ -11,8 +11,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.agents import eventually
 from tests.server import counter
-from tests.server.serving import eventually
 from toolrail import Limits, ModelError, Money, Quote, tool
 from toolrail.internals import settings_of
 from toolrail.testing import Call

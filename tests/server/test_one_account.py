@@ -4,8 +4,8 @@ import asyncio
 import json
 import sys
 
+from tests.agents import eventually
 from tests.server import desk as desks
-from tests.server.serving import eventually
 from tests.server.test_console import words_of
 from toolrail.internals import host
 from toolrail.runtime import intake

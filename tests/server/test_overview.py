@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents import eventually
 from tests.journal import test_stored
 from tests.server import desk as desks
-from tests.server.serving import eventually
 from tests.server.test_console import words_of
 from toolrail import Journal, Limits, ModelError, tool
 from toolrail.journal.log.totals import Total

@@ -90,13 +90,6 @@ class Shop:
         number = self.runtime.store.top_number(conversation)
         return self.scheduler.client.get_workflow_handle(self.scheduler.workflow_id(self.name, number))
 
-    @staticmethod
-    async def until(condition):
-        async with asyncio.timeout(60):
-            while not (found := condition()):
-                await asyncio.sleep(0.02)
-        return found
-
 
 @pytest.fixture
 async def shop(temporal, postgres_db, tmp_path):

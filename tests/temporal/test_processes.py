@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from tests.agents import eventually
 from toolrail.testing import Call, FakeClaude
 
 
@@ -32,7 +33,7 @@ async def in_mid_write(shop, api, **environment):
     processes = await asyncio.gather(*(shop.process(api, **environment) for _ in range(2)))
     shop.hold.touch()
     sending = asyncio.create_task(shop.send("Refund ORD-1", conversation="c"))
-    [(pid, _)] = await shop.until(shop.refunds)
+    [(pid, _)] = await eventually(shop.refunds)
     writer, other = sorted(processes, key=lambda process: process.pid != pid)
     return writer, other, sending
 
@@ -96,7 +97,7 @@ async def test_a_worker_thawed_after_the_deadline_settles_the_review_and_works_o
     assert await other.wait() == 0
     writer.send_signal(signal.SIGCONT)
     journal = shop.agent.journal
-    await shop.until(lambda: journal.conversation("c").status == "completed")
+    await eventually(lambda: journal.conversation("c").status == "completed")
     assert [(call.outcome, call.output) for call in journal.calls()] == [("ok", "Refunded ORD-1")]
     assert [review.state for review in journal.approvals(pending=False)] == ["settled"]
     assert (await shop.runtime.snapshot("c")).state.last_run.reply[0]["text"] == "Refunded."

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.agents import eventually
 from toolrail import AccessError, Agent, ModelError, SetupError
 from toolrail.internals import host, store_of
 from toolrail.runtime import intake, sweeper
@@ -67,8 +68,7 @@ async def test_a_repeated_message_is_not_run_again(shop):
         await shop.send("Mine now", conversation=results[0].conversation, user="another")
 
 
-async def test_no_wake_up_is_lost_and_history_stays_bounded(shop, monkeypatch):
-    monkeypatch.setattr(sweeper, "SWEEP_SECONDS", 3600)
+async def test_no_wake_up_is_lost_and_history_stays_bounded(shop, monkeypatch, no_second_sweep):
     monkeypatch.setattr(workflow, "PASSES_PER_HISTORY", 2)
     shop.worker(FakeClaude(lambda request: request["messages"][-1]["content"][-1]["text"].upper()))
 
@@ -130,7 +130,7 @@ async def test_the_sweep_finds_work_that_woke_nobody(shop):
     message = await shop.runtime.message("Hi")
     await shop.runtime.post(message)
     shop.worker(FakeClaude(["Found."]))
-    await shop.until(lambda: shop.agent.journal.conversation(message.conversation).status)
+    await eventually(lambda: shop.agent.journal.conversation(message.conversation).status)
     assert (await shop.workers.send(shop.agent, message)).text == "Found."
 
 
@@ -138,7 +138,7 @@ async def test_a_worker_leaves_a_conversation_to_the_process_that_holds_its_lock
     shop.hold.touch()
     call = intake.direct_call("refund", ORDER, user=None, conversation="c")
     running = asyncio.create_task(host(shop.new_agent()).call(call))
-    await shop.until(shop.refunds)
+    await eventually(shop.refunds)
     shop.worker(FakeClaude([]))
     await shop.scheduler.wake(shop.name, "c")
     while "LockedError" not in (await shop.workflow("c").fetch_history()).to_json():
@@ -151,7 +151,7 @@ async def test_a_stopping_worker_hands_over_a_reply_that_it_was_waiting_for(shop
     slow = FakeClaude([Reply("Too late.", delay=600)])
     stop = shop.worker(slow)
     sending = asyncio.create_task(shop.send("Hi"))
-    await shop.until(lambda: slow.requests)
+    await eventually(lambda: slow.requests)
     await stop()
     shop.worker(FakeClaude(["Here."]))
     assert (await sending).text == "Here."
@@ -159,7 +159,7 @@ async def test_a_stopping_worker_hands_over_a_reply_that_it_was_waiting_for(shop
 
 async def test_erasure_ends_the_following(shop):
     sending = asyncio.create_task(shop.send("Hi", conversation="c"))
-    await shop.until(shop.agent.journal.due)
+    await eventually(shop.agent.journal.due)
     shop.agent.journal.erase(conversation="c", force=True)
     with pytest.raises(AccessError, match="erased"):
         await sending
@@ -170,7 +170,7 @@ async def test_an_erased_id_starts_afresh_while_its_old_workflow_is_still_in_a_w
     fake = FakeClaude([Call("refund", ORDER), "Hello, Max."])
     shop.worker(fake)
     old = asyncio.create_task(shop.send("Refund it", user="erika", conversation="c"))
-    await shop.until(shop.refunds)
+    await eventually(shop.refunds)
     old_workflow = shop.workflow("c")
     shop.agent.journal.erase(conversation="c", force=True)
 

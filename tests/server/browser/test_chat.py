@@ -5,9 +5,9 @@ import base64
 
 from playwright.async_api import expect
 
+from tests.agents import eventually
 from tests.server import desk as desks
 from tests.server.browser.using import button, fits, say, sign_in
-from tests.server.serving import eventually
 from toolrail import Limits
 from toolrail.testing import FakeClaude, Fault, Reply
 

@@ -3,9 +3,9 @@
 from fastapi import FastAPI
 from playwright.async_api import expect
 
+from tests.agents import eventually
 from tests.server import desk as desks
 from tests.server.browser.using import say, sign_in
-from tests.server.serving import eventually
 
 MARKUP = "\"'></textarea></title><img src=x onerror=alert(1)><b id=injected>{{7*7}}"
 

@@ -8,9 +8,9 @@ from typing import Annotated
 from playwright.async_api import expect
 from pydantic import BaseModel, Field
 
+from tests.agents import eventually
 from tests.server import desk as desks
 from tests.server.browser.using import ask_refund, button, fits, sign_in
-from tests.server.serving import eventually
 from toolrail import Context, Money, Quote, ToolError, tool
 from toolrail.core.backoff import Backoff
 from toolrail.rules import Signoff

@@ -10,9 +10,9 @@ import httpx2
 import pytest
 from playwright.async_api import expect
 
+from tests.agents import eventually
 from tests.server import desk as desks
 from tests.server.browser.using import ask_refund, button
-from tests.server.serving import eventually
 from toolrail import SetupError
 from toolrail.server import create_app, oidc
 

@@ -2,9 +2,9 @@
 
 from playwright.async_api import expect
 
+from tests.agents import eventually
 from tests.server import desk as desks
 from tests.server.browser.using import button, fits, sign_in
-from tests.server.serving import eventually
 from toolrail import Agent, Deferred, hand_over, tool
 from toolrail.runtime import deliveries
 from toolrail.testing import Call, FakeClaude
