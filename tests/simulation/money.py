@@ -36,9 +36,14 @@ def _must_count(rule, other, call):
 
 
 def _is_erased(world, rule, call):
+    """No tenant's sum has a call whose tenant was erased. For `Once`, such a call is every tenant's."""
+    return policy.QUOTAS[rule] == (None, "tenant") and _has_lost_its_tenant(world, call)
+
+
+def _has_lost_its_tenant(world, call):
     """Erasure takes a conversation's data, unless a rule has counted by it."""
     by_tenant = {name for name, (_, per) in policy.QUOTAS.items() if per == "tenant"}
-    return rule in by_tenant and call.key in world.ledger.erased_calls and by_tenant.isdisjoint(call.pools)
+    return call.key in world.ledger.erased_calls and by_tenant.isdisjoint(call.pools)
 
 
 def _is_unrelated(world, rule, other, call):
@@ -52,9 +57,10 @@ def _is_unrelated(world, rule, other, call):
     return other.agent != call.agent and not is_linked
 
 
-def _breaks(rule, call, others):
+def _breaks(rule, call, others, anyones=()):
     argument, per = policy.QUOTAS[rule]
-    others = [it for it in others if _OWNERS[per](it.chat) == _OWNERS[per](call.chat)]
+    anyones = anyones if argument and per == "tenant" else ()
+    others = [it for it in others if _OWNERS[per](it.chat) == _OWNERS[per](call.chat) or it.key in anyones]
     if argument:
         return any(_values(it, argument) & _values(call, argument) for it in others)
     if policy.PRICED[call.tool] != "pays":
@@ -82,7 +88,8 @@ def every_veto_has_a_cause(world, log):
         last = max(it.at for it in ledger.quoted if it.key == call.key) + world.faults.longest_delay
         others = [it for it in ledger.quoted if it.key in holders - {call.key} and it.at < last + MOMENT]
         rules = call.pools.keys() & policy.QUOTAS.keys()
-        if not any(_breaks(rule, call, _may_count(ledger, rule, others, call)) for rule in rules):
+        anyones = {it.key for it in others if _has_lost_its_tenant(world, it)}
+        if not any(_breaks(rule, call, _may_count(ledger, rule, others, call), anyones) for rule in rules):
             yield f"{call} was vetoed: {log[call.key].error}"
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from toolrail.core import lifecycle, values
-from toolrail.core.claims import Count, Excess, Member
+from toolrail.core.claims import DATA, Count, Excess, Member
 from toolrail.core.lifecycle import STAGES
 from toolrail.core.vocabulary import Outcome
 from toolrail.journal.db.database import upsert
@@ -168,28 +168,35 @@ class Counting:
         ]
 
     def _same_values(self) -> dict[str, Row]:
-        found = {}
+        found, per = {}, self._count.pool.per
+        conditions = [self._may_have_our_data(per)] if per and per.startswith(DATA) else []
         for arguments in {member.arguments for member in self._members}:
             if not (groups := self._values(arguments)):
                 continue
-            groups += [self._owners] if self._owners else []
+            groups += [self._owners] if per and not conditions else []
             rarest, *others = sorted(groups, key=self._how_common) if len(groups) > 1 else groups
-            for row in self._having(rarest):
+            for row in self._having(rarest, *conditions):
                 is_counted = Member(row.tool, arguments) in self._members and self._counts(row)
                 if is_counted and all(self._has(row.call, keys) for keys in others):
                     found[row.call] = row
         return found
 
+    def _may_have_our_data(self, path: str) -> sa.ColumnElement[bool]:
+        """An entry that never had this field, or lost it to erasure, may be the call that is repeated."""
+        its = ledger_keys.alias().c
+        has_field = sa.exists().where(its.call == ledger.c.call, its.masked == self._keys.path(path))
+        return ~has_field | has_field.where(its.key.in_(self._owners))
+
     def _how_common(self, keys: list[str]) -> int:
         some = sa.select(_key).where(_key.in_(keys[:_KEYS_AT_ONCE])).limit(MANY)
         return len(self._connection.execute(some).all())
 
-    def _having(self, keys: list[str]) -> Iterator[Row]:
-        if len(keys) == 1:
+    def _having(self, keys: list[str], *conditions: sa.ColumnElement[bool]) -> Iterator[Row]:
+        if len(keys) == 1 and not conditions:
             yield from self._read(_ALL, keys[0])
             return
         for start in range(0, len(keys), _KEYS_AT_ONCE):
-            query = _ROWS.where(_key.in_(keys[start : start + _KEYS_AT_ONCE]), _at > self._since)
+            query = _ROWS.where(_key.in_(keys[start : start + _KEYS_AT_ONCE]), _at > self._since, *conditions)
             yield from map(Row._make, self._connection.execute(query).all())
 
     def _has(self, call: str, keys: list[str]) -> bool:
