@@ -76,6 +76,17 @@ async def test_a_served_agents_new_tool_names_count_before_its_next_call(any_sho
     assert await shop.outcome(refunding("A", "repay")) == "vetoed"
 
 
+@pytest.mark.parametrize("rule", [Once("order"), Total("euros", at_most=1)])
+async def test_an_agents_new_tool_names_count_from_its_first_message(any_shop, rule):
+    shop, repay = any_shop, named("repay")
+    shop.deploy(refund, credit, name="wide", rules=[rule])
+    await shop.ask(refunding("A", "credit"))
+    shop.deploy(repay, credit, name="wide", rules=[rule])
+    await shop.ask("Hello.")
+    shop.deploy(repay, name="narrow", rules=[rule])
+    assert await shop.outcome(refunding("A", "repay")) == "vetoed"
+
+
 def _counted_tools(shop):
     with database_of(shop.agent.journal).reading() as connection:
         return pools.counted_paths(connection)
@@ -110,6 +121,27 @@ async def test_tenants_count_apart(shop, rule):
         await shop.outcome(refunding("1001"), data=it) for it in (*({"tenant": it} for it in "aba"), None, {})
     ]
     assert found == ["ok", "ok", "vetoed", "ok", "vetoed"]
+
+
+@pytest.mark.parametrize(
+    ("data", "erase", "for_another"),
+    [
+        (None, False, "vetoed"),
+        ({"language": "de"}, False, "vetoed"),
+        ({"tenant": "a"}, True, "vetoed"),
+        ({"tenant": "a"}, False, "ok"),
+    ],
+)
+async def test_a_call_whose_tenant_is_not_known_counts_once_for_all(any_shop, data, erase, for_another):
+    shop = any_shop
+    journal = shop.deploy(refund).journal
+    await shop.ask(refunding("1001"), data=data)
+    if erase:
+        journal.erase(user="kim")
+    shop.deploy(named("refund", Once("order", per="data.tenant")))
+    asked = [("1001", "a"), ("1001", "b"), ("1002", "a")]
+    found = [await shop.outcome(refunding(order), data={"tenant": tenant}) for order, tenant in asked]
+    assert found == ["vetoed", for_another, "ok"]
 
 
 @pytest.mark.parametrize("what", [{"user": "kim"}, {"conversation": "c"}])

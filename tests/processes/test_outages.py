@@ -92,7 +92,8 @@ async def test_a_result_that_could_not_be_stored_is_kept_and_nothing_else_starts
 async def test_no_tool_runs_if_its_start_cannot_be_stored(open_shop, spawn):
     shop, fake = open_shop(story.model)
 
-    assert await outage_at("after commit 2", "ann", story.sweep, shop, fake, spawn) == []
+    # The first three note the rules, take the conversation, and store the request.
+    assert await outage_at("after commit 3", "ann", story.sweep, shop, fake, spawn) == []
 
     assert len(fake.usages) == 5  # the reply that could not be stored is asked for again
     assert sorted((effect["tool"], effect["order"]) for effect in shop.effects("ann")) == sorted(story.CALLS)

@@ -49,6 +49,7 @@ from typing import Protocol
 from toolrail.config.settings import OnEvent
 from toolrail.config.setup import Setup
 from toolrail.core.backoff import Backoff
+from toolrail.core.claims import Pool
 from toolrail.core.events import Received
 from toolrail.core.goals import Goal
 from toolrail.core.limits import to_nano
@@ -120,6 +121,7 @@ class Drivers:
         self.locks = store.locks(scheduled=scheduler is not None)
         self._late = LateResults(store, self._late_result_posted)
         self._cache = StateCache()
+        self._noted: frozenset[Pool] = frozenset()
         self.shutdown = Shutdown()
         self.deliveries = Deliveries(setup, store)
 
@@ -187,6 +189,13 @@ class Drivers:
             await self.store.run(self.store.post, id, received, snapshot.vault)
         return snapshot
 
+    def note_pools(self) -> None:
+        """Stores which tools today's rules count, for other agents and for erasure. It blocks."""
+        today = self.setup.pools().deployment
+        if today.pools != self._noted:
+            self.store.record_once(self.setup.settings.name, today, [])
+            self._noted = today.pools
+
     async def aclose(self) -> None:
         await self._late.post_all()
         await self.deliveries.aclose()
@@ -221,6 +230,7 @@ class Drivers:
         outgoing = partial(self.deliveries.outgoing, asyncio.get_running_loop())
 
         def take() -> Writer:
+            self.note_pools()
             self._late.post(id)
             return self.store.take(id, agent, owner, self._known, outgoing, about)
 

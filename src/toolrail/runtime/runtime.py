@@ -115,6 +115,10 @@ class Runtime:
         is_running = await self.store.run(self.store.complete, conversation, finished, snapshot.vault)
         return None if is_running else conversation
 
+    async def note_pools(self) -> None:
+        await self.catalogue()
+        await self.store.run(self._drivers.note_pools)
+
     async def record(self, effects: Mapping[str, recording.SideEffect]) -> int:
         await self.catalogue()
         return await asyncio.to_thread(recording.record, self._setup, self.store, effects)

@@ -41,7 +41,7 @@ class Sweeper:
         self._failing: dict[str, _Failing] = {}
         self._room = asyncio.Semaphore(MAX_RESUMING)
         self._has_mail = asyncio.Event()
-        jobs = self._declare(runtime), self._listen(runtime), self._keep_sweeping()
+        jobs = self._note_pools(runtime), self._listen(runtime), self._keep_sweeping()
         self._jobs = list(map(asyncio.create_task, jobs))
 
     async def aclose(self) -> None:
@@ -50,10 +50,9 @@ class Sweeper:
             task.cancel()
         await asyncio.wait(tasks)
 
-    async def _declare(self, runtime: Runtime) -> None:
-        """Stores which tools today's rules count, for other agents and erasure. `record` does that first."""
-        with contextlib.suppress(ToolrailError):  # the first call under a rule notes it too
-            await runtime.record({})
+    async def _note_pools(self, runtime: Runtime) -> None:
+        with contextlib.suppress(ToolrailError):  # the first message does that too
+            await runtime.note_pools()
 
     async def _listen(self, runtime: Runtime) -> None:
         with contextlib.suppress(ToolrailError):  # the sweep reports that
