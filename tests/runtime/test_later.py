@@ -61,6 +61,17 @@ async def test_the_chat_goes_on_and_the_result_comes_once_from_another_agent(scr
     assert len(claude.requests) == 5 and "example.org" not in str(claude.requests)
 
 
+async def test_a_call_of_a_renamed_tool_stays_open_for_an_agent_that_has_the_old_one(scripted):
+    agent, _ = scripted([Call("export", {}), "Started.", "It is ready.", "Welcome."], export)
+    [call] = (await agent.run("Export", conversation="c")).calls
+    async with agent.replace(tools=[export.replace(name="download")]) as renamed:
+        with pytest.raises(NotFoundError, match="stays open"):
+            await renamed.complete(call.id, result={"rows": 3})
+        async with renamed.replace(tools=[export]) as old:
+            assert outcomes(await old.complete(call.id, result={"rows": 3})) == ["ok"]
+        assert (await renamed.run("Thanks", conversation="c")).text == "Welcome."
+
+
 @pytest.mark.parametrize("wrong", [{"status": "failed"}, {"rows": "many"}, None, Deferred()])
 @pytest.mark.parametrize(
     ("given", "outcome"), [({"result": {"rows": 1}}, "ok"), ({"error": "Full."}, "error")]

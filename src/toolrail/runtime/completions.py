@@ -20,9 +20,10 @@ async def check(conversation: Conversation, call_id: str, result: Any, error: st
     if (call := conversation.state.calls.get(call_id)) is None:
         raise ConflictError(f"Call {call_id} waits for no result: it is a read that has ended.")
     tool = conversation.catalogue.tools.get(call.tool)
-    if tool is None:
+    if tool is None:  # only the tool knows which results are failures, what is personal, and what was paid
         raise NotFoundError(
-            f"This agent no longer has the tool {call.tool}, so its result cannot be checked."
+            f"This agent no longer has the tool {call.tool}, so call {call.id} stays open until its timeout. "
+            "Complete it with an agent of the same name that has the tool."
         )
     if delegates.delegate_of(tool):
         raise ConflictError(f"Call {call.id} is answered by the agent behind {call.tool}.")
