@@ -8,6 +8,7 @@ import socket
 
 import httpx2
 import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.agents import eventually
 
@@ -84,3 +85,16 @@ async def listening(app):
 
 def error_of(response):
     return response.status_code, response.json()["error"]["type"]
+
+
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def figure(text, name, **labels):
+    [value] = [
+        it.value
+        for it in samples(text)
+        if it.name == f"toolrail_{name}" and labels.items() <= it.labels.items()
+    ]
+    return value

@@ -13,7 +13,7 @@ import pytest
 from tests.agents import eventually
 from tests.pictures import picture, seen
 from tests.server import counter
-from tests.server.serving import error_of
+from tests.server.serving import error_of, figure
 from toolrail import Limits, tool
 from toolrail.core.backoff import Backoff
 from toolrail.driver.calls import gates
@@ -364,6 +364,21 @@ async def test_a_repeated_decision_does_not_wait_for_a_run_that_only_its_sender_
     assert error_of(await site.post("fail", conversation="c")) == (502, "model")
     assert error_of(await site.reviewer.post(f"/v1/approvals/{approval['id']}/approve")) == (502, "model")
     assert len(desk.ledger) == 1
+
+
+async def test_metrics_count_what_was_done_wherever_it_ran(start, tokens):
+    site = await start()
+    results = [await site.send(it) for it in ("refund broken", "refund late", "export")]
+    results.append(await posted(site.reviewer, f"approvals/{results[0]['approvals'][0]['id']}/approve"))
+    assert error_of(await site.post("fail")) == (502, "model")
+
+    text = (await site.client(tokens.add("prometheus", "auditor")).get("/metrics")).text
+    waiting = {"approval": 1, "deferred_call": 1, "approved_call": 0, "due_work": 0}
+    assert {kind: figure(text, "waiting", kind=kind) for kind in waiting} == waiting
+    assert figure(text, "recent_calls", tool="refund", outcome="ok") == 1
+    assert figure(text, "stalled_runs", cause="authentication") == 1
+    assert figure(text, "recent_requests", result="ok") == len(site.claude.requests) - 1
+    assert figure(text, "spent_today_usd") == pytest.approx(sum(float(it["cost"]) for it in results))
 
 
 async def test_verify_settles_a_doubt_with_nobody_asking(start, monkeypatch):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.agents import eventually
 from tests.server import counter
+from tests.server.serving import figure
 from toolrail import Limits, ModelError, Money, Quote, tool
 from toolrail.internals import settings_of
 from toolrail.testing import Call
@@ -52,19 +52,6 @@ def scraper(serve, tokens):
         return scrape
 
     return start
-
-
-def samples(text):
-    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-
-
-def figure(text, name, **labels):
-    [value] = [
-        it.value
-        for it in samples(text)
-        if it.name == f"toolrail_{name}" and labels.items() <= it.labels.items()
-    ]
-    return value
 
 
 async def test_metrics_count_what_other_processes_did_and_name_nobody(scraper, tmp_path, db, monkeypatch):
