@@ -11,7 +11,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple, get_args
+from typing import NamedTuple, TypeVar, get_args
 
 import sqlalchemy as sa
 
@@ -25,6 +25,7 @@ from toolrail.records import utc
 from toolrail.views.damage import naming_damage
 
 _KINDS = [kind.__name__ for kind in get_args(e.HandoverEvent)]
+_Event = TypeVar("_Event", bound=e.Event)
 
 
 def post(
@@ -38,7 +39,7 @@ def post(
         raise ConflictError(f"Claude has conversation {conversation!r}. Take it over before you write in it.")
     if isinstance(event, e.HandedBack) and not header.with_staff:
         return
-    held = _handed_over(connection, conversation, header.number) if header.with_staff else e.HandedOver()
+    held = _handed_over(connection, conversation) if header.with_staff else e.HandedOver()
     if held.by not in (None, event.by, instead_of):
         raise ConflictError(
             f"{held.by} has conversation {conversation!r}. To act in it, first take it over instead of them."
@@ -103,10 +104,13 @@ def held(
         query = query.where(columns.user_id == user)
     if conversation is not None:
         query = query.where(columns.id == conversation)
+    query = query.order_by(columns.staff_since).limit(limit)
+    rows, chats = connection.execute(query).all(), query.subquery()
+    handovers = _latest(connection, chats, e.HandedOver)
+    words = _latest(connection, chats, e.Received, e.StaffSaid)
     found = []
-    for row in connection.execute(query.order_by(columns.staff_since).limit(limit)).all():
-        handed = _handed_over(connection, row.id, row.number)
-        last = _latest(connection, row.id, row.number, e.Received, e.StaffSaid)
+    for row in rows:
+        handed, last = handovers.get(row.id, e.HandedOver()), words.get(row.id)
         whose = (utc(row.staff_since), row.agent, row.id, row.user_id)
         found.append(Held(*whose, handed.by, handed.reason, isinstance(last, e.StaffSaid), _words(last)))
     return found
@@ -120,20 +124,26 @@ def _words(said: e.Event | None) -> str:
     return said.text if isinstance(said, e.StaffSaid) else ""
 
 
-def _handed_over(connection: sa.Connection, conversation: str, number: int) -> e.HandedOver:
-    latest = _latest(connection, conversation, number, e.HandedOver)
-    return latest if isinstance(latest, e.HandedOver) else e.HandedOver()
+def _handed_over(connection: sa.Connection, conversation: str) -> e.HandedOver:
+    one = sa.select(t.conversations).where(t.conversations.c.id == conversation).subquery()
+    return _latest(connection, one, e.HandedOver).get(conversation, e.HandedOver())
 
 
-def _latest(connection: sa.Connection, conversation: str, number: int, *kinds: type) -> e.Event | None:
-    """Unread mail is newer than any event. One damaged conversation must not hide the others."""
-    for table, is_its, order in [
-        (t.mailbox, t.mailbox.c.conversation == conversation, t.mailbox.c.id),
-        (t.events, t.events.c.conversation_number == number, t.events.c.seq),
+def _latest(connection: sa.Connection, chats: sa.Subquery, *kinds: type[_Event]) -> dict[str, _Event]:
+    """By conversation. Unread mail is newer than any event. One that is damaged must not hide the others."""
+    found: dict[str, _Event] = {}
+    names = [kind.__name__ for kind in kinds]
+    for table, owner, owners_key, order in [
+        (t.events, "conversation_number", chats.c.number, "seq"),
+        (t.mailbox, "conversation", chats.c.id, "id"),
     ]:
-        query = sa.select(table.c.version, table.c.kind, table.c.payload).order_by(order.desc()).limit(1)
-        is_wanted = table.c.kind.in_([kind.__name__ for kind in kinds])
-        if stored := connection.execute(query.where(is_its, is_wanted)).first():
+        its = table.alias().c
+        wanted = sa.select(its[order]).where(its[owner] == owners_key, its.kind.in_(names))
+        newest = wanted.order_by(its[order].desc()).limit(1).scalar_subquery()
+        query = sa.select(chats.c.id, table.c.version, table.c.kind, table.c.payload).select_from(chats)
+        query = query.join(table, (table.c[owner] == owners_key) & (table.c[order] == newest))
+        for conversation, *stored in connection.execute(query):
             with contextlib.suppress(JournalError), naming_damage(conversation):
-                return codec.decode(*stored)
-    return None
+                if isinstance(event := codec.decode(*stored), kinds):
+                    found[conversation] = event
+    return found
