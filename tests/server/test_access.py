@@ -281,7 +281,8 @@ async def test_a_form_needs_its_sessions_secret_and_our_own_origin(site, desk):
 
 
 async def test_signing_in_leads_only_to_our_own_pages(site):
-    for then, expected in {"/overview?days=7": "/overview?days=7", "//example.org": "/", "/\\x": "/"}.items():
+    own = {it: it for it in ("/overview?days=7", "/decisions?mine=1", "/runs", "/pauses")}
+    for then, expected in {**own, "//example.org": "/", "/\\x": "/"}.items():
         pasted = f" {site.url}/sign-in#{site.tokens['reviewer']}\r\n"
         response = await site.client().post("/sign-in", data={"token": pasted, "then": then})
         assert response.headers["location"] == expected

@@ -42,7 +42,8 @@ _CALLBACK = "/sign-in/callback"
 _ATTEMPT = "toolrail_attempt"
 _HOMES: dict[Role, str] = {"reviewer": "/", "application": "/chat", "auditor": "/overview"}
 _OWN_PAGE = re.compile(
-    r"/(approvals/[\w-]+|conversations|timeline|overview|calls|spend|handovers?|deliveries|ledger|chat)?(\?[!-~]*)?",
+    r"/(approvals/[\w-]+|decisions|handovers?|conversations|timeline|overview|runs|calls|spend|deliveries"
+    r"|ledger|pauses|chat)?(\?[!-~]*)?",
     re.ASCII,
 )
 
