@@ -5,11 +5,13 @@ import re
 from unittest.mock import Mock
 
 import pytest
+import sqlalchemy as sa
 
 from tests.agents import eventually
 from tests.database import database_of
 from tests.server import desk as desks
 from toolrail import Money, Quote, ToolrailError, tool
+from toolrail.internals import host, store_of
 from toolrail.journal.log import codec
 from toolrail.rules import After, Total
 from toolrail.server.console import cards, history, wording
@@ -272,7 +274,9 @@ async def test_a_card_names_no_rule_by_its_code_and_shows_a_pause_and_a_changed_
         inbox = words_of(await client.get(path))
         assert re.search(r"Refund is paused by omar \(The bank is down\).* before as:.* 50.00 EUR", inbox)
         assert "Pays 60.00 EUR" in inbox and not re.search(r"\w\(", inbox)
-    assert not re.search(r"\w\(", words_of(await client.get("/overview")))
+    for path in ("/overview", f"/timeline?conversation={first.conversation}"):
+        assert not re.search(r"\w\(", page := words_of(await client.get(path)))
+        assert "The limit on payments" in page
 
     agent.journal.unpause(tool="refund", by="omar")
     await agent.approve(second.id, by="rita")
@@ -289,3 +293,43 @@ async def test_a_card_knows_of_the_line_that_is_sent_while_claude_is_down(serve,
     await site.reviewer.post(f"/v1/approvals/{id}/approve")
     await eventually(lambda: agent.journal.calls()[0].outcome == "ok" and not agent.journal.deliveries())
     assert "has been told, in a standard line" in words_of(await client.get(f"/approvals/{id}"))
+
+
+async def test_a_card_quotes_the_reply_as_the_customer_reads_it(serve, tmp_path):
+    def report(request):
+        [address] = set(re.findall(r"\[EMAIL_\w+\]", str(request["messages"])))
+        return f"It is **paid** & <b>done</b>. We wrote to {address}."
+
+    script = [Call("refund", {"amount": "5", "note": "a"}), "It waits.", report]
+    site = await serve(desks.build(tmp_path, script=script))
+    client, _ = await site.signed_in("reviewer")
+    id = (await site.send("My money, to a_b_@example.org"))["approvals"][0]["id"]
+    await site.reviewer.post(f"/v1/approvals/{id}/approve")
+    page = await client.get(f"/approvals/{id}")
+    assert "“It is paid & <b>done</b>. We wrote to a***@example.org.”" in words_of(page)
+    assert "<b>done" not in page.text
+
+
+async def test_the_handovers_are_listed_with_as_many_queries_however_many_they_are(tmp_path, db):
+    statements, counts = [], []
+    async with desks.build(tmp_path, db=db) as agent:
+        for name in "abc":
+            await agent.run(f"say {name}", conversation=name)
+            await agent.take_over(name, by="rita", reason=f"About {name}")
+        await agent.say("a", "Stored", by="rita")
+        await host(agent).take_over("b", by="omar", instead_of="rita")
+        await host(agent).say("b", "Still in the mailbox", by="omar")
+        sa.event.listen(
+            database_of(agent.journal).engine(), "before_execute", lambda *given: statements.append(given)
+        )
+        for limit in (1, 3):
+            statements.clear()
+            held = store_of(agent).handovers(None, limit=limit)
+            counts.append(len(statements))
+
+    assert [(it.by, it.reason, it.last_words, it.is_answered) for it in held] == [
+        ("rita", "About a", "Stored", True),
+        ("omar", "About b", "Still in the mailbox", True),
+        ("rita", "About c", "say c", False),
+    ]
+    assert 0 < counts[0] == counts[1]
