@@ -34,7 +34,12 @@ def _priced_tool(name, direction):
         said = await attempt(ctx, name, arguments, money=getattr(ctx.quote, direction), defers=defers)
         return Deferred("It takes a while.", timeout=policy.EXPORT_SECONDS) if defers else said
 
-    return tool(name=name, effect="write", timeout=policy.TIMEOUT, quote=quote)(work)
+    async def receipt(ctx, arguments, result):
+        made = ctx.deps.world.ledger.attempts_at(ctx.idempotency_key)
+        return Quote(f"{name} went through", **{direction: made[-1].money})
+
+    own_receipt = receipt if name == "repay" else None
+    return tool(name=name, effect="write", timeout=policy.TIMEOUT, quote=quote, receipt=own_receipt)(work)
 
 
 TOOLS = {name: _priced_tool(name, direction) for name, direction in policy.PRICED.items()}
