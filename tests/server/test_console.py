@@ -1,6 +1,8 @@
 """The pages as a browser without scripts uses them."""
 
+import asyncio
 import html
+import itertools
 import re
 from unittest.mock import Mock
 
@@ -333,3 +335,21 @@ async def test_the_handovers_are_listed_with_as_many_queries_however_many_they_a
         ("rita", "About c", "say c", False),
     ]
     assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("queries", range(1, 5))
+async def test_a_handover_is_listed_whole_while_a_driver_takes_in_its_mail(tmp_path, db, queries):
+    loop, made = asyncio.get_running_loop(), itertools.count(1)
+
+    def after_query(*_):
+        if next(made) == queries:
+            asyncio.run_coroutine_threadsafe(host(agent).catch_up("c"), loop).result()
+
+    async with desks.build(tmp_path, db=db) as agent, agent.replace() as reader:
+        await agent.run("say hello", conversation="c")
+        await host(agent).take_over("c", by="rita", reason="Upset")
+        await host(agent).say("c", "I am here.", by="rita")
+        sa.event.listen(database_of(reader.journal).engine(), "after_execute", after_query)
+        [held] = await asyncio.to_thread(store_of(reader).handovers, None)
+
+    assert (held.by, held.reason, held.last_words) == ("rita", "Upset", "I am here.")

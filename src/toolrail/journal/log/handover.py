@@ -130,12 +130,15 @@ def _handed_over(connection: sa.Connection, conversation: str) -> e.HandedOver:
 
 
 def _latest(connection: sa.Connection, chats: sa.Subquery, *kinds: type[_Event]) -> dict[str, _Event]:
-    """By conversation. Unread mail is newer than any event. One that is damaged must not hide the others."""
+    """By conversation. One that is damaged must not hide the others.
+
+    Unread mail is newer than any event. It is read first, since a driver may move it to the events meanwhile.
+    """
     found: dict[str, _Event] = {}
     names = [kind.__name__ for kind in kinds]
     for table, owner, owners_key, order in [
-        (t.events, "conversation_number", chats.c.number, "seq"),
         (t.mailbox, "conversation", chats.c.id, "id"),
+        (t.events, "conversation_number", chats.c.number, "seq"),
     ]:
         its = table.alias().c
         wanted = sa.select(its[order]).where(its[owner] == owners_key, its.kind.in_(names))
@@ -145,5 +148,5 @@ def _latest(connection: sa.Connection, chats: sa.Subquery, *kinds: type[_Event])
         for conversation, *stored in connection.execute(query):
             with contextlib.suppress(JournalError), naming_damage(conversation):
                 if isinstance(event := codec.decode(*stored), kinds):
-                    found[conversation] = event
+                    found.setdefault(conversation, event)
     return found
