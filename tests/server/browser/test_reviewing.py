@@ -278,3 +278,19 @@ async def test_decisions_are_found_by_reviewer_and_the_readers_own_day(
     await page.reload()
     await expect(page.locator("#days .money")).to_have_text("Pays 1,219.90 EUR")
     await expect(page.locator("#decisions")).not_to_contain_text("lamp")
+
+
+async def test_large_sums_cover_no_other_text(sized_page, serve, tmp_path):
+    @tool(effect="write", approval=True, quote=lambda *_: Quote("A house", pays=Money(10**11, "IDR")))
+    def refund(amount: str, note: str) -> str:
+        """Pays."""
+        return "paid"
+
+    page, site = sized_page, await serve(desks.build(tmp_path, tools=[refund]))
+    decided, _ = [await ask_refund(site, "the house", user=user) for user in ("kim", "max")]
+    await site.reviewer.post(f"/v1/approvals/{decided}/approve")
+    await sign_in(page, site)
+    for path in ("/?view=list", "/decisions", "/ledger"):
+        await page.goto(site.url + path)
+        await expect(page.locator("main")).to_contain_text("100,000,000,000.00 IDR")
+        assert await fits(page), path

@@ -24,4 +24,8 @@ def button(place, name):
 
 
 async def fits(page):
-    return await page.evaluate("() => document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    """The page is no wider than the screen, and no text in a row runs over its neighbour."""
+    width = await page.evaluate("() => document.documentElement.scrollWidth")
+    cells = page.locator(".list td:not(.user), .inbox-row .customer .muted")
+    spilt = await cells.evaluate_all("all => all.filter(it => it.scrollWidth > it.clientWidth + 1).length")
+    return width <= page.viewport_size["width"] and not spilt
