@@ -13,7 +13,7 @@ from toolrail.errors import AccessError
 from toolrail.journal.db import postgres
 from toolrail.journal.db.locks import Locks, NoLocks, key_of
 from toolrail.journal.journal import Journal
-from toolrail.journal.ledger import claims, entries, pauses, recorded, sums
+from toolrail.journal.ledger import claims, entries, pauses, pools, recorded, sums
 from toolrail.journal.log import (
     approvals,
     chats,
@@ -263,6 +263,7 @@ class Store:
     # The ledger
     record = _writing(entries.record)
     record_once = _writing(recorded.enter)
+    known_pools = _writing(pools.known)
     ledger_sums = _reading(sums.read)
     newest_entries = _reading(entries.newest)
     look = _reading(claims.look)

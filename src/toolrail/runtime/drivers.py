@@ -193,7 +193,7 @@ class Drivers:
         """Stores which tools today's rules count, for other agents and for erasure. It blocks."""
         today = self.setup.pools().deployment
         if today.pools != self._noted:
-            self.store.record_once(self.setup.settings.name, today, [])
+            self.store.known_pools(self.setup.settings.name, today, note=True)
             self._noted = today.pools
 
     async def aclose(self) -> None:
