@@ -64,7 +64,7 @@ _RULES = {
     "Check": "The check “{}”",
     "From": "The source of {}",
     "Once": "Only once for each {}",
-    "Signoff": "Sign-off",
+    "Signoff": "Sign-off by {}",
     "Total": "The limit on {}",
     "Untainted": "No untrusted text",
 }
