@@ -24,6 +24,7 @@ SHOP = {"data": {"tenant": "north"}}
         ({"rules": [Once("order")]}, {}, {"user": "max"}, {"order": "B"}),
         ({"rules": [Once("order", "reason")]}, {}, {}, {"order": "B"}),
         ({"rules": [Once("order", per="data.tenant")]}, SHOP, SHOP, {"data": {"tenant": "south"}}),
+        ({"rules": [Once("order", per="data.tenant")]}, {}, {}, {"order": "B"}),
         ({"rules": [Once("order", per="data.tenant")]}, {}, SHOP, {"order": "B", **SHOP}),
         ({"rules": [Total("euros", at_most=1)]}, {}, {"order": "B"}, {"user": "max"}),
         ({"rules": [Total(at_most=euros(50))]}, {"pays": euros(45)}, {}, {"user": "max"}),
