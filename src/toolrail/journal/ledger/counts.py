@@ -182,7 +182,7 @@ class Counting:
         return found
 
     def _may_have_our_data(self, path: str) -> sa.ColumnElement[bool]:
-        """An entry that never had this field, or lost it to erasure, may be the call that is repeated."""
+        """Matches entries with this call's value in a field of `data`, and those where it is not known."""
         its = ledger_keys.alias().c
         has_field = sa.exists().where(its.call == ledger.c.call, its.masked == self._keys.path(path))
         return ~has_field | has_field.where(its.key.in_(self._owners))

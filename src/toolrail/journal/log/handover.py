@@ -130,7 +130,7 @@ def _handed_over(connection: sa.Connection, conversation: str) -> e.HandedOver:
 
 
 def _latest(connection: sa.Connection, chats: sa.Subquery, *kinds: type[_Event]) -> dict[str, _Event]:
-    """By conversation. One that is damaged must not hide the others.
+    """Each conversation's newest event of these kinds. A damaged one is skipped, and hides no other.
 
     Unread mail is newer than any event. It is read first, since a driver may move it to the events meanwhile.
     """
